@@ -1,3 +1,6 @@
 //! Locks on Redis that stay held while the work runs.
 
 #![forbid(unsafe_code)]
+
+#[cfg(all(feature = "testing", unix))]
+pub mod testing;

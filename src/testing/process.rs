@@ -1,0 +1,99 @@
+//! A child process that cannot outlive the test.
+//!
+//! 1. The child shares a process group with a babysitter, which is started first.
+//! 2. The babysitter reads a pipe that only this process can write to. However this process ends,
+//!    the pipe closes and the babysitter kills the group, frozen or not.
+//! 3. Signals go only to processes that have not been reaped, so never to a reused id.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{kill_process, kill_process_group, waitid};
+
+/// The kernel hangs up on an orphaned group that has a frozen member, and Redis survives that.
+const BABYSITTER: &str = "trap '' HUP; read -r line; kill -s KILL 0";
+
+#[derive(Debug)]
+pub(super) struct Process {
+    child: Child,
+    reaped: bool,
+    babysitter: Child,
+}
+
+impl Process {
+    pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut babysitter = Command::new("/bin/sh")
+            .args(["-c", BABYSITTER])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let group = Pid::from_child(&babysitter).as_raw_nonzero().get();
+        match command.process_group(group).spawn() {
+            Ok(child) => Ok(Self {
+                child,
+                reaped: false,
+                babysitter,
+            }),
+            Err(error) => {
+                // Waiting closes the pipe first, which ends the babysitter.
+                babysitter.wait()?;
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn exit_status(&mut self) -> io::Result<Option<ExitStatus>> {
+        let status = self.child.try_wait()?;
+        self.reaped = status.is_some();
+        Ok(status)
+    }
+
+    /// Returns once the process is gone.
+    pub(super) fn kill(&mut self) -> io::Result<()> {
+        if !self.reaped {
+            // The whole group, because a server forks to save its data.
+            kill_process_group(Pid::from_child(&self.babysitter), Signal::KILL)?;
+            self.reaped = true;
+            self.child.wait()?;
+        }
+        Ok(())
+    }
+
+    /// Returns once every thread has stopped, which is some time after the signal is sent.
+    pub(super) fn freeze(&self) -> io::Result<()> {
+        let pid = self.pid()?;
+        kill_process(pid, Signal::STOP)?;
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        match retry_on_intr(|| waitid(WaitId::Pid(pid), options))? {
+            Some(status) if status.stopped() => Ok(()),
+            _ => Err(not_running()),
+        }
+    }
+
+    pub(super) fn thaw(&self) -> io::Result<()> {
+        Ok(kill_process(self.pid()?, Signal::CONT)?)
+    }
+
+    fn pid(&self) -> io::Result<Pid> {
+        if self.reaped {
+            return Err(not_running());
+        }
+        Ok(Pid::from_child(&self.child))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.kill();
+        let _ = self.babysitter.wait();
+    }
+}
+
+fn not_running() -> io::Error {
+    io::Error::other("the process is not running: it has exited or was killed")
+}

@@ -1,0 +1,311 @@
+//! A loopback TCP proxy with faults.
+//!
+//! 1. A fault is in force when the method that sets it returns: it is read as each piece passes.
+//! 2. A connection never delivers bytes after a gap. Once it has lost some, it is silent for good.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{future, io, mem, thread};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+
+const READ_SIZE: usize = 16 * 1024;
+/// Long enough for a client to read one piece before the next arrives. Tokio's timer is too coarse.
+const FRAGMENT_GAP: Duration = Duration::from_micros(20);
+
+/// A link to a server that fails on demand. Connect to its [`url`](Self::url) instead of the
+/// server's.
+///
+/// It has its own thread, so it works while the test's runtime is blocked. Faults add up until
+/// [`restore`](Self::restore). Dropping it closes its port and its connections.
+///
+/// ```
+/// use leasehold::testing::{Proxy, Server};
+///
+/// let server = Server::start()?;
+/// let link = Proxy::start(server.addr())?;
+/// link.silence();
+/// link.restore();
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct Proxy {
+    addr: SocketAddr,
+    state: watch::Sender<State>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    faults: Faults,
+    cuts: u64,
+    stopped: bool,
+}
+
+#[derive(Debug, Default)]
+struct Faults {
+    delay: Duration,
+    silent: bool,
+    drop_next_reply: bool,
+    fragment: Option<usize>,
+}
+
+impl Proxy {
+    /// Listens on a free loopback port and forwards to `upstream`. While `upstream` is down, new
+    /// connections are accepted and then closed.
+    pub fn start(upstream: SocketAddr) -> io::Result<Self> {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let addr = listener.local_addr()?;
+        let state = watch::Sender::new(State::default());
+        let (report, started) = std::sync::mpsc::channel();
+        let shared = state.clone();
+        // The runtime is made on its thread, because it cannot be dropped inside the caller's.
+        let run = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            runtime.block_on(async {
+                let listener = TcpListener::from_std(listener)?;
+                let _ = report.send(());
+                serve(listener, upstream, shared).await;
+                io::Result::Ok(())
+            })
+        };
+        let thread = thread::Builder::new()
+            .name("leasehold-proxy".into())
+            .spawn(|| {
+                if let Err(error) = run() {
+                    tracing::error!(%error, "the test proxy could not start");
+                }
+            })?;
+        started
+            .recv()
+            .map_err(|_| io::Error::other("the test proxy could not start its runtime"))?;
+        Ok(Self {
+            addr,
+            state,
+            thread: Some(thread),
+        })
+    }
+
+    /// `redis://127.0.0.1:PORT`, without credentials.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.addr)
+    }
+
+    /// The address that the proxy listens on.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// Holds back everything that the server sends for this long, in order, without limiting
+    /// throughput. Requests pass at once.
+    pub fn delay(&self, delay: Duration) {
+        self.state.send_modify(|state| state.faults.delay = delay);
+    }
+
+    /// Lets nothing pass on any connection, old or new. Sockets stay open, and what is sent
+    /// meanwhile is lost.
+    pub fn silence(&self) {
+        self.state.send_modify(|state| state.faults.silent = true);
+    }
+
+    /// Ends every fault, and delivers the replies that are being held back. A connection that lost
+    /// bytes during a silence stays silent for good, as it would behind a firewall that forgot it.
+    pub fn restore(&self) {
+        self.state
+            .send_modify(|state| state.faults = Faults::default());
+    }
+
+    /// Closes every open connection. New ones work.
+    pub fn cut(&self) {
+        self.state.send_modify(|state| state.cuts += 1);
+    }
+
+    /// Forwards the next request on any connection, discards its reply and closes that connection.
+    pub fn drop_next_reply(&self) {
+        self.state
+            .send_modify(|state| state.faults.drop_next_reply = true);
+    }
+
+    /// Delivers requests and replies in pieces of at most this many bytes.
+    ///
+    /// # Panics
+    ///
+    /// If `bytes` is zero.
+    pub fn fragment(&self, bytes: usize) {
+        assert!(bytes > 0, "a fragment must have at least one byte");
+        self.state
+            .send_modify(|state| state.faults.fragment = Some(bytes));
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.state.send_modify(|state| state.stopped = true);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn until(state: &watch::Sender<State>, condition: impl FnMut(&State) -> bool) {
+    // This cannot fail while we hold a sender.
+    let _ = state.subscribe().wait_for(condition).await;
+}
+
+async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender<State>) {
+    loop {
+        let accepted = tokio::select! {
+            () = until(&state, |state| state.stopped) => return,
+            accepted = listener.accept() => accepted,
+        };
+        let Ok((client, _)) = accepted else {
+            // Out of file descriptors, most likely: give some time to close.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let cuts = state.borrow().cuts;
+        let connection = Connection {
+            state: state.clone(),
+            lost_bytes: AtomicBool::new(false),
+            drop_reply: AtomicBool::new(false),
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = until(&connection.state, |state| state.cuts != cuts) => {}
+                _ = connection.relay(client, upstream) => {}
+            }
+        });
+    }
+}
+
+struct Connection {
+    state: watch::Sender<State>,
+    lost_bytes: AtomicBool,
+    drop_reply: AtomicBool,
+}
+
+impl Connection {
+    async fn relay(&self, mut client: TcpStream, upstream: SocketAddr) -> io::Result<()> {
+        let mut server = match TcpStream::connect(upstream).await {
+            Ok(server) => server,
+            Err(error) => {
+                self.may_close().await;
+                return Err(error);
+            }
+        };
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (from_client, to_client) = client.split();
+        let (from_server, to_server) = server.split();
+        let (hold, held) = mpsc::unbounded_channel();
+        // The server closes its side when we close ours, so the replies always end last.
+        let requests = async {
+            self.forward_requests(from_client, to_server).await;
+            future::pending().await
+        };
+        let replies = async {
+            tokio::join!(
+                self.read_replies(from_server, hold),
+                self.deliver(held, to_client)
+            );
+            self.may_close().await;
+        };
+        tokio::select! {
+            () = requests => {}
+            () = replies => {}
+        }
+        Ok(())
+    }
+
+    async fn forward_requests(&self, mut client: ReadHalf<'_>, mut server: WriteHalf<'_>) {
+        let mut buffer = vec![0; READ_SIZE];
+        while let Ok(length @ 1..) = client.read(&mut buffer).await {
+            if self.loses_bytes() {
+                continue;
+            }
+            self.state.send_if_modified(|state| {
+                self.drop_reply
+                    .fetch_or(mem::take(&mut state.faults.drop_next_reply), Relaxed);
+                false
+            });
+            self.write(&mut server, &buffer[..length], Duration::ZERO)
+                .await;
+        }
+        self.may_close().await;
+        let _ = server.shutdown().await;
+    }
+
+    async fn read_replies(&self, mut server: ReadHalf<'_>, hold: mpsc::UnboundedSender<Reply>) {
+        let mut buffer = vec![0; READ_SIZE];
+        while let Ok(length @ 1..) = server.read(&mut buffer).await {
+            if self.loses_bytes() {
+                continue;
+            }
+            if self.drop_reply.load(Relaxed) {
+                return;
+            }
+            let _ = hold.send(Reply {
+                arrived: Instant::now(),
+                bytes: buffer[..length].to_vec(),
+            });
+        }
+    }
+
+    async fn deliver(&self, mut held: mpsc::UnboundedReceiver<Reply>, mut client: WriteHalf<'_>) {
+        while let Some(reply) = held.recv().await {
+            loop {
+                let delay = self.state.borrow().faults.delay;
+                let Some(left) = delay.checked_sub(reply.arrived.elapsed()) else {
+                    break;
+                };
+                let changed = until(&self.state, |state| state.faults.delay != delay);
+                let _ = tokio::time::timeout(left, changed).await;
+            }
+            self.write(&mut client, &reply.bytes, FRAGMENT_GAP).await;
+        }
+    }
+
+    /// A failed write is left for the reader of the same socket to notice.
+    async fn write(&self, socket: &mut WriteHalf<'_>, mut bytes: &[u8], gap: Duration) {
+        while !bytes.is_empty() && !self.loses_bytes() {
+            let size = self.state.borrow().faults.fragment.unwrap_or(usize::MAX);
+            let (piece, rest) = bytes.split_at(size.min(bytes.len()));
+            if socket.write_all(piece).await.is_err() {
+                return;
+            }
+            bytes = rest;
+            if !bytes.is_empty() {
+                thread::sleep(gap);
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Decides the fate of bytes that are about to pass.
+    fn loses_bytes(&self) -> bool {
+        self.lost_bytes
+            .fetch_or(self.state.borrow().faults.silent, Relaxed);
+        self.lost_bytes.load(Relaxed)
+    }
+
+    /// A close is news too, so it does not cross a silent link.
+    async fn may_close(&self) {
+        until(&self.state, |state| {
+            !state.faults.silent && !self.lost_bytes.load(Relaxed)
+        })
+        .await;
+    }
+}
+
+struct Reply {
+    arrived: Instant,
+    bytes: Vec<u8>,
+}
