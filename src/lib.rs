@@ -1,6 +1,73 @@
-//! Locks on Redis that stay held while the work runs.
+//! Locks on Redis that stay held while the work runs, and say so in time when they cannot.
+//!
+//! A [`LockGuard`] takes a lock with a short TTL. A watchdog renews it from the client's own thread
+//! for as long as the guard lives, and dropping the guard releases it. So a lock neither expires in
+//! the middle of the work nor outlives a dead holder for long.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = leasehold::testing::Server::start()?;
+//! # let url = server.url();
+//! # async fn load_rows(_: u64) {}
+//! let client = leasehold::Client::connect(url).await?;
+//! let load = client.mutex("nightly-load").ttl(Duration::from_secs(3));
+//!
+//! let guard = load.lock().await?;
+//! load_rows(guard.fencing_token()).await; // for seconds or for hours
+//! guard.release().await?; // an error if the lock was not held throughout
+//! # Ok(()) }
+//! ```
+//!
+//! **No lease can stop a paused process from waking up and writing.** Only a resource that checks
+//! the [fencing token](Lease::fencing_token) can.
+//!
+//! # When the lock cannot be kept
+//!
+//! A holder that cannot renew is told before the server can give the lock to another. There are
+//! three ways to hear of it:
+//!
+//! - ask, with [`LockGuard::is_held`];
+//! - wait, with [`LockGuard::lost`] or [`LockGuard::cancellation_token`];
+//! - let [`Mutex::run`] stop the work.
+//!
+//! # Choosing a TTL
+//!
+//! The TTL is how long a dead holder blocks the others. A live holder rides out an outage of a
+//! little over half of it: the default of 10 s rides out under 6 s.
+//!
+//! # Logging
+//!
+//! Each claim has a [`tracing`] span at debug level, under the caller's. A failed renewal or release
+//! and a lost lease are warnings. A routine cycle logs nothing above debug level.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `testing` | Private servers, faulty links and killable holders for your own tests |
 
 #![forbid(unsafe_code)]
 
+mod builder;
+mod client;
+mod clock;
+mod error;
+mod guard;
+mod lease;
+mod locks;
+mod protocol;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
+mod transport;
+mod watchdog;
+
+pub use builder::ClientBuilder;
+pub use client::Client;
+pub use error::{Error, ErrorKind, LossReason};
+pub use guard::LockGuard;
+pub use lease::Lease;
+pub use locks::Mutex;

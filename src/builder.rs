@@ -1,0 +1,98 @@
+//! A client's options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::protocol::Space;
+use crate::watchdog::{Watchdog, check_ttl};
+use crate::{Client, Error, transport};
+
+/// Sets a [`Client`]'s options. Made by [`Client::builder`].
+#[derive(Clone)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct ClientBuilder {
+    url: String,
+    prefix: String,
+    ttl: Duration,
+    request_timeout: Duration,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(url: &str) -> Self {
+        Self {
+            url: url.to_owned(),
+            prefix: String::new(),
+            ttl: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(2),
+        }
+    }
+
+    /// Puts this in front of every key and channel. It may have no braces. The default is none.
+    ///
+    /// Processes that share a lock must use the same prefix.
+    pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
+        self.prefix = prefix.as_ref().to_owned();
+        self
+    }
+
+    /// Sets the [TTL](crate::Mutex::ttl) of locks that set none. The default is 10 s.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// Sets how long `connect`, `ping`, `try_lock` and `release` wait for the server, retries
+    /// included. The default is 2 s, and zero is refused.
+    ///
+    /// Opening a connection takes up to three round trips, and must fit in it.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = timeout;
+        self
+    }
+
+    /// Starts the client and waits for the server's first answer.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option,
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) for bad credentials, and
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server cannot be reached.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let client = self.connect_lazy()?;
+        client.ping().await?;
+        Ok(client)
+    }
+
+    /// Starts the client with no I/O, so that a service can start while Redis is down. It connects
+    /// on first use, and needs no runtime to be made.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option.
+    pub fn connect_lazy(self) -> Result<Client, Error> {
+        check_ttl(self.ttl)?;
+        if self.request_timeout.is_zero() {
+            let remedy = "allow the server some time to answer";
+            return Err(Error::invalid("the request timeout is zero", remedy));
+        }
+        let space = Arc::new(Space::new(&self.prefix)?);
+        let transport = transport::open(&self.url, space.clone(), self.request_timeout)?;
+        Ok(Client {
+            watchdog: Watchdog::start(transport, self.request_timeout)?,
+            space,
+            ttl: self.ttl,
+        })
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    /// Leaves out the URL, which may hold a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("prefix", &self.prefix)
+            .field("ttl", &self.ttl)
+            .field("request_timeout", &self.request_timeout)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,80 @@
+//! The front door.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::locks::Handle;
+use crate::protocol::{Kind, Lock, Op, Space};
+use crate::watchdog::{Spec, Watchdog};
+use crate::{ClientBuilder, Error, Mutex};
+
+/// The way to a Redis server, and the watchdog that keeps this process's locks on it.
+///
+/// Make one for the process and clone it freely. Whatever the number of locks, it has one thread
+/// and two connections, which it replaces by itself when they fail.
+///
+/// Clones, lock handles and guards all keep the client alive. Dropping the last of them blocks, for
+/// a second at most, until pending releases are confirmed. A client in a `static` is never dropped,
+/// so call [`shutdown`](Self::shutdown) on it before the process exits.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) watchdog: Arc<Watchdog>,
+    pub(crate) space: Arc<Space>,
+    pub(crate) ttl: Duration,
+}
+
+impl Client {
+    /// Connects with the default options. See [`ClientBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts a client with other options.
+    ///
+    /// The URL is `redis://[user:password@]host[:port][/db]` or
+    /// `unix:///path[?db=N&user=U&pass=P]`.
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::new(url.as_ref())
+    }
+
+    /// The mutex of this name. This does no I/O.
+    ///
+    /// A name is 1 to 1,024 bytes of any characters, and does not start with `leasehold:`. Its key
+    /// is the client's prefix followed by the name.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(self.handle(name.as_ref(), Kind::Mutex))
+    }
+
+    /// Checks that the server answers, within the request timeout.
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.watchdog.query(Op::Ping).await.map(drop)
+    }
+
+    /// Stops the client, for all its clones.
+    ///
+    /// Waiters and later calls get [`Closed`](crate::ErrorKind::Closed). Every lease ends with
+    /// [`Shutdown`](crate::LossReason::Shutdown) and is no longer renewed. This waits for each guard
+    /// to be dropped, for at most its grace, and for the releases, for at most the request timeout.
+    /// The key of a guard that outlasts the wait stays until its TTL ends.
+    pub async fn shutdown(&self) {
+        self.watchdog.shutdown().await;
+    }
+
+    fn handle(&self, name: &str, kind: Kind) -> Handle {
+        let (key, ttl) = (self.space.key(name), self.ttl);
+        Handle {
+            watchdog: self.watchdog.clone(),
+            spec: Spec::new(Lock { key, kind, ttl }),
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("prefix", &self.space.prefix())
+            .field("ttl", &self.ttl)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,64 @@
+//! The clock that deadlines are kept on.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A moment on a monotonic clock. Arithmetic saturates, so no duration can overflow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(u64);
+
+impl Time {
+    pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// The server's TTLs run on while this machine is suspended, and `Instant` does not, so this
+    /// asks for the clock that does.
+    #[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]
+    pub(crate) fn now() -> Self {
+        use rustix::time::{ClockId, clock_gettime};
+
+        #[cfg(target_vendor = "apple")]
+        let now = clock_gettime(ClockId::Monotonic);
+        #[cfg(not(target_vendor = "apple"))]
+        let now = clock_gettime(ClockId::Boottime);
+        Self::ZERO + Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+    }
+
+    #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
+    pub(crate) fn now() -> Self {
+        use std::{sync::LazyLock, time::Instant};
+
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Self::ZERO + START.elapsed()
+    }
+
+    /// How long after `earlier` this is, or zero.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// The last multiple of `step` at or before this moment.
+    pub(crate) fn floor(self, step: Duration) -> Self {
+        Self(self.0 - self.0 % nanos(step).max(1))
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}

@@ -1,0 +1,177 @@
+//! What can go wrong, and why a lease ends.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The error of every fallible call in this crate.
+///
+/// Branch on [`kind`](Self::kind). The message names the lock, the cause and the remedy, and never
+/// holds a password.
+#[derive(Clone)]
+pub struct Error(Arc<Detail>);
+
+#[derive(Clone)]
+struct Detail {
+    kind: ErrorKind,
+    name: Option<String>,
+    cause: String,
+    remedy: &'static str,
+    loss: Option<LossReason>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The lock was still held by another when the wait ended.
+    Timeout,
+    /// The lock was not held throughout. [`Error::loss_reason`] says why.
+    Lost,
+    /// The server could not be reached, or could not serve, in time. Trying again may work.
+    Unavailable,
+    /// The server rejected the credentials, or the user lacks an ACL right.
+    PermissionDenied,
+    /// The server declined to write: it is out of memory, cannot persist, or the like.
+    Refused,
+    /// The peer's reply made no sense.
+    Protocol,
+    /// A name, option or URL is outside its limits.
+    InvalidInput,
+    /// The key holds something that is not this kind of lock. It was left as it is.
+    Conflict,
+    /// Too few replicas confirmed the grant.
+    NotReplicated,
+    /// This server, deployment or build cannot do what was asked.
+    Unsupported,
+    /// The client has been shut down.
+    Closed,
+}
+
+/// Why a lease ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No renewal was confirmed before the deadline.
+    Expired,
+    /// The key was deleted, evicted, overwritten or lost on the server. Another may hold it already.
+    Vanished,
+    /// The lock was held for its `max_hold`.
+    MaxHold,
+    /// The lease was not touched for its `idle_timeout`.
+    Idle,
+    /// The client was shut down.
+    Shutdown,
+    /// The guard was released or dropped.
+    Released,
+}
+
+impl Error {
+    /// Which kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Why the lease ended, if the kind is [`ErrorKind::Lost`].
+    pub fn loss_reason(&self) -> Option<LossReason> {
+        self.0.loss
+    }
+
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>, remedy: &'static str) -> Self {
+        Self(Arc::new(Detail {
+            kind,
+            name: None,
+            cause: cause.into(),
+            remedy,
+            loss: None,
+            source: None,
+        }))
+    }
+
+    pub(crate) fn invalid(cause: impl Into<String>, remedy: &'static str) -> Self {
+        Self::new(ErrorKind::InvalidInput, cause, remedy)
+    }
+
+    pub(crate) fn unavailable(cause: impl Into<String>) -> Self {
+        let remedy = "check that the server is running and reachable, then try again";
+        Self::new(ErrorKind::Unavailable, cause, remedy)
+    }
+
+    pub(crate) fn unanswered(within: Duration) -> Self {
+        Self::unavailable(format!("the server did not answer within {within:?}"))
+    }
+
+    pub(crate) fn protocol(cause: impl Into<String>) -> Self {
+        let remedy = "check that the URL points at Redis or Valkey 6.2 or later";
+        Self::new(ErrorKind::Protocol, cause, remedy)
+    }
+
+    pub(crate) fn closed() -> Self {
+        let remedy = "connect a new client";
+        Self::new(ErrorKind::Closed, "the client has been shut down", remedy)
+    }
+
+    pub(crate) fn lost(reason: LossReason) -> Self {
+        let cause = format!("the lease was lost: {reason}");
+        let remedy = "treat the work as unprotected, and take the lock again to repeat it";
+        Self::new(ErrorKind::Lost, cause, remedy).with(|detail| detail.loss = Some(reason))
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+
+    /// Names the lock that the error is about.
+    pub(crate) fn about(self, name: &str) -> Self {
+        self.with(|detail| detail.name = Some(name.to_owned()))
+    }
+
+    /// Puts what the cause led to in front of it.
+    pub(crate) fn leading_to(self, effect: &str) -> Self {
+        self.with(|detail| detail.cause = format!("{effect}: {}", detail.cause))
+    }
+
+    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.with(|detail| detail.source = Some(Arc::new(source)))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Detail)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = &self.0.name {
+            write!(f, "lock {name:?}: ")?;
+        }
+        write!(f, "{}; {}", self.0.cause, self.0.remedy)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl fmt::Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expired => "no renewal was confirmed before the deadline",
+            Self::Vanished => "its key was removed or replaced on the server",
+            Self::MaxHold => "it reached its max_hold",
+            Self::Idle => "it was not touched within its idle_timeout",
+            Self::Shutdown => "the client was shut down",
+            Self::Released => "its guard was released",
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! A holder's view of its grant.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::LossReason;
+use crate::watchdog::Tenure;
+
+/// Says whether a lock is still held, without holding it.
+///
+/// Hand clones to the tasks and threads that do the work. A `Lease` keeps neither the lock nor the
+/// client alive: once its guard is gone, it reports [`LossReason::Released`]. No method does I/O.
+#[derive(Clone)]
+pub struct Lease(pub(crate) Arc<Tenure>);
+
+impl Lease {
+    /// A number above that of every earlier grant of this name.
+    ///
+    /// No lease can stop a paused process from waking up and writing. Send the token with each
+    /// write, and have the resource refuse one below the highest that it has seen. Tokens are below
+    /// 2<sup>53</sup>, so they fit a `BIGINT` and a JSON number. They are not consecutive.
+    pub fn fencing_token(&self) -> u64 {
+        self.0.token
+    }
+
+    /// Whether the lock is held now. Once false, it stays false.
+    ///
+    /// This compares the clock with the deadline, so it is right even just after a pause of the
+    /// whole process.
+    pub fn is_held(&self) -> bool {
+        self.0.loss().is_none()
+    }
+
+    /// How long the lease would last if it were never renewed or touched again. Zero once it is lost.
+    pub fn remaining(&self) -> Duration {
+        self.0.remaining()
+    }
+
+    /// Waits until the lease ends, and says why.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing, so it can be a branch of `select!` in a loop.
+    pub async fn lost(&self) -> LossReason {
+        loop {
+            match self.0.loss() {
+                Some(reason) => return reason,
+                None => self.0.signal().cancelled().await,
+            }
+        }
+    }
+
+    /// A token that is cancelled when the lease ends. Cancelling it does not touch the lock.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        // Looking at the clock sends the signal, if it is due.
+        self.0.loss();
+        self.0.signal().child_token()
+    }
+
+    /// Reports progress, which starts the [`idle_timeout`](crate::Mutex::idle_timeout) afresh.
+    pub fn touch(&self) {
+        self.0.touch();
+    }
+
+    pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(what)
+            .field("name", &self.0.key.name())
+            .field("fencing_token", &self.0.token)
+            .field("lost", &self.0.loss())
+            .finish()
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe("Lease", f)
+    }
+}

@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use super::handle::{Handle, options};
+use crate::{Error, Lease, LockGuard};
+
+/// A lock that one holder has at a time, across all processes that use the same server and name.
+///
+/// Waiters are served in the order of their arrival. The lock is not re-entrant: two calls exclude
+/// each other even in one task. A `Mutex` is only a name and some options, made by
+/// [`Client::mutex`](crate::Client::mutex), so it is cheap to make and to clone.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = leasehold::testing::Server::start()?;
+/// # let client = leasehold::Client::connect(server.url()).await?;
+/// let report = client.mutex("report").ttl(Duration::from_secs(3));
+///
+/// let guard = report.lock().await?;
+/// assert!(report.try_lock().await?.is_none());
+///
+/// drop(guard);
+/// assert!(report.try_lock().await?.is_some());
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// A name or option outside its limits is [`InvalidInput`](crate::ErrorKind::InvalidInput), before
+/// any I/O. A key that has no TTL, or holds data or another kind of lock, is
+/// [`Conflict`](crate::ErrorKind::Conflict) and is left as it is.
+///
+/// # Cancel safety
+///
+/// Any of its futures may be dropped at any point. The caller loses its place in the queue, and a
+/// grant that was on its way is released.
+#[derive(Clone, Debug)]
+#[must_use = "a Mutex does nothing until it is locked"]
+pub struct Mutex(pub(crate) Handle);
+
+impl Mutex {
+    options!();
+
+    /// Waits for the lock, however long others hold it.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) once the server has been out of reach for
+    /// one TTL.
+    pub async fn lock(&self) -> Result<LockGuard, Error> {
+        self.0.take(None).await
+    }
+
+    /// Waits for the lock for at most `timeout`. Zero makes one attempt, as
+    /// [`try_lock`](Self::try_lock) does.
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::ErrorKind::Timeout) if another still holds it.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server never answered, or has not for
+    /// the last TTL.
+    pub async fn lock_timeout(&self, timeout: Duration) -> Result<LockGuard, Error> {
+        self.0.take(Some(timeout)).await
+    }
+
+    /// Takes the lock if nobody holds it or waits for it, and otherwise gives `None`.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if there is no answer within the request
+    /// timeout.
+    pub async fn try_lock(&self) -> Result<Option<LockGuard>, Error> {
+        self.0.try_take().await
+    }
+
+    /// Waits for the lock, runs `work` under it, and releases it.
+    ///
+    /// This is [`lock`](Self::lock) and then [`LockGuard::run`], which says what happens to the
+    /// work if the lease is lost.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = leasehold::testing::Server::start()?;
+    /// # let client = leasehold::Client::connect(server.url()).await?;
+    /// # async fn load_rows(_: u64) -> std::io::Result<usize> { Ok(3) }
+    /// let load = client.mutex("nightly-load");
+    /// let rows = load.run(|lease| load_rows(lease.fencing_token())).await??;
+    /// # assert_eq!(rows, 3);
+    /// # Ok(()) }
+    /// ```
+    pub async fn run<F, Fut>(&self, work: F) -> Result<Fut::Output, Error>
+    where
+        F: FnOnce(Lease) -> Fut,
+        Fut: Future,
+    {
+        self.lock().await?.run(work).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Sorts what a server complains of into kinds, and says what would mend it.
+
+use crate::{Error, ErrorKind};
+
+/// A request that was not answered as asked.
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub(crate) error: Error,
+    pub(crate) mend: Option<Mend>,
+}
+
+/// What a transport can do about a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mend {
+    /// The connection is broken, or leads to the wrong server.
+    Reconnect,
+    /// Nothing ran: the server has forgotten the script.
+    SendSource,
+    /// Nothing ran: the keys were in several slots.
+    SplitBySlot,
+    /// Nothing ran: one of the keys, perhaps not this request's, is forbidden.
+    SendAlone,
+}
+
+const RETRY: &str = "try again once the server can serve writes";
+const LOG_IN: &str = "check the user name and password in the URL";
+const GRANT: &str = "give the user the ACL rights that leasehold's documentation lists";
+
+/// The first entry whose mark is in the server's text decides. The mark may be anywhere, since
+/// Redis 6.2 wraps an error that arises inside a script.
+#[rustfmt::skip]
+const KNOWN: &[(&str, ErrorKind, Option<Mend>, &str)] = &[
+    ("CONFLICT ", ErrorKind::Conflict, None, "use another name or prefix, or remove the key if it is stale"),
+    ("WRONGTYPE", ErrorKind::Conflict, None, "move the data out of the keys that start with `leasehold:`"),
+    ("NOPERM", ErrorKind::PermissionDenied, Some(Mend::SendAlone), GRANT),
+    ("executing the script can't", ErrorKind::PermissionDenied, None, GRANT),
+    ("ACL failure", ErrorKind::PermissionDenied, None, GRANT),
+    ("no permissions", ErrorKind::PermissionDenied, None, GRANT),
+    ("NOAUTH", ErrorKind::PermissionDenied, Some(Mend::Reconnect), LOG_IN),
+    ("WRONGPASS", ErrorKind::PermissionDenied, None, LOG_IN),
+    ("without any password configured", ErrorKind::PermissionDenied, None, LOG_IN),
+    ("DENIED", ErrorKind::PermissionDenied, None, "set a password on the server, or leave protected mode"),
+    ("NOSCRIPT", ErrorKind::Unavailable, Some(Mend::SendSource), RETRY),
+    ("CROSSSLOT", ErrorKind::Unsupported, Some(Mend::SplitBySlot), "use a server that hashes keys as Redis Cluster does"),
+    ("READONLY", ErrorKind::Unavailable, Some(Mend::Reconnect), "point the URL at the primary"),
+    ("MASTERDOWN", ErrorKind::Unavailable, Some(Mend::Reconnect), "point the URL at the primary"),
+    ("LOADING", ErrorKind::Unavailable, None, RETRY),
+    ("BUSY", ErrorKind::Unavailable, None, RETRY),
+    ("TRYAGAIN", ErrorKind::Unavailable, None, RETRY),
+    ("CLUSTERDOWN", ErrorKind::Unavailable, None, RETRY),
+    ("non local key", ErrorKind::Unavailable, None, RETRY),
+    ("max number of clients", ErrorKind::Unavailable, Some(Mend::Reconnect), "raise the server's maxclients"),
+    ("MOVED ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
+    ("ASK ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
+    ("OOM ", ErrorKind::Refused, None, "free memory on the server, or raise its maxmemory"),
+    ("switch database", ErrorKind::InvalidInput, None, "use a database number that the server has"),
+    ("unknown command", ErrorKind::Unsupported, None, "use Redis or Valkey 6.2 or later, with scripting enabled"),
+];
+
+/// The server's own words, as the source of an [`Error`].
+#[derive(Debug)]
+struct Complaint(String);
+
+impl std::fmt::Display for Complaint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Complaint {}
+
+impl Fault {
+    pub(crate) fn from_text(text: &str) -> Self {
+        Self::redacted(text, None)
+    }
+
+    pub(crate) fn from_server(error: &redis::ServerError) -> Self {
+        let details = error.details().unwrap_or_default();
+        Self::from_text(&format!("{} {details}", error.code()))
+    }
+
+    /// Reads an error of the `redis` crate. One from logging in may echo the `password`.
+    pub(crate) fn from_redis(error: &redis::RedisError, password: Option<&str>) -> Self {
+        let error = match error.kind() {
+            redis::ErrorKind::Io => Error::unavailable(format!("the connection failed: {error}"))
+                .caused_by(error.clone()),
+            redis::ErrorKind::Parse => return Self::nonsense(),
+            _ => {
+                let text = match (error.code(), error.detail()) {
+                    (Some(code), Some(detail)) if code != "ERR" => format!("{code} {detail}"),
+                    _ => error.to_string(),
+                };
+                return Self::redacted(&text, password);
+            }
+        };
+        Self::broken(error)
+    }
+
+    pub(crate) fn nonsense() -> Self {
+        Self::broken(Error::protocol("the server's reply made no sense"))
+    }
+
+    fn broken(error: Error) -> Self {
+        Self {
+            error,
+            mend: Some(Mend::Reconnect),
+        }
+    }
+
+    fn redacted(text: &str, password: Option<&str>) -> Self {
+        // What follows is an echo of the arguments, possibly cut short.
+        let text = text.split(", with args beginning").next().unwrap_or(text);
+        // Some complaints quote a key, whose name must not decide the kind.
+        let unquoted = text.split_once(" the '").map_or(text, |(start, _)| start);
+        let (_, kind, mend, remedy) = KNOWN
+            .iter()
+            .copied()
+            .find(|(mark, ..)| unquoted.contains(mark))
+            .unwrap_or(("", ErrorKind::Refused, None, "see the server's log"));
+        let text = match password.filter(|password| !password.is_empty()) {
+            Some(password) => text.replace(password, "***"),
+            None => text.to_owned(),
+        };
+        let cause = match text.split_once("CONFLICT ") {
+            Some((_, cause)) if kind == ErrorKind::Conflict => cause.to_owned(),
+            _ => format!("the server said: {text}"),
+        };
+        Self {
+            error: Error::new(kind, cause, remedy).caused_by(Complaint(text)),
+            mend,
+        }
+    }
+}

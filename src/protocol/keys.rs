@@ -1,0 +1,182 @@
+//! The names of keys and channels.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::Error;
+
+/// What every helper key and channel starts with, after the user's prefix.
+const RESERVED: &str = "leasehold:";
+const MAX_NAME_BYTES: usize = 1024;
+const SLOTS: usize = 16384;
+
+/// A lock's key: the client's prefix, then the user's name.
+#[derive(Clone, Debug)]
+pub(crate) struct Key {
+    text: Arc<str>,
+    name_at: usize,
+    slot: u16,
+}
+
+impl Key {
+    pub(crate) fn text(&self) -> &Arc<str> {
+        &self.text
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.text[self.name_at..]
+    }
+
+    pub(crate) fn slot(&self) -> u16 {
+        self.slot
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let name = self.name();
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            let start: String = name.chars().take(40).collect();
+            let cause = format!("the name is {} bytes long", name.len());
+            return Err(Error::invalid(cause, "use a name of 1 to 1,024 bytes").about(&start));
+        }
+        if name.starts_with(RESERVED) {
+            let cause = "names that start with `leasehold:` are reserved";
+            return Err(Error::invalid(cause, "use another name").about(name));
+        }
+        Ok(())
+    }
+}
+
+/// One client's part of the keyspace, and the identity that it signs its claims with.
+#[derive(Debug)]
+pub(crate) struct Space {
+    prefix: String,
+    /// A UUID. With a claim's number it makes an owner.
+    pub(super) client: String,
+    /// `pid:host:label`, for whoever looks at a held lock.
+    pub(super) about: String,
+}
+
+impl Space {
+    pub(crate) fn new(prefix: &str) -> Result<Self, Error> {
+        if prefix.contains(['{', '}']) {
+            let cause =
+                format!("the prefix {prefix:?} has a brace, which Redis reads as a hash tag");
+            return Err(Error::invalid(cause, "use a prefix without braces"));
+        }
+        let host = gethostname::gethostname();
+        let host = host.to_string_lossy().replace(':', "-");
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            client: uuid::Uuid::new_v4().simple().to_string(),
+            about: format!("{}:{host}:", std::process::id()),
+        })
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(crate) fn key(&self, name: &str) -> Key {
+        let text: Arc<str> = [&self.prefix, name].concat().into();
+        Key {
+            name_at: self.prefix.len(),
+            slot: slot_of(&text),
+            text,
+        }
+    }
+
+    /// The channel on which this client hears of its grants.
+    pub(crate) fn inbox(&self) -> String {
+        self.inboxes() + &self.client
+    }
+
+    /// What any client's id is appended to, to make its inbox.
+    pub(super) fn inboxes(&self) -> String {
+        [&self.prefix, RESERVED, "inbox:"].concat()
+    }
+
+    /// The fencing counter of one slot, or of a whole server. The latter doubles as the counter of
+    /// the slot that it falls in, so no name can ever draw on two counters of one server.
+    pub(super) fn counter(&self, slot: Option<u16>) -> String {
+        let tag = slot.map_or(0, tag_of);
+        format!("{}{RESERVED}fence:{{{tag}}}", self.prefix)
+    }
+
+    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> impl std::fmt::Display {
+        Helper {
+            space: self,
+            role: "queue",
+            key,
+        }
+    }
+}
+
+/// A key that belongs to a lock, and shares its slot.
+struct Helper<'a> {
+    space: &'a Space,
+    role: &'static str,
+    key: &'a Key,
+}
+
+impl std::fmt::Display for Helper<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { space, role, key } = self;
+        let (tag, name) = (tag_of(key.slot), key.name());
+        write!(f, "{}{RESERVED}{role}:{{{tag}}}:{name}", space.prefix)
+    }
+}
+
+fn slot_of(key: &str) -> u16 {
+    let tag = key
+        .split_once('{')
+        .and_then(|(_, rest)| rest.split_once('}'))
+        .map(|(tag, _)| tag)
+        .filter(|tag| !tag.is_empty());
+    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key).as_bytes()) % SLOTS as u16
+}
+
+/// The smallest number whose decimal form hashes to `slot`. Wrapping the name in braces would not
+/// do: a name may have braces of its own.
+fn tag_of(slot: u16) -> u32 {
+    // Every slot has a tag below this.
+    const BOUND: u32 = 110_000;
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut tags = vec![0; SLOTS];
+        for tag in (0..BOUND).rev() {
+            tags[usize::from(slot_of(&tag.to_string()))] = tag;
+        }
+        tags
+    });
+    TAGS[usize::from(slot)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        for slot in 0..SLOTS as u16 {
+            assert_eq!(slot_of(&tag_of(slot).to_string()), slot);
+        }
+    }
+
+    #[test]
+    fn helper_keys_share_the_slot_of_any_name() {
+        let space = Space::new("shop:").unwrap();
+        for name in ["a", "a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é{ü}"] {
+            let key = space.key(name);
+            assert_eq!(slot_of(&space.queue(&key).to_string()), key.slot());
+            assert_eq!(slot_of(&space.counter(Some(key.slot()))), key.slot());
+        }
+    }
+
+    #[test]
+    fn key_names_are_those_of_format_1() {
+        let space = Space::new("shop:").unwrap();
+        let key = space.key("{42}.stock");
+        assert_eq!(&**key.text(), "shop:{42}.stock");
+        assert_eq!(space.counter(None), "shop:leasehold:fence:{0}");
+        let queue = space.queue(&key).to_string();
+        assert_eq!(queue, "shop:leasehold:queue:{42}:{42}.stock");
+    }
+}

@@ -1,0 +1,63 @@
+-- What the claims of one call share: the time, the fencing counter and the reply.
+--
+-- For n claims, KEYS holds n lock keys, their n queues, then the counter. ARGV holds one argument
+-- a claim, then those that they share. The last of these starts the name of every inbox.
+
+local call = { count = (#KEYS - 1) / 2 }
+
+local counter = KEYS[#KEYS]
+---@type number?, number?
+local micros, last
+
+-- `tostring` and `..` round numbers of this size.
+---@param number number
+---@return string
+function call.digits(number)
+  return string.format('%.0f', number)
+end
+
+---@return number
+local function now_micros()
+  if not micros then
+    local time = redis.call('TIME')
+    micros = time[1] * 1000000 + time[2]
+  end
+  return micros
+end
+
+---@return number ms
+function call.now()
+  return math.floor(now_micros() / 1000)
+end
+
+-- Draws a number above all drawn before, for a token or a ticket.
+---@return number
+function call.draw()
+  if not last then
+    local stored = redis.call('GET', counter) or '0'
+    if not string.find(stored, '^%d+$') or #stored > 16 or tonumber(stored) > 9e15 then
+      error('CONFLICT the key of the fencing counter holds something else', 0)
+    end
+    last = math.max(tonumber(stored) --[[@as number]], now_micros() - 1)
+  end
+  last = last + 1
+  return last
+end
+
+-- Runs `serve` for each claim. An error becomes that claim's reply and spares the others. It also
+-- cannot keep the counter from being saved: a script that fails is not rolled back.
+---@param serve fun(index: integer): any
+---@return any[]
+function call.each(serve)
+  local replies = {}
+  for i = 1, call.count do
+    local ok, reply = pcall(serve, i)
+    replies[i] = not ok and type(reply) == 'table' and reply.err or reply
+  end
+  if last then
+    redis.call('SET', counter, call.digits(last))
+  end
+  return replies
+end
+
+return call

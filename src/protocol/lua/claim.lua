@@ -1,0 +1,121 @@
+-- Acquiring and releasing in the order of arrival, for any kind of lock.
+
+local call = require('call')
+local owner = require('owner')
+local queue = require('queue')
+
+-- A lock's key, opened by the module of its kind.
+---@class Lock
+---@field conflict string? why this kind of lock cannot use the key
+---@field token_of fun(claim: Owner): number? the token of the claim's grant, if it has one
+---@field fits fun(claim: Owner): boolean whether the claim could be granted beside the holders
+---@field grant fun(claim: Owner, token: number, expiry: number) adds a grant, or extends it
+---@field revoke fun(claim: Owner) removes a grant that is there
+---@field close fun() finishes writing
+---@field expiry fun(): number the soonest that a holder could be gone unannounced
+
+local claim = {}
+
+-- Grants the lock to waiters for as long as the first one fits. A grant ends when its waiter's
+-- lease would have, so dead waiters use up their time side by side, not one after another.
+---@param lock Lock
+---@param waiters string
+---@param asker Owner
+---@return Waiter? first the first that still waits
+---@return boolean moved whether the line moved
+local function hand_off(lock, waiters, asker)
+  local first, moved = queue.first(waiters), false
+  while first and first.kind == asker.kind and lock.fits(first) do
+    local token = call.draw()
+    queue.leave(waiters, first)
+    lock.grant(first, token, first.expiry)
+    if first.text ~= asker.text then
+      owner.tell(first, 'grant', ' ' .. first.ticket .. ' ' .. call.digits(token))
+    end
+    first, moved = queue.first(waiters), true
+  end
+  return first, moved
+end
+
+-- The first in line must be awake when a holder expires. One that has just become first is told to
+-- check in, unless its next renewal comes in time anyway.
+---@param lock Lock
+---@param first Waiter?
+local function alert(lock, first)
+  if first and (lock.conflict or first.expiry - queue.lease(first) * 2 / 3 > lock.expiry()) then
+    owner.tell(first, 'check', '')
+  end
+end
+
+-- Replies with the token, with 0 if busy, or with {ticket, position, ms until it should check in}.
+---@param open fun(key: string, asker: Owner): Lock
+---@param index integer
+---@param wait boolean
+---@return number|number[]
+function claim.acquire(open, index, wait)
+  local asker, waiters = owner.parse(ARGV[index]), KEYS[call.count + index]
+  local lock = open(KEYS[index], asker)
+  if lock.conflict then
+    error('CONFLICT ' .. lock.conflict, 0)
+  end
+  local first, moved = hand_off(lock, waiters, asker)
+  local token = lock.token_of(asker)
+  if not token and first and first.kind ~= asker.kind then
+    error('CONFLICT the name is being waited for as ' .. first.kind, 0)
+  end
+  token = token or not first and lock.fits(asker) and call.draw() or nil
+  if token then
+    lock.grant(asker, token, call.now() + asker.ttl)
+  end
+  lock.close()
+  local behind = first and first.text ~= asker.text
+  if moved and behind then
+    alert(lock, first)
+  end
+  if token then
+    return token
+  end
+
+  local soonest = math.max(lock.expiry(), first and behind and first.expiry or 0, call.now())
+  if not wait then
+    return 0
+  end
+  local ticket, position = queue.join(waiters, asker)
+  return { ticket, position, soonest - call.now() + 1 }
+end
+
+-- The argument is `leasehold:1:token:owner` to give up that grant, or an owner alone to give up
+-- its place or whatever it has been granted. Replies with 1 if there was a grant, or else 0.
+---@param open fun(key: string, asker: Owner): Lock
+---@param index integer
+---@return integer
+function claim.release(open, index)
+  local token, text = string.match(ARGV[index], '^leasehold:1:(%d+):(.*)$')
+  local asker, waiters = owner.parse(text or ARGV[index]), KEYS[call.count + index]
+  local lock = open(KEYS[index], asker)
+  local granted = lock.token_of(asker)
+  local found = granted and (not token or granted == tonumber(token))
+  if found then
+    lock.revoke(asker)
+  end
+  -- The grant goes even if the queue cannot be served.
+  local ok, problem = pcall(function()
+    local was_first = false
+    if not token then
+      local first = queue.first(waiters)
+      was_first = first ~= nil and first.text == asker.text
+      queue.leave(waiters, asker)
+    end
+    local first, moved = hand_off(lock, waiters, asker)
+    if moved or was_first then
+      alert(lock, first)
+    end
+  end)
+  lock.close()
+  if not ok and not found then
+    error(problem, 0)
+  end
+  return found and 1 or 0
+end
+
+return claim

@@ -1,0 +1,38 @@
+-- Reads owners, `number:client:ttl:kind:permits:pid:host:label`, and writes to their inboxes.
+
+---@class Owner
+---@field text string
+---@field number string the claim's number in its client
+---@field client string
+---@field ttl number ms
+---@field kind string
+---@field permits number
+
+local owner = {}
+
+---@param text string
+---@return Owner
+function owner.parse(text)
+  local number, client, ttl, kind, permits = string.match(text, '^(%d+):(%x+):(%d+):(.-):(%d+):')
+  if not number then
+    error('CONFLICT a key that leasehold needs holds something else', 0)
+  end
+  return {
+    text = text,
+    number = number,
+    client = client,
+    ttl = tonumber(ttl),
+    kind = kind,
+    permits = tonumber(permits),
+  }
+end
+
+-- A message is only a hint, so a user who may not publish still releases and hands off.
+---@param to Owner
+---@param verb string
+---@param rest string
+function owner.tell(to, verb, rest)
+  redis.pcall('PUBLISH', ARGV[#ARGV] .. to.client, verb .. ' ' .. to.number .. rest)
+end
+
+return owner

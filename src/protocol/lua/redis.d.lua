@@ -1,0 +1,18 @@
+---@meta
+-- What the server gives a script, declared for the type checker. This file is never sent.
+
+---@type string[]
+KEYS = {}
+
+---@type string[]
+ARGV = {}
+
+redis = {}
+
+---@param ... string
+---@return any
+function redis.call(...) end
+
+---@param ... string
+---@return any
+function redis.pcall(...) end

@@ -1,0 +1,15 @@
+//! Format version 1: the keys, scripts and messages described in `docs/protocol.md`. No I/O.
+
+mod batch;
+mod fault;
+mod keys;
+mod reply;
+mod request;
+mod script;
+
+pub(crate) use batch::Batch;
+pub(crate) use fault::{Fault, Mend};
+pub(crate) use keys::{Key, Space};
+pub(crate) use reply::{Handoff, Message, Place, Reply};
+pub(crate) use request::{Id, Kind, Lock, Op, Step};
+pub(crate) use script::Script;

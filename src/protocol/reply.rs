@@ -1,0 +1,94 @@
+//! What a server says: replies to requests, and messages to the inbox.
+
+use std::time::Duration;
+
+use redis::Value;
+
+use super::{Fault, Id, Step};
+
+/// Tokens and tickets stay below this, so that Lua, JSON and `BIGINT` all hold them exactly.
+const MAX_TOKEN: i64 = 1 << 53;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Reply {
+    Pong,
+    Granted {
+        token: u64,
+    },
+    Busy,
+    Queued(Place),
+    /// To a renewal or release: whether the grant was still there.
+    Found(bool),
+}
+
+/// A waiter's entry in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// New for each entry into the queue.
+    pub(crate) ticket: u64,
+    /// 1 for the first in line.
+    pub(crate) position: u32,
+    /// The soonest that the waiter's turn could come with no message to say so.
+    pub(crate) check_in: Duration,
+}
+
+impl Reply {
+    /// Reads one claim's element of a script's reply.
+    pub(super) fn decode(step: Step, value: &Value) -> Result<Self, Fault> {
+        use Value::{Array, BulkString, Int};
+
+        match (step, value) {
+            (_, BulkString(error)) => Err(Fault::from_text(&String::from_utf8_lossy(error))),
+            (Step::Acquire { .. }, &Int(token @ 1..MAX_TOKEN)) => Ok(Self::Granted {
+                token: token as u64,
+            }),
+            (Step::Acquire { wait: false }, Int(0)) => Ok(Self::Busy),
+            (Step::Acquire { wait: true }, Array(place)) => match place[..] {
+                [Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)] => {
+                    Ok(Self::Queued(Place {
+                        ticket: ticket as u64,
+                        position: u32::try_from(position).unwrap_or(u32::MAX),
+                        check_in: Duration::from_millis(ms as u64),
+                    }))
+                }
+                _ => Err(Fault::nonsense()),
+            },
+            (Step::Renew { .. } | Step::Release { .. }, &Int(found @ 0..=1)) => {
+                Ok(Self::Found(found == 1))
+            }
+            _ => Err(Fault::nonsense()),
+        }
+    }
+}
+
+/// A grant made to a waiter by someone else's request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handoff {
+    pub(crate) ticket: u64,
+    pub(crate) token: u64,
+}
+
+/// A hint to one claim. Any message may be lost or late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Message {
+    pub(crate) id: Id,
+    /// With none, the claim should ask the server how it stands.
+    pub(crate) handoff: Option<Handoff>,
+}
+
+impl Message {
+    pub(crate) fn decode(payload: &[u8]) -> Option<Self> {
+        let (verb, numbers) = str::from_utf8(payload).ok()?.split_once(' ')?;
+        let mut numbers = numbers.split(' ').map(|word| word.parse::<u64>().ok());
+        let id = numbers.next()??;
+        let handoff = match verb {
+            "grant" => Some(Handoff {
+                ticket: numbers.next()??,
+                token: numbers.next()?.filter(|&token| token < MAX_TOKEN as u64)?,
+            }),
+            "check" => None,
+            _ => return None,
+        };
+        Some(Self { id, handoff })
+    }
+}

@@ -1,0 +1,74 @@
+//! What can be asked of a server.
+
+use std::time::Duration;
+
+use super::Key;
+
+/// Numbers a client's claims and queries. With the client's UUID it makes an owner.
+pub(crate) type Id = u64;
+
+/// The longest that an entry in a queue outlives its waiter. `queue.lua` has the same figure.
+const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
+
+/// Who a grant excludes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Mutex,
+}
+
+/// What a claim is on.
+#[derive(Clone, Debug)]
+pub(crate) struct Lock {
+    pub(crate) key: Key,
+    pub(crate) kind: Kind,
+    pub(crate) ttl: Duration,
+}
+
+impl Lock {
+    /// How long one request keeps a waiter in the queue.
+    pub(crate) fn waiting_lease(&self) -> Duration {
+        self.ttl.min(MAX_WAITING_LEASE)
+    }
+}
+
+/// One request in a claim's life. Each is safe to run twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Takes the lock, or finds it already granted, for a full TTL. Failing that, and if `wait`,
+    /// joins the queue or stays in it.
+    Acquire { wait: bool },
+    /// Gives this grant a full TTL again.
+    Renew { token: u64 },
+    /// Gives up this grant. With no token, gives up whatever the owner has: a place or a grant.
+    Release { token: Option<u64> },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Ping,
+    Claim(Lock, Step),
+}
+
+impl Op {
+    /// The key that decides which server, and which slot, the request goes to.
+    pub(crate) fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Ping => None,
+            Self::Claim(lock, _) => Some(&lock.key),
+        }
+    }
+
+    /// Whether one command can carry both, slots aside.
+    pub(crate) fn batches_with(&self, other: &Self) -> bool {
+        let (Self::Claim(a, a_step), Self::Claim(b, b_step)) = (self, other) else {
+            return matches!((self, other), (Self::Ping, Self::Ping));
+        };
+        a.kind == b.kind
+            && match (a_step, b_step) {
+                (Step::Acquire { .. }, _) => a_step == b_step && a.ttl == b.ttl,
+                (Step::Renew { .. }, Step::Renew { .. }) => a.ttl == b.ttl,
+                (Step::Release { .. }, Step::Release { .. }) => true,
+                _ => false,
+            }
+    }
+}

@@ -1,0 +1,110 @@
+//! Gets a connection as soon as one can be had.
+//!
+//! An attempt that began during an outage may hang long after it, and one on a slow link needs all
+//! its time. So two run side by side: the older is left to finish, and the newer is restarted often.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::endpoint::{Connection, Endpoint};
+use crate::Error;
+use crate::clock::Time;
+
+struct Attempt {
+    number: u64,
+    started: Time,
+    result: BoxFuture<'static, Result<Connection, Error>>,
+}
+
+/// An attempt that failed.
+pub(super) struct Refusal {
+    pub(super) error: Error,
+    pub(super) number: u64,
+}
+
+pub(super) struct Dialer {
+    endpoint: Endpoint,
+    attempts: Vec<Attempt>,
+    attempts_started: u64,
+    next_attempt: Time,
+    /// The least time that a connection has taken to open.
+    quickest: Option<Duration>,
+}
+
+impl Dialer {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            attempts: Vec::new(),
+            attempts_started: 0,
+            next_attempt: Time::ZERO,
+            quickest: None,
+        }
+    }
+
+    /// Dials for requests of the given `patience`. The pace does not slow as an outage goes on,
+    /// since a lease is saved by the attempts nearest its deadline.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Time,
+        patience: Duration,
+    ) -> Poll<Result<Connection, Refusal>> {
+        if let Poll::Ready(result) = self.poll_attempts(cx, now, patience) {
+            return Poll::Ready(result);
+        }
+        if now < self.next_attempt {
+            return Poll::Pending;
+        }
+        let needed = self.quickest.unwrap_or_default().min(patience) * 2;
+        self.next_attempt = now + needed.max(patience / 2);
+        self.attempts.truncate(1);
+        let endpoint = self.endpoint.clone();
+        self.attempts_started += 1;
+        self.attempts.push(Attempt {
+            number: self.attempts_started,
+            started: now,
+            result: async move { endpoint.connect().await }.boxed(),
+        });
+        self.poll_attempts(cx, now, patience)
+    }
+
+    fn poll_attempts(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Time,
+        patience: Duration,
+    ) -> Poll<Result<Connection, Refusal>> {
+        for index in 0..self.attempts.len() {
+            let Poll::Ready(result) = self.attempts[index].result.poll_unpin(cx) else {
+                continue;
+            };
+            let Attempt {
+                number, started, ..
+            } = self.attempts.remove(index);
+            self.next_attempt = self.next_attempt.min(started + patience / 8);
+            if result.is_ok() {
+                let took = now.since(started);
+                self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));
+                self.stop();
+            }
+            return Poll::Ready(result.map_err(|error| Refusal { error, number }));
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.attempts.clear();
+    }
+
+    pub(super) fn attempts_started(&self) -> u64 {
+        self.attempts_started
+    }
+
+    pub(super) fn next_attempt(&self) -> Time {
+        self.next_attempt
+    }
+}

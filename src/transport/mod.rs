@@ -1,0 +1,97 @@
+//! Carries requests to the servers and brings back what they say.
+//!
+//! A transport is polled by the watchdog's task, so nothing in it needs a lock. It knows nothing of
+//! a claim's life: it never gives up on a request because of time, and never repeats one that may
+//! have run.
+
+mod backlog;
+mod dialer;
+mod endpoint;
+mod inbox;
+mod link;
+mod single;
+
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use scopeguard::ScopeGuard;
+use tokio::task::JoinHandle;
+
+use crate::Error;
+use crate::clock::Time;
+use crate::protocol::{Id, Message, Op, Reply, Space};
+
+pub(crate) use endpoint::Endpoint;
+
+/// Identifies a request. Among those of one [lane](backlog), the earliest `due` goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tag {
+    pub(crate) due: Time,
+    pub(crate) id: Id,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) tag: Tag,
+    pub(crate) op: Op,
+    /// How long a connection may stay silent before another is tried.
+    pub(crate) patience: Duration,
+    /// A first attempt fails when the server cannot be reached, so that its sender learns why. A
+    /// retry waits for the next connection.
+    pub(crate) is_retry: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    /// The request ran no earlier than `sent`.
+    Answered {
+        reply: Reply,
+        sent: Time,
+    },
+    Failed {
+        error: Error,
+        may_have_run: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    /// Comes exactly once for each request that is not withdrawn.
+    Outcome(Id, Outcome),
+    Message(Message),
+    /// Whether messages can arrive from now on. Either way, some may have been missed.
+    Listening(bool),
+}
+
+/// The way to one deployment.
+pub(crate) trait Transport: Send {
+    /// Queues a request for the next [`poll`](Self::poll). An id has one request out at a time.
+    fn send(&mut self, request: Request);
+
+    /// Takes a request back, if it has not been sent.
+    fn withdraw(&mut self, tag: Tag) -> bool;
+
+    /// Sends what is queued and collects what has happened.
+    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>);
+
+    /// When to poll again even if nothing wakes the task.
+    fn next_wake(&self) -> Time;
+}
+
+/// A task that is stopped when this is dropped.
+type Task = ScopeGuard<JoinHandle<()>, fn(JoinHandle<()>)>;
+
+fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
+    scopeguard::guard(tokio::spawn(work), |task| task.abort())
+}
+
+/// Makes the transport for a URL. Nothing connects until the first request.
+pub(crate) fn open(
+    url: &str,
+    space: Arc<Space>,
+    timeout: Duration,
+) -> Result<Box<dyn Transport>, Error> {
+    let endpoint = Endpoint::parse(url, timeout)?;
+    Ok(Box::new(single::Single::new(endpoint, space)))
+}

@@ -1,0 +1,190 @@
+//! A claim that is giving up its grant or its place in the queue.
+
+use super::{Common, Input, Phase, Releaser, Tick};
+use crate::clock::Time;
+use crate::protocol::{Reply, Step};
+use crate::transport::Outcome;
+use crate::watchdog::errand::World;
+use crate::{Error, LossReason};
+
+pub(super) struct Ending {
+    token: Option<u64>,
+    releaser: Option<Releaser>,
+    started: Time,
+    /// The lease's deadline, up to which a missing key can only have been deleted.
+    deadline: Time,
+    /// When the TTL has done the job, and trying further has no point.
+    futile_from: Time,
+    progress: Progress,
+    trouble: Option<Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    /// The only thing that the claim may have left is that of the acquire which is still out.
+    AwaitingOnlyAcquire,
+    /// The previous phase still has a request out.
+    AwaitingEarlier,
+    Releasing,
+    /// An earlier attempt may have run, so finding nothing proves nothing.
+    Repeating,
+}
+
+impl Ending {
+    pub(super) fn of_holder(
+        token: u64,
+        deadline: Time,
+        releaser: Option<Releaser>,
+        common: &mut Common,
+        world: &World<'_>,
+    ) -> Self {
+        Self {
+            token: Some(token),
+            releaser,
+            deadline,
+            ..Self::of_seeker(true, common, world)
+        }
+    }
+
+    pub(super) fn of_seeker(left_a_trace: bool, common: &mut Common, world: &World<'_>) -> Self {
+        common.errand.schedule(world.now);
+        Self {
+            token: None,
+            releaser: None,
+            started: world.now,
+            deadline: Time::ZERO,
+            futile_from: world.now + common.spec.lock.ttl,
+            progress: match (common.errand.is_out(), left_a_trace) {
+                (true, false) => Progress::AwaitingOnlyAcquire,
+                (true, true) => Progress::AwaitingEarlier,
+                (false, _) => Progress::Releasing,
+            },
+            trouble: None,
+        }
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        input: Input,
+        common: &mut Common,
+        world: &World<'_>,
+    ) -> Option<Phase> {
+        let Input::Outcome(outcome) = input else {
+            return None;
+        };
+        let answer = match (self.progress, outcome) {
+            (
+                Progress::AwaitingOnlyAcquire,
+                Outcome::Answered {
+                    reply: Reply::Busy, ..
+                },
+            )
+            | (
+                Progress::AwaitingOnlyAcquire,
+                Outcome::Failed {
+                    may_have_run: false,
+                    ..
+                },
+            ) => Ok(()),
+            (Progress::AwaitingOnlyAcquire | Progress::AwaitingEarlier, outcome) => {
+                // A renewal that found the key gone is proof that the release cannot give.
+                if let Outcome::Answered {
+                    reply: Reply::Found(false),
+                    ..
+                } = outcome
+                {
+                    self.answer(Err(self.missing(world)), common);
+                }
+                self.progress = Progress::Releasing;
+                self.futile_from = world.now + common.spec.lock.ttl;
+                common.errand.schedule(world.now);
+                return None;
+            }
+            (
+                _,
+                Outcome::Answered {
+                    reply: Reply::Found(true),
+                    ..
+                },
+            ) => Ok(()),
+            (Progress::Repeating, Outcome::Answered { .. }) if world.now < self.deadline => Ok(()),
+            (_, Outcome::Answered { .. }) => Err(self.missing(world)),
+            (
+                _,
+                Outcome::Failed {
+                    error,
+                    may_have_run,
+                },
+            ) if error.is_transient() => {
+                if may_have_run {
+                    self.progress = Progress::Repeating;
+                }
+                self.trouble = Some(error);
+                return None;
+            }
+            (_, Outcome::Failed { error, .. }) => {
+                self.trouble = Some(error);
+                return Some(self.give_up(common, world));
+            }
+        };
+        common
+            .trace
+            .log(|| tracing::debug!(token = self.token, "released"));
+        self.answer(answer, common);
+        Some(Phase::Done)
+    }
+
+    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
+        let now = world.now;
+        let answer_by = self.started + world.request_timeout;
+        if now >= self.futile_from || world.closing && now >= answer_by {
+            common.errand.withdraw(world);
+            // A request that is out may yet reach a frozen server, and need cleaning up after.
+            if !common.errand.is_out() || world.closing && now >= answer_by {
+                return Tick::Become(self.give_up(common, world));
+            }
+        }
+        if now >= answer_by && self.releaser.is_some() {
+            self.answer(Err(self.unconfirmed(world)), common);
+        }
+        if now >= common.errand.next() {
+            common.send(world, self.started, Step::Release { token: self.token });
+        }
+        let ahead = [answer_by, self.futile_from]
+            .into_iter()
+            .filter(|&at| at > now);
+        Tick::Sleep(ahead.fold(common.errand.next(), Time::min))
+    }
+
+    fn give_up(&mut self, common: &Common, world: &World<'_>) -> Phase {
+        let error = self.unconfirmed(world);
+        if let Some(token) = self.token {
+            let lock = common.spec.name();
+            (common.trace).log(|| tracing::warn!(lock, token, %error, "release failed"));
+        }
+        self.answer(Err(error), common);
+        Phase::Done
+    }
+
+    fn missing(&self, world: &World<'_>) -> Error {
+        Error::lost(match world.now < self.deadline {
+            true => LossReason::Vanished,
+            false => LossReason::Expired,
+        })
+    }
+
+    fn unconfirmed(&self, world: &World<'_>) -> Error {
+        let waited = world.now.since(self.started).min(world.request_timeout);
+        (self.trouble.clone())
+            .unwrap_or_else(|| Error::unanswered(waited))
+            .leading_to(
+                "the outcome of the release is unknown, so the key may stay until its TTL ends",
+            )
+    }
+
+    fn answer(&mut self, answer: Result<(), Error>, common: &Common) {
+        if let Some(releaser) = self.releaser.take() {
+            let _ = releaser.send(answer.map_err(|error| error.about(common.spec.name())));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A claim that has its grant: the one renewal loop of the crate.
+
+use std::sync::Arc;
+
+use super::{Common, Ending, Input, Phase, Tick};
+use crate::clock::Time;
+use crate::protocol::{Reply, Step};
+use crate::transport::Outcome;
+use crate::watchdog::Tenure;
+use crate::watchdog::errand::World;
+use crate::watchdog::term::{self, Loss, Term};
+use crate::{Error, LossReason};
+
+pub(super) struct Holding {
+    tenure: Arc<Tenure>,
+    /// When to warn that the renewal which is out has had no answer.
+    overdue: Time,
+    /// After a shutdown, when to stop waiting for the guard.
+    linger_until: Time,
+    /// A message came while a renewal was out, so its reply may be stale.
+    ask_again: bool,
+    warned_of_failure: bool,
+    warned_of_loss: bool,
+}
+
+impl Holding {
+    pub(super) fn new(tenure: Arc<Tenure>) -> Self {
+        Self {
+            tenure,
+            overdue: Time::NEVER,
+            linger_until: Time::NEVER,
+            ask_again: false,
+            warned_of_failure: false,
+            warned_of_loss: false,
+        }
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        input: Input,
+        common: &mut Common,
+        world: &mut World<'_>,
+    ) -> Option<Phase> {
+        let (now, ttl) = (world.now, common.spec.lock.ttl);
+        match input {
+            Input::Outcome(Outcome::Answered { reply, sent }) => {
+                (self.overdue, self.warned_of_failure) = (Time::NEVER, false);
+                self.tenure.update(|term| match reply {
+                    Reply::Found(true) => term.extend(now, term::expiry(sent, ttl)),
+                    _ => term.cut(now, LossReason::Vanished),
+                });
+                let renewal = term::renewal_due(sent + ttl, ttl);
+                (common.errand).schedule(if self.ask_again { now } else { renewal });
+            }
+            Input::Outcome(Outcome::Failed { error, .. }) => self.warn_of_failure(&error, common),
+            Input::Hint(None) if common.errand.is_out() => self.ask_again = true,
+            Input::Hint(None) => common.errand.schedule(now),
+            Input::Hint(Some(_)) | Input::InboxChanged | Input::Admitted => {}
+            Input::Shutdown => {
+                let expiry = self.tenure.update(|term| {
+                    term.lose(now, LossReason::Shutdown);
+                    term.expiry()
+                });
+                self.linger_until = expiry.min(now + common.spec.grace());
+            }
+            Input::End(releaser) => {
+                let term = self.tenure.update(|term| {
+                    term.lose(now, LossReason::Released);
+                    term.clone()
+                });
+                if let Some(loss) = term.known_loss() {
+                    self.warn_of_loss(loss, common);
+                }
+                common.errand.withdraw(world);
+                let (token, deadline) = (self.tenure.token, term.deadline());
+                let ending = Ending::of_holder(token, deadline, releaser, common, world);
+                return Some(Phase::Ending(ending));
+            }
+        }
+        None
+    }
+
+    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
+        let now = world.now;
+        let read = |term: &mut Term| (term.loss(now), term.end().0, term.deadline());
+        let (loss, ends, deadline) = self.tenure.update(read);
+        if let Some(loss) = loss {
+            return self.wind_down(loss, common, world);
+        }
+        if now >= common.errand.next() {
+            self.ask_again = false;
+            self.overdue = now + common.errand.patience();
+            let token = self.tenure.token;
+            common.send(world, deadline, Step::Renew { token });
+        }
+        if now >= self.overdue {
+            self.warn_of_failure(&Error::unanswered(common.errand.patience()), common);
+        }
+        Tick::Sleep(ends.min(self.overdue).min(common.errand.next()))
+    }
+
+    /// A lost lease is not renewed, and its key stays until the guard is dropped.
+    fn wind_down(&mut self, loss: Loss, common: &mut Common, world: &mut World<'_>) -> Tick {
+        common.errand.withdraw(world);
+        let time_is_up = world.now >= loss.stop_by;
+        if time_is_up {
+            self.tenure.call_time();
+        }
+        self.warn_of_loss(loss, common);
+        if world.now >= self.linger_until {
+            return Tick::Become(Phase::Done);
+        }
+        let stop_by = if time_is_up {
+            Time::NEVER
+        } else {
+            loss.stop_by
+        };
+        Tick::Sleep(stop_by.min(self.linger_until))
+    }
+
+    /// Warns once for each run of failures.
+    fn warn_of_failure(&mut self, error: &Error, common: &Common) {
+        self.overdue = Time::NEVER;
+        if !self.warned_of_loss && !std::mem::replace(&mut self.warned_of_failure, true) {
+            let (lock, token) = (common.spec.name(), self.tenure.token);
+            let warn = || tracing::warn!(lock, token, %error, "renewal failed; retrying");
+            common.trace.log(warn);
+        }
+    }
+
+    fn warn_of_loss(&mut self, Loss { reason, .. }: Loss, common: &Common) {
+        if !std::mem::replace(&mut self.warned_of_loss, true) && reason != LossReason::Released {
+            let (lock, token) = (common.spec.name(), self.tenure.token);
+            let warn = || tracing::warn!(lock, token, ?reason, "lease lost: {reason}");
+            common.trace.log(warn);
+        }
+    }
+}
+
+impl Drop for Holding {
+    /// However the watchdog stops, even by a panic, no holder is left believing in its lease.
+    fn drop(&mut self) {
+        self.tenure
+            .update(|term| term.cut(Time::ZERO, LossReason::Shutdown));
+        self.tenure.call_time();
+    }
+}

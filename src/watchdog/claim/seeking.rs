@@ -1,0 +1,245 @@
+//! A claim that has asked for the lock, and perhaps waits in its queue.
+//!
+//! 1. A grant is only as good as the request behind it. A hand-off gives the key the expiry that
+//!    this claim's own entry had, so it counts from the last confirmed request for that entry.
+//! 2. A message counts only for the ticket that it names. One for an earlier entry may describe a
+//!    grant that has since expired.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Common, Ending, Holding, Input, Phase, Seeker, Tick, Wait};
+use crate::Error;
+use crate::clock::Time;
+use crate::protocol::{Fault, Handoff, Place, Reply, Step};
+use crate::transport::Outcome;
+use crate::watchdog::Tenure;
+use crate::watchdog::errand::World;
+use crate::watchdog::term::{self, Term};
+
+/// With no inbox, a waiter asks this often, times its position in the queue.
+const POLL: Duration = Duration::from_millis(25);
+
+pub(super) struct Seeking {
+    seeker: Option<Seeker>,
+    wait: Wait,
+    started: Time,
+    give_up: Time,
+    /// Since when the claim has been asking without getting anywhere.
+    stuck_since: Option<Time>,
+    /// Why, if it knows.
+    trouble: Option<Error>,
+    was_queued: bool,
+    /// The server may have a grant or an entry of this claim's.
+    left_a_trace: bool,
+    /// The ticket of its entry, and when the last request that confirmed it was sent.
+    entry: Option<(u64, Time)>,
+    /// A message that came before the reply which will say what it is worth.
+    early: Option<Handoff>,
+    /// Something changed while a request was out, so its reply may be stale.
+    ask_again: bool,
+    /// A grant has had too little time left.
+    was_short: bool,
+}
+
+impl Seeking {
+    pub(super) fn new(wait: Wait, seeker: Seeker, world: &World<'_>) -> Self {
+        let (wait, limit) = match wait {
+            Wait::No | Wait::For(Duration::ZERO) => (Wait::No, world.request_timeout),
+            Wait::For(limit) => (wait, limit),
+            Wait::Forever => (wait, Duration::MAX),
+        };
+        Self {
+            seeker: Some(seeker),
+            wait,
+            started: world.now,
+            give_up: world.now + limit,
+            stuck_since: Some(world.now),
+            trouble: None,
+            was_queued: false,
+            left_a_trace: false,
+            entry: None,
+            early: None,
+            ask_again: false,
+            was_short: false,
+        }
+    }
+
+    pub(super) fn handle(
+        &mut self,
+        input: Input,
+        common: &mut Common,
+        world: &mut World<'_>,
+    ) -> Option<Phase> {
+        match input {
+            Input::Outcome(Outcome::Answered { reply, sent }) => {
+                return self.on_reply(reply, sent, common, world);
+            }
+            Input::Outcome(Outcome::Failed {
+                error,
+                may_have_run,
+            }) => {
+                self.left_a_trace |= may_have_run;
+                if !error.is_transient() {
+                    return Some(self.leave(Err(error), common, world));
+                }
+                self.trouble = Some(error);
+            }
+            Input::Hint(Some(handoff)) => {
+                common.errand.withdraw(world);
+                if !common.errand.is_out() {
+                    return self.on_handoff(handoff, common, world);
+                }
+                self.early = Some(handoff);
+            }
+            Input::Hint(None) | Input::InboxChanged if common.errand.is_out() => {
+                self.ask_again |= world.listening;
+            }
+            Input::Hint(None) | Input::InboxChanged if self.entry.is_none() => {}
+            Input::Hint(None) | Input::InboxChanged | Input::Admitted => {
+                common.errand.schedule(world.now);
+            }
+            Input::End(_) | Input::Shutdown => {
+                return Some(self.leave(Err(Error::closed()), common, world));
+            }
+        }
+        None
+    }
+
+    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
+        let outage_ends = (self.stuck_since).map_or(Time::NEVER, |t| t + common.spec.lock.ttl);
+        if world.now >= self.give_up || self.wait == Wait::Forever && world.now >= outage_ends {
+            let answer = if self.was_queued && world.now < outage_ends {
+                Ok(None)
+            } else {
+                let waited = world.now.since(self.stuck_since.unwrap_or(self.started));
+                let waited = Duration::from_millis(waited.as_millis() as u64);
+                Err((self.trouble.take()).unwrap_or_else(|| Error::unanswered(waited)))
+            };
+            return Tick::Become(self.leave(answer, common, world));
+        }
+        if world.now >= common.errand.next() {
+            self.stuck_since.get_or_insert(world.now);
+            self.ask_again = false;
+            let wait = self.wait != Wait::No;
+            common.send(world, self.started, Step::Acquire { wait });
+        }
+        let give_up = match (self.wait, self.stuck_since) {
+            (Wait::Forever, Some(since)) => since + common.spec.lock.ttl,
+            _ => self.give_up,
+        };
+        Tick::Sleep(give_up.min(common.errand.next()))
+    }
+
+    fn on_reply(
+        &mut self,
+        reply: Reply,
+        sent: Time,
+        common: &mut Common,
+        world: &mut World<'_>,
+    ) -> Option<Phase> {
+        self.left_a_trace = reply != Reply::Busy;
+        let early = self.early.take();
+        match reply {
+            Reply::Granted { token } => {
+                self.entry = None;
+                self.on_grant(token, sent, common.spec.lock.ttl, common, world)
+            }
+            Reply::Queued(place) => {
+                self.on_queued(place, sent, common, world);
+                self.on_handoff(early?, common, world)
+            }
+            Reply::Busy => Some(self.leave(Ok(None), common, world)),
+            _ => Some(self.leave(Err(Fault::nonsense().error), common, world)),
+        }
+    }
+
+    fn on_queued(&mut self, place: Place, sent: Time, common: &mut Common, world: &World<'_>) {
+        if !self.was_queued {
+            self.was_queued = true;
+            let position = place.position;
+            common.trace.log(|| tracing::debug!(position, "waiting"));
+        }
+        self.entry = Some((place.ticket, sent));
+        (self.stuck_since, self.trouble, self.was_short) = (None, None, false);
+        let check_in = match (self.ask_again, world.listening) {
+            (true, _) => Duration::ZERO,
+            (false, true) => place.check_in,
+            (false, false) => place.check_in.min(POLL * place.position),
+        };
+        let lease = common.spec.lock.waiting_lease();
+        let renewal = term::renewal_due(sent + lease, lease);
+        common.errand.schedule(renewal.min(world.now + check_in));
+    }
+
+    fn on_handoff(
+        &mut self,
+        handoff: Handoff,
+        common: &mut Common,
+        world: &World<'_>,
+    ) -> Option<Phase> {
+        match self.entry {
+            Some((ticket, sent)) if ticket == handoff.ticket => {
+                let lease = common.spec.lock.waiting_lease();
+                self.on_grant(handoff.token, sent, lease, common, world)
+            }
+            _ => {
+                common.errand.schedule(world.now);
+                None
+            }
+        }
+    }
+
+    /// Shows the caller a grant whose key was given `lease` by a request `sent` then, or first asks
+    /// again, which renews it, if too little of it is left.
+    fn on_grant(
+        &mut self,
+        token: u64,
+        sent: Time,
+        lease: Duration,
+        common: &mut Common,
+        world: &World<'_>,
+    ) -> Option<Phase> {
+        let spec = &common.spec;
+        let term = Term::new(spec, world.now, term::expiry(sent, lease));
+        // On a link so slow that a renewed grant is short too, asking yet again would not help.
+        let enough = (spec.lock.ttl - spec.grace()) / if self.was_short { 8 } else { 2 };
+        if term.deadline().since(world.now) < enough {
+            if self.entry.take().is_none() {
+                let cause = "the server answers too slowly to keep a lease of this TTL";
+                (self.was_short, self.trouble) = (true, Some(Error::unavailable(cause)));
+            }
+            common.errand.schedule(world.now);
+            return None;
+        }
+        let tenure = Arc::new(Tenure::new(spec.lock.key.clone(), token, term));
+        let renewal = term::renewal_due(sent + lease, spec.lock.ttl);
+        common.errand.schedule(renewal);
+        common.trace.log(|| tracing::debug!(token, "granted"));
+        self.answer(Ok(Some(tenure.clone())));
+        Some(Phase::Holding(Holding::new(tenure)))
+    }
+
+    /// Stops seeking, and cleans up after itself if it may have to.
+    fn leave(
+        &mut self,
+        answer: Result<Option<Arc<Tenure>>, Error>,
+        common: &mut Common,
+        world: &mut World<'_>,
+    ) -> Phase {
+        self.answer(answer.map_err(|error| error.about(common.spec.name())));
+        common.errand.withdraw(world);
+        if self.left_a_trace || common.errand.is_out() {
+            Phase::Ending(Ending::of_seeker(self.left_a_trace, common, world))
+        } else {
+            Phase::Done
+        }
+    }
+
+    fn answer(&mut self, answer: Result<Option<Arc<Tenure>>, Error>) {
+        // A caller that no longer listens has sent, or is about to send, the claim's end.
+        if let Some(seeker) = self.seeker.take() {
+            let _ = seeker.send(answer);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A single request that is not part of a claim, answered within the request timeout.
+
+use tokio::sync::oneshot;
+
+use super::errand::{Errand, World};
+use crate::Error;
+use crate::clock::Time;
+use crate::protocol::{Id, Op, Reply};
+use crate::transport::Outcome;
+
+pub(super) type Asker = oneshot::Sender<Result<Reply, Error>>;
+
+pub(super) struct Query {
+    op: Op,
+    asker: Option<Asker>,
+    errand: Errand,
+    started: Time,
+    trouble: Option<Error>,
+}
+
+impl Query {
+    pub(super) fn new(id: Id, op: Op, asker: Asker, world: &World<'_>) -> Self {
+        Self {
+            op,
+            asker: Some(asker),
+            errand: Errand::new(id, world.request_timeout),
+            started: world.now,
+            trouble: None,
+        }
+    }
+
+    /// Applies the outcome, does what is due, and says when to come back unless it is done.
+    pub(super) fn step(&mut self, outcome: Option<Outcome>, world: &mut World<'_>) -> Option<Time> {
+        let give_up = self.started + world.request_timeout;
+        let answer = match outcome {
+            Some(Outcome::Answered { reply, .. }) => Ok(reply),
+            // A server that cannot be reached at all is reported at once.
+            Some(Outcome::Failed {
+                error,
+                may_have_run,
+            }) if !may_have_run || !error.is_transient() => Err(error),
+            Some(Outcome::Failed { error, .. }) => {
+                self.errand.failed(world.now);
+                self.trouble = Some(error);
+                return self.step(None, world);
+            }
+            None if world.now >= give_up => {
+                self.errand.withdraw(world);
+                let trouble = self.trouble.take();
+                Err(trouble.unwrap_or_else(|| Error::unanswered(world.request_timeout)))
+            }
+            None => {
+                if world.now >= self.errand.next() {
+                    self.errand.send(world, self.started, self.op.clone());
+                }
+                return Some(give_up.min(self.errand.next()));
+            }
+        };
+        if let Some(asker) = self.asker.take() {
+            let _ = asker.send(answer);
+        }
+        None
+    }
+}

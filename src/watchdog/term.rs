@@ -1,0 +1,193 @@
+//! The arithmetic of a lease. Nothing here reads a clock.
+//!
+//! 1. The key lives at least until `expiry`, which counts from when a confirmed request was *sent*:
+//!    the server can only have started the TTL later.
+//! 2. The lease ends a grace before that, or earlier if one of the holder's own limits says so.
+//! 3. Loss is final. Once any caller has seen it, no confirmation undoes it.
+
+use std::time::Duration;
+
+use crate::clock::Time;
+use crate::protocol::Lock;
+use crate::{Error, LossReason};
+
+const MIN_TTL: Duration = Duration::from_millis(100);
+const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+/// Covers the server's rounding to milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
+/// Bounds how many renewals fall due at once.
+const MAX_GRID: Duration = Duration::from_millis(50);
+
+/// A lock, and how its holder wants to hold it.
+#[derive(Clone, Debug)]
+pub(crate) struct Spec {
+    pub(crate) lock: Lock,
+    pub(crate) grace: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+    pub(crate) idle_timeout: Option<Duration>,
+}
+
+impl Spec {
+    pub(crate) fn new(lock: Lock) -> Self {
+        Self {
+            lock,
+            grace: None,
+            max_hold: None,
+            idle_timeout: None,
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.lock.key.name()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.lock.key.check()?;
+        self.check_times().map_err(|error| error.about(self.name()))
+    }
+
+    fn check_times(&self) -> Result<(), Error> {
+        let (ttl, grace) = (self.lock.ttl, self.grace());
+        check_ttl(ttl)?;
+        if grace > ttl / 3 {
+            let cause = format!("the grace is {grace:?} and the TTL {ttl:?}");
+            return Err(Error::invalid(
+                cause,
+                "use a grace of at most a third of the TTL",
+            ));
+        }
+        if [self.max_hold, self.idle_timeout].contains(&Some(Duration::ZERO)) {
+            let cause = "a max_hold or idle_timeout of zero would end the lease at its grant";
+            return Err(Error::invalid(cause, "leave it unset for no limit"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn grace(&self) -> Duration {
+        self.grace.unwrap_or(self.lock.ttl / 10)
+    }
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<(), Error> {
+    if (MIN_TTL..=MAX_TTL).contains(&ttl) {
+        return Ok(());
+    }
+    let cause = format!("the TTL is {ttl:?}");
+    Err(Error::invalid(cause, "use a TTL of 100 ms to 24 h"))
+}
+
+/// The soonest that the server can end a `lease` asked for at `sent`, if its clock runs 1% fast.
+pub(super) fn expiry(sent: Time, lease: Duration) -> Time {
+    sent + lease - lease / 100 - ROUNDING
+}
+
+/// When to renew something that lasts until `ends` and is renewed for `lease`: with two thirds
+/// left, rounded earlier to a grid so that many renewals are ready together.
+pub(super) fn renewal_due(ends: Time, lease: Duration) -> Time {
+    (ends - lease * 2 / 3).floor((lease / 30).min(MAX_GRID))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Loss {
+    pub(crate) reason: LossReason,
+    /// Until when the work may go on winding down.
+    pub(super) stop_by: Time,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Term {
+    expiry: Time,
+    grace: Duration,
+    hold_ends: Time,
+    idle_timeout: Duration,
+    touched: Time,
+    loss: Option<Loss>,
+}
+
+impl Term {
+    /// A lease that begins `now`, on a key that lives at least until `expiry`.
+    pub(super) fn new(spec: &Spec, now: Time, expiry: Time) -> Self {
+        Self {
+            expiry,
+            grace: spec.grace(),
+            hold_ends: now + spec.max_hold.unwrap_or(Duration::MAX),
+            idle_timeout: spec.idle_timeout.unwrap_or(Duration::MAX),
+            touched: now,
+            loss: None,
+        }
+    }
+
+    pub(super) fn expiry(&self) -> Time {
+        self.expiry
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.expiry - self.grace
+    }
+
+    /// When and why the lease ends if nothing more happens.
+    pub(super) fn end(&self) -> (Time, LossReason) {
+        let mut end = (self.deadline(), LossReason::Expired);
+        for limit in [
+            (self.hold_ends, LossReason::MaxHold),
+            (self.touched + self.idle_timeout, LossReason::Idle),
+        ] {
+            if limit.0 < end.0 {
+                end = limit;
+            }
+        }
+        end
+    }
+
+    /// The loss as it was last seen, whatever the time is now.
+    pub(super) fn known_loss(&self) -> Option<Loss> {
+        self.loss
+    }
+
+    pub(super) fn loss(&mut self, now: Time) -> Option<Loss> {
+        let (ends, reason) = self.end();
+        if now >= ends {
+            self.record(now, reason);
+        }
+        self.loss
+    }
+
+    pub(super) fn remaining(&mut self, now: Time) -> Duration {
+        match self.loss(now) {
+            Some(_) => Duration::ZERO,
+            None => self.end().0.since(now),
+        }
+    }
+
+    pub(super) fn extend(&mut self, now: Time, expiry: Time) {
+        if self.loss(now).is_none() {
+            self.expiry = self.expiry.max(expiry);
+        }
+    }
+
+    pub(super) fn touch(&mut self, now: Time) {
+        if self.loss(now).is_none() {
+            self.touched = self.touched.max(now);
+        }
+    }
+
+    /// Ends the lease, unless it has ended already.
+    pub(super) fn lose(&mut self, now: Time, reason: LossReason) {
+        self.loss(now);
+        self.record(now, reason);
+    }
+
+    /// Ends the lease, and leaves the work no time to wind down.
+    pub(super) fn cut(&mut self, now: Time, reason: LossReason) {
+        self.lose(now, reason);
+        self.expiry = self.expiry.min(now);
+        if let Some(loss) = &mut self.loss {
+            loss.stop_by = loss.stop_by.min(now);
+        }
+    }
+
+    fn record(&mut self, now: Time, reason: LossReason) {
+        let stop_by = self.expiry.min(now + self.grace / 2);
+        self.loss.get_or_insert(Loss { reason, stop_by });
+    }
+}

@@ -1,0 +1,95 @@
+//! The client's thread: one task that feeds the registry with commands, events and the time.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::registry::{Command, Registry};
+use crate::clock::Time;
+
+/// The most commands, and the most timers, served before the sockets get their turn.
+const BUDGET: usize = 256;
+/// Tokio's timers stand still while the machine is suspended. This bounds how long a holder then
+/// goes without its signal.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// Starts the thread, which calls `stopped` when it has closed its connections.
+pub(super) fn spawn(
+    registry: Registry,
+    commands: UnboundedReceiver<Command>,
+    stopped: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<()>> {
+    let caller = tracing::dispatcher::get_default(tracing::Dispatch::clone);
+    let builder = std::thread::Builder::new().name("leasehold".into());
+    builder.spawn(move || {
+        scopeguard::defer!(stopped());
+        let is_set = !caller.is::<tracing::subscriber::NoSubscriber>();
+        let _subscriber = is_set.then(|| tracing::dispatcher::set_default(&caller));
+        // Made here, since dropping a runtime inside the caller's would panic. The blocking
+        // threads serve only DNS look-ups, one for each attempt that the dialer and inbox have open.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .event_interval(8)
+            .max_blocking_threads(3)
+            .thread_name("leasehold-dns")
+            .build();
+        match runtime {
+            Ok(runtime) => {
+                // Waking a spawned task from its own thread costs no system call, unlike `block_on`'s.
+                let _ = runtime.block_on(runtime.spawn(serve(registry, commands)));
+                runtime.shutdown_background();
+            }
+            Err(error) => tracing::error!(%error, "cannot start the client's runtime"),
+        }
+    })
+}
+
+async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) {
+    let (mut commands, mut events) = (Vec::new(), Vec::new());
+    let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+    let mut alarm_at = Time::NEVER;
+
+    poll_fn(|cx| {
+        // Replies come before timers, so that an answer which is here is not given up on.
+        registry.transport.poll(cx, &mut events);
+        let now = Time::now();
+        for event in events.drain(..) {
+            registry.on_event(now, event);
+        }
+        while commands.len() < BUDGET
+            && let Poll::Ready(1..) = inbound.poll_recv_many(cx, &mut commands, BUDGET)
+        {}
+        let more_commands = commands.len() >= BUDGET;
+        let now = Time::now();
+        for command in commands.drain(..) {
+            registry.on_command(now, command);
+        }
+        registry.on_time(now, BUDGET);
+        registry.transport.poll(cx, &mut events);
+        if registry.has_stopped(now) {
+            return Poll::Ready(());
+        }
+
+        // The alarm only ever moves earlier: ringing for nothing is cheaper than resetting it.
+        let wake = registry.next_wake();
+        let busy = more_commands || !events.is_empty() || wake <= now;
+        if !busy && wake != Time::NEVER && wake.min(now + LONGEST_SLEEP) < alarm_at {
+            alarm_at = wake.min(now + LONGEST_SLEEP);
+            let at = tokio::time::Instant::now() + alarm_at.since(Time::now());
+            alarm.as_mut().reset(at);
+        }
+        let rang = alarm_at != Time::NEVER && alarm.as_mut().poll(cx).is_ready();
+        if rang {
+            alarm_at = Time::NEVER;
+        }
+        if busy || rang {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    })
+    .await;
+}
