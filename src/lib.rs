@@ -71,3 +71,7 @@ pub use error::{Error, ErrorKind, LossReason};
 pub use guard::LockGuard;
 pub use lease::Lease;
 pub use locks::Mutex;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/database-load.md")]
+struct DatabaseLoadGuide;
