@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Installs what is missing with the system's package manager. Sourced by the other scripts.
+
+have() {
+  command -v "$1" >/dev/null
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_package WHAT APT_PACKAGE DNF_PACKAGE BREW_FORMULA
+install_package() {
+  local what=$1 apt=$2 dnf=$3 brew=$4
+  if have apt-get; then
+    echo "$what is missing: installing the package $apt with apt-get, as root." >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$apt"
+  elif have dnf; then
+    echo "$what is missing: installing the package $dnf with dnf, as root." >&2
+    as_root dnf install -y "$dnf"
+  elif have brew; then
+    echo "$what is missing: installing the formula $brew with brew." >&2
+    brew install "$brew"
+    brew link --force "$brew"
+  else
+    echo "$what is missing, and so are apt-get, dnf and brew. Put it on PATH and try again." >&2
+    return 1
+  fi
+}
+
+need_redis() {
+  if [[ -z ${LEASEHOLD_TEST_SERVER:-} ]] && ! have redis-server && ! have valkey-server; then
+    install_package "A Redis server" redis-server valkey redis
+  fi
+}
+
+need_postgres() {
+  # Debian keeps the server's programs off PATH.
+  if ! have initdb && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+    install_package "A PostgreSQL server" postgresql postgresql-server postgresql@17
+  fi
+}
