@@ -5,26 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::protocol::Space;
+use crate::transport::{self, Options};
 use crate::watchdog::{Watchdog, check_ttl};
-use crate::{Client, Error, transport};
+use crate::{Client, Error};
 
 /// Sets a [`Client`]'s options. Made by [`Client::builder`].
 #[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
-    url: String,
+    transport: Options,
     prefix: String,
     ttl: Duration,
-    request_timeout: Duration,
 }
 
 impl ClientBuilder {
     pub(crate) fn new(url: &str) -> Self {
         Self {
-            url: url.to_owned(),
+            transport: Options {
+                url: url.to_owned(),
+                timeout: Duration::from_secs(2),
+            },
             prefix: String::new(),
             ttl: Duration::from_secs(10),
-            request_timeout: Duration::from_secs(2),
         }
     }
 
@@ -47,7 +49,7 @@ impl ClientBuilder {
     ///
     /// Opening a connection takes up to three round trips, and must fit in it.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
-        self.request_timeout = timeout;
+        self.transport.timeout = timeout;
         self
     }
 
@@ -72,14 +74,14 @@ impl ClientBuilder {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option.
     pub fn connect_lazy(self) -> Result<Client, Error> {
         check_ttl(self.ttl)?;
-        if self.request_timeout.is_zero() {
+        if self.transport.timeout.is_zero() {
             let remedy = "allow the server some time to answer";
             return Err(Error::invalid("the request timeout is zero", remedy));
         }
         let space = Arc::new(Space::new(&self.prefix)?);
-        let transport = transport::open(&self.url, space.clone(), self.request_timeout)?;
+        let transport = transport::open(&self.transport, space.clone())?;
         Ok(Client {
-            watchdog: Watchdog::start(transport, self.request_timeout)?,
+            watchdog: Watchdog::start(transport, self.transport.timeout)?,
             space,
             ttl: self.ttl,
         })
@@ -92,7 +94,7 @@ impl fmt::Debug for ClientBuilder {
         f.debug_struct("ClientBuilder")
             .field("prefix", &self.prefix)
             .field("ttl", &self.ttl)
-            .field("request_timeout", &self.request_timeout)
+            .field("request_timeout", &self.transport.timeout)
             .finish_non_exhaustive()
     }
 }

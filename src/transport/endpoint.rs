@@ -5,15 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::{MultiplexedConnection, PubSub};
-use redis::{ConnectionAddr, InfoDict, IntoConnectionInfo, RedisConnectionInfo, Value};
+use redis::{ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
-use url::Url;
 
 use super::{Task, spawn};
 use crate::protocol::Fault;
 use crate::{Error, ErrorKind};
-
-const URL_FORM: &str = "use redis://[user:password@]host[:port][/db] or unix:///path[?db=N]";
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -41,41 +38,17 @@ impl Connection {
 }
 
 impl Endpoint {
-    /// No error quotes the URL, since it may hold a password.
-    pub(super) fn parse(url: &str, timeout: Duration) -> Result<Self, Error> {
-        let malformed = |why: &dyn std::fmt::Display| {
-            Error::invalid(format!("the URL is not valid: {why}"), URL_FORM)
-        };
-        let url = Url::parse(url).map_err(|error| malformed(&error))?;
-        let known: &[&str] = match url.scheme() {
-            "redis" | "valkey" => &["protocol"],
-            "unix" | "redis+unix" | "valkey+unix" => &["protocol", "db", "user", "pass"],
-            "rediss" | "valkeys" => {
-                let cause = "this build cannot connect over TLS";
-                return Err(Error::new(ErrorKind::Unsupported, cause, URL_FORM));
-            }
-            _ => return Err(malformed(&"its scheme is unknown")),
-        };
-        if let Some((name, _)) = url
-            .query_pairs()
-            .find(|(name, _)| !known.contains(&&**name))
-        {
-            // With an `@` after it, it may be the tail of a password that was not percent-encoded.
-            let is_plain = url.query().is_some_and(|query| !query.contains('@'));
-            let name = if is_plain { &name } else { "***" };
-            return Err(malformed(&format_args!("unknown parameter {name:?}")));
-        }
-        if url.fragment().is_some() {
-            return Err(malformed(&"it has a `#`, which must be written %23"));
-        }
-        let info = url.into_connection_info().map_err(|e| malformed(&e))?;
-        let login = info.redis_settings().clone().set_skip_set_lib_name();
-        Ok(Self {
-            address: info.addr().clone(),
-            login: login.set_protocol(redis::ProtocolVersion::RESP2),
+    pub(super) fn new(
+        address: ConnectionAddr,
+        login: RedisConnectionInfo,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            address,
+            login,
             timeout,
             warned_of_eviction: Arc::default(),
-        })
+        }
     }
 
     /// Connects, logs in, and waits for the server to show that it is serving.

@@ -10,6 +10,7 @@ mod endpoint;
 mod inbox;
 mod link;
 mod single;
+mod url;
 
 use std::sync::Arc;
 use std::task::Context;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use scopeguard::ScopeGuard;
 use tokio::task::JoinHandle;
 
+use self::url::{Deployment, Target, needs_feature};
 use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Id, Message, Op, Reply, Space};
@@ -86,12 +88,29 @@ fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
     scopeguard::guard(tokio::spawn(work), |task| task.abort())
 }
 
+/// What a client's builder says about reaching the servers.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub(crate) url: String,
+    /// Bounds opening a connection.
+    pub(crate) timeout: Duration,
+}
+
 /// Makes the transport for a URL. Nothing connects until the first request.
-pub(crate) fn open(
-    url: &str,
-    space: Arc<Space>,
-    timeout: Duration,
-) -> Result<Box<dyn Transport>, Error> {
-    let endpoint = Endpoint::parse(url, timeout)?;
-    Ok(Box::new(single::Single::new(endpoint, space)))
+pub(crate) fn open(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
+    let target = Target::parse(&options.url)?;
+    if target.tls {
+        return Err(needs_feature("tls"));
+    }
+    let endpoint = |address| Endpoint::new(address, target.login.clone(), options.timeout);
+    let mut endpoints: Vec<_> = target.addresses.into_iter().map(endpoint).collect();
+    match target.deployment {
+        Deployment::Single => Ok(Box::new(single::Single::new(endpoints.remove(0), space))),
+        Deployment::Sentinel { .. } => Err(needs_feature("sentinel")),
+        Deployment::Cluster => Err(needs_feature("cluster")),
+        Deployment::Quorum => {
+            let (cause, remedy) = ("this build has no Redlock", "use one server");
+            Err(Error::new(crate::ErrorKind::Unsupported, cause, remedy))
+        }
+    }
 }
