@@ -1,5 +1,7 @@
 //! Tests of `leasehold::testing` itself: the other tests are only as good as their faults.
 
+mod history;
+mod holder;
 mod proxy;
 mod server;
 
