@@ -1,0 +1,160 @@
+//! Which faults come when. It depends on the seed alone.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::{TTL, WORKERS};
+
+#[derive(Debug)]
+pub enum Round {
+    /// Kill the holder, and this many waiters with it, and time the takeover.
+    KillHolder {
+        waiters: usize,
+    },
+    Storm(Box<Storm>),
+}
+
+/// Faults that overlap. Each has a process, a link or the server to itself.
+#[derive(Debug)]
+pub struct Storm {
+    /// One worker first takes the lock for this long, and has place 0. Without that, the faults
+    /// fall among quick hand-offs.
+    pub long_hold: Option<Duration>,
+    pub processes: [Option<Timed<ProcessFault>>; WORKERS],
+    pub links: [Option<Timed<LinkFault>>; WORKERS],
+    pub server: Option<Timed<ServerFault>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timed<F> {
+    pub fault: F,
+    pub after: Duration,
+    pub lasts: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ProcessFault {
+    Kill,
+    Freeze,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum LinkFault {
+    Cut,
+    Silence,
+    Delay(Duration),
+    /// The last replies before the silence are late, which tempts a holder to count from them.
+    DelayThenSilence(Duration),
+    DropReply,
+    Fragment,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ServerFault {
+    FlushScripts,
+    DeleteKey,
+    Freeze,
+    Restart,
+    RestartEmpty,
+}
+
+impl Round {
+    pub fn faults(&self) -> u64 {
+        let count = match self {
+            Self::KillHolder { waiters } => 1 + waiters,
+            Self::Storm(storm) => {
+                storm.processes.iter().flatten().count()
+                    + storm.links.iter().flatten().count()
+                    + storm.server.iter().count()
+            }
+        };
+        count as u64
+    }
+}
+
+pub struct Schedule(Rng);
+
+impl Schedule {
+    pub fn new(seed: u64) -> Self {
+        Self(Rng::with_seed(seed))
+    }
+
+    pub fn next_round(&mut self) -> Round {
+        if self.0.u8(..5) == 0 {
+            return Round::KillHolder {
+                waiters: self.pick([0, 0, 1, 2]),
+            };
+        }
+        let mut storm = Storm {
+            long_hold: (self.0.u8(..3) > 0).then(|| self.ttls(1.0..3.0)),
+            processes: [None; WORKERS],
+            links: [None; WORKERS],
+            server: None,
+        };
+        for _ in 0..self.0.u8(1..=4) {
+            let place = if self.0.bool() {
+                0
+            } else {
+                self.0.usize(1..WORKERS)
+            };
+            match self.0.u8(..7) {
+                0..2 => {
+                    // A holder is killed in a round of its own, where the takeover can be timed.
+                    let may_kill = place > 0 && storm.long_hold.is_some();
+                    let kill = may_kill && self.0.bool();
+                    let fault = if kill {
+                        ProcessFault::Kill
+                    } else {
+                        ProcessFault::Freeze
+                    };
+                    storm.processes[place] = self.timed(fault);
+                }
+                2..5 => {
+                    use LinkFault::*;
+                    let (long, short) = (self.ttls(0.05..1.2), self.ttls(0.1..0.3));
+                    let faults = [
+                        Cut,
+                        Silence,
+                        Delay(long),
+                        DelayThenSilence(short),
+                        DropReply,
+                        Fragment,
+                    ];
+                    let fault = self.pick(faults);
+                    storm.links[place] = self.timed(fault);
+                }
+                _ => {
+                    use ServerFault::*;
+                    let fault = self.pick([FlushScripts, DeleteKey, Freeze, Restart, RestartEmpty]);
+                    storm.server = self.timed(fault);
+                }
+            }
+        }
+        Round::Storm(Box::new(storm))
+    }
+
+    /// How long to leave the workers alone between rounds.
+    pub fn calm(&mut self) -> Duration {
+        self.ttls(0.0..1.0)
+    }
+
+    /// Some faults end in time for the lease to survive, and some do not.
+    fn timed<F>(&mut self, fault: F) -> Option<Timed<F>> {
+        Some(Timed {
+            fault,
+            after: self.ttls(0.0..0.5),
+            lasts: self.ttls(0.1..1.8),
+        })
+    }
+
+    fn ttls(&mut self, range: Range<f64>) -> Duration {
+        let ttls = range.start + self.0.f64() * (range.end - range.start);
+        Duration::from_millis(TTL.mul_f64(ttls).as_millis() as u64)
+    }
+
+    fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[self.0.usize(..N)]
+    }
+}
