@@ -6,6 +6,8 @@ mod keys;
 mod reply;
 mod request;
 mod script;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
 pub(crate) use fault::{Fault, Mend};

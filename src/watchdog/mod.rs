@@ -10,6 +10,8 @@ mod query;
 mod registry;
 mod tenure;
 mod term;
+#[cfg(test)]
+mod tests;
 mod thread;
 
 use std::sync::atomic::{AtomicU64, Ordering};
