@@ -1,0 +1,335 @@
+//! The real scripts on a real server. After every command, its replies, its messages and what it
+//! leaves on the server must be the [model](super::model)'s.
+//!
+//! No lease ends by itself: between commands, each is rewritten to end hours ahead, or long ago.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use redis::{Commands, Connection, PubSub, Value, from_redis_value};
+
+use super::model::{Entry, FAMILIES, Model, Owner};
+use super::seeds::{Dice, for_each_seed};
+use super::store::{Record, Store};
+use crate::protocol::{Batch, Key, Kind, Lock, Message, Op, Reply, Space, Step};
+use crate::testing::Server;
+
+const COMMANDS: usize = 80;
+const PREFIX: &str = "shop:";
+const HOUR_MS: u64 = 60 * 60 * 1000;
+
+#[test]
+fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
+    let server = Server::start().unwrap();
+    let client = redis::Client::open(server.url()).unwrap();
+    let [mut commands, mut subscriber] = [(); 2].map(|()| client.get_connection().unwrap());
+    let mut inboxes = subscriber.as_pubsub();
+    let start = Space::new(PREFIX).unwrap().inboxes();
+    inboxes.psubscribe(start + "*").unwrap();
+    inboxes
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
+
+    for_each_seed(100, |rng| {
+        let mut trial = Trial::new(rng, &mut commands, &mut inboxes);
+        for _ in 0..COMMANDS {
+            let batch = trial.any_batch();
+            trial.send(&batch);
+            if trial.rng.one_in(4) {
+                trial.send(&batch);
+            }
+        }
+        trial.release_everything();
+    });
+}
+
+struct Name {
+    key: Key,
+    kinds: &'static [Kind],
+    store: Store,
+    model: Model,
+    /// The server's token or ticket for each of the model's.
+    numbers: BTreeMap<u64, u64>,
+}
+
+impl Name {
+    /// The server may skip numbers, but it must draw them in the model's order.
+    fn pair(&mut self, modelled: u64, real: u64) {
+        assert_eq!(*self.numbers.entry(modelled).or_insert(real), real);
+        let rise = self.numbers.values().is_sorted_by(|a, b| a < b);
+        assert!(rise, "tokens and tickets do not rise: {:?}", self.numbers);
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Claim {
+    owner: Owner,
+    name: usize,
+    lock: Lock,
+    wait: bool,
+}
+
+/// A claim's index, and a step with the model's token.
+type Request = (usize, Step);
+
+struct Trial<'a, 'b> {
+    rng: Rng,
+    commands: &'a mut Connection,
+    inboxes: &'a mut PubSub<'b>,
+    clients: Vec<Space>,
+    names: Vec<Name>,
+    claims: Vec<Claim>,
+    cached: HashSet<&'static str>,
+    history: Vec<Vec<Request>>,
+}
+
+impl<'a, 'b> Trial<'a, 'b> {
+    fn new(mut rng: Rng, commands: &'a mut Connection, inboxes: &'a mut PubSub<'b>) -> Self {
+        let clients = Vec::from_iter((0..2).map(|_| Space::new(PREFIX).unwrap()));
+        let () = commands.flushall().unwrap();
+        if rng.bool() {
+            // Far ahead of the clock, so that only the counter can make the tokens rise.
+            let counter = clients[0].counter(None);
+            let () = commands.set(counter, 8_765_432_109_876_543_u64).unwrap();
+        }
+        let family = rng.pick(FAMILIES);
+        let names = ["a", "{b}: é"][..rng.usize(1..=2)].iter().map(|name| {
+            let key = clients[0].key(name);
+            let other = rng.pick(FAMILIES);
+            let kinds = rng.pick(&[family, other]);
+            Name {
+                store: Store::new(&clients[0], &key, kinds[0]),
+                key,
+                kinds,
+                model: Model::default(),
+                numbers: BTreeMap::new(),
+            }
+        });
+        let names = Vec::from_iter(names);
+        // Both clients use the same ids, as real ones do.
+        let claims = (0..rng.usize(2..=12)).map(|index| {
+            let name = rng.usize(..names.len());
+            Claim {
+                owner: Owner {
+                    client: index % 2,
+                    id: index as u64 / 2 + 1,
+                },
+                name,
+                lock: Lock {
+                    key: names[name].key.clone(),
+                    kind: rng.pick(names[name].kinds),
+                    ttl: Duration::from_millis(HOUR_MS * rng.pick(&[3, 3, 3, 24])),
+                },
+                wait: !rng.one_in(5),
+            }
+        });
+        Self {
+            claims: claims.collect(),
+            rng,
+            commands,
+            inboxes,
+            clients,
+            names,
+            cached: HashSet::new(),
+            history: Vec::new(),
+        }
+    }
+
+    fn any_batch(&mut self) -> Vec<Request> {
+        if !self.history.is_empty() && self.rng.one_in(6) {
+            return self.rng.pick(&self.history);
+        }
+        let mut order = Vec::from_iter(0..self.claims.len());
+        self.rng.shuffle(&mut order);
+        order.truncate(self.rng.pick(&[1, 4, 12]));
+        let verb = self.rng.u8(..10);
+        let mut batch = Vec::from_iter(order.into_iter().map(|c| (c, self.any_step(c, verb))));
+        let describe = |(claim, step): Request| {
+            let Claim { owner, lock, .. } = self.claims[claim].clone();
+            (owner.client, Op::Claim(lock, step))
+        };
+        let first = describe(batch[0]);
+        batch.retain(|&request| {
+            let (client, op) = describe(request);
+            client == first.0 && first.1.batches_with(&op)
+        });
+        batch
+    }
+
+    /// Its token may be the claim's own, another holder's, or an old one.
+    fn any_step(&mut self, claim: usize, verb: u8) -> Step {
+        let Claim {
+            owner, name, wait, ..
+        } = self.claims[claim];
+        let Name { model, numbers, .. } = &self.names[name];
+        let own = model.holders.iter().find(|holder| holder.owner == owner);
+        let holder = own.or(self.rng.choice(&model.holders));
+        let token = match holder.filter(|_| !self.rng.one_in(4)) {
+            Some(holder) => holder.number,
+            None => self.rng.choice(numbers.keys()).copied().unwrap_or(0),
+        };
+        match verb {
+            ..4 => Step::Acquire { wait },
+            4..6 => Step::Renew { token },
+            _ => Step::Release {
+                token: (!self.rng.one_in(3)).then_some(token),
+            },
+        }
+    }
+
+    fn real_op(&self, (claim, step): Request) -> Op {
+        let Claim { name, lock, .. } = &self.claims[claim];
+        let real = |token| *self.names[*name].numbers.get(&token).unwrap_or(&1);
+        let step = match step {
+            Step::Acquire { .. } => step,
+            Step::Renew { token } => Step::Renew { token: real(token) },
+            Step::Release { token } => Step::Release {
+                token: token.map(real),
+            },
+        };
+        Op::Claim(lock.clone(), step)
+    }
+
+    fn send(&mut self, requests: &[Request]) {
+        self.history.push(requests.to_vec());
+        let ops = Vec::from_iter(requests.iter().map(|&request| self.real_op(request)));
+        let owners = Vec::from_iter(requests.iter().map(|&(c, _)| self.claims[c].owner));
+        let batch = Batch(owners.iter().map(|owner| owner.id).zip(&ops));
+        let space = &self.clients[owners[0].client];
+
+        let mut pipe = redis::pipe();
+        pipe.atomic().cmd("TIME");
+        pipe.add_command(batch.encode(space, false, |script| !self.cached.insert(&script.hash)));
+        self.names.iter().for_each(|name| name.store.ask(&mut pipe));
+        // The message to no client marks the end of this command's messages.
+        pipe.publish(space.inboxes(), "").ignore().cmd("TIME");
+        let values: Vec<Value> = pipe.query(self.commands).unwrap();
+        let mut values = values.into_iter();
+        let now = millis(values.next().unwrap());
+        let slack = millis(values.next_back().unwrap()).abs_diff(now) + 2;
+
+        let replies = batch.decode(values.next().unwrap()).unwrap();
+        let mut expected = Vec::new();
+        for (&(claim, step), reply) in requests.iter().zip(replies) {
+            let Claim {
+                owner, name, lock, ..
+            } = &self.claims[claim];
+            let state = &mut self.names[*name];
+            let modelled = state.model.serve(now, *owner, lock, step);
+            expected.extend(state.model.outbox.drain(..).map(|message| (*name, message)));
+            compare_replies(state, modelled, reply.unwrap(), slack);
+        }
+        self.compare_messages(expected);
+
+        let mut edits = redis::pipe();
+        for name in &mut self.names {
+            let mut records = name.store.read(&mut values, now, slack);
+            name.model.holders.retain(|holder| holder.expiry > now);
+            let entries = [name.model.holders.clone(), name.model.waiters.clone()];
+            for (entries, records) in entries.iter().zip(&records) {
+                compare_records(name, &self.clients, entries, records, slack);
+            }
+            let Model {
+                holders, waiters, ..
+            } = &mut name.model;
+            let entries = holders.iter_mut().chain(waiters);
+            for (entry, record) in entries.zip(records.iter_mut().flatten()) {
+                entry.expiry = match entry.expiry <= now || self.rng.one_in(20) {
+                    true => 1,
+                    // On the half hour, so that it never ties with the end of a fresh TTL.
+                    false => now + HOUR_MS * self.rng.u64(1..6) + HOUR_MS / 2,
+                };
+                record.expiry = entry.expiry;
+            }
+            name.store.write(&mut edits, &records);
+        }
+        edits.exec(self.commands).unwrap();
+    }
+
+    fn compare_messages(&mut self, expected: Vec<(usize, (usize, Message))>) {
+        let heard = std::iter::from_fn(|| {
+            let message = self.inboxes.get_message().unwrap();
+            let is_its = |space: &Space| space.inbox() == message.get_channel_name();
+            let client = self.clients.iter().position(is_its)?;
+            Some((
+                client,
+                Message::decode(message.get_payload_bytes()).unwrap(),
+            ))
+        });
+        let heard = Vec::from_iter(heard);
+        let gist = |&(client, m): &(usize, Message)| (client, m.id, m.handoff.is_some());
+        assert_eq!(
+            Vec::from_iter(heard.iter().map(gist)),
+            Vec::from_iter(expected.iter().map(|(_, message)| gist(message))),
+            "the server's messages (left) are not the model's"
+        );
+        for ((name, (_, modelled)), (_, real)) in expected.into_iter().zip(heard) {
+            if let Some((modelled, real)) = modelled.handoff.zip(real.handoff) {
+                self.names[name].pair(modelled.ticket, real.ticket);
+                self.names[name].pair(modelled.token, real.token);
+            }
+        }
+    }
+
+    fn release_everything(&mut self) {
+        for claim in 0..self.claims.len() {
+            self.send(&[(claim, Step::Release { token: None })]);
+        }
+        let mut keys: Vec<String> = self.commands.keys("*").unwrap();
+        keys.retain(|key| *key != self.clients[0].counter(None));
+        assert!(keys.is_empty(), "left over: {keys:?}");
+    }
+}
+
+impl Drop for Trial<'_, '_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for (index, claim) in self.claims.iter().enumerate() {
+                eprintln!("{index}: {claim:?}");
+            }
+            self.history.iter().for_each(|batch| eprintln!("{batch:?}"));
+        }
+    }
+}
+
+fn compare_replies(name: &mut Name, modelled: Reply, real: Reply, slack: u64) {
+    match (&modelled, &real) {
+        (Reply::Granted { token: a }, Reply::Granted { token: b }) => name.pair(*a, *b),
+        (Reply::Queued(a), Reply::Queued(b)) => {
+            name.pair(a.ticket, b.ticket);
+            let is_near = a.check_in.abs_diff(b.check_in) <= Duration::from_millis(slack);
+            assert!(a.position == b.position && is_near, "{b:?} is not {a:?}");
+        }
+        _ => assert_eq!(
+            real, modelled,
+            "the server's reply (left) is not the model's"
+        ),
+    }
+}
+
+fn compare_records(
+    name: &mut Name,
+    clients: &[Space],
+    entries: &[Entry],
+    records: &[Record],
+    slack: u64,
+) {
+    let agree = |(entry, record): (&Entry, &Record)| {
+        let Owner { client, id } = entry.owner;
+        let owner = format!("{id}:{}:", clients[client].client);
+        record.owner.starts_with(&owner) && record.expiry.abs_diff(entry.expiry) <= slack
+    };
+    assert!(
+        entries.len() == records.len() && entries.iter().zip(records).all(agree),
+        "the server has {records:#?} and the model {entries:#?}"
+    );
+    for (entry, record) in entries.iter().zip(records) {
+        name.pair(entry.number, record.number);
+    }
+}
+
+fn millis(time: Value) -> u64 {
+    let (seconds, micros): (u64, u64) = from_redis_value(time).unwrap();
+    seconds * 1000 + micros / 1000
+}
