@@ -142,13 +142,7 @@ async fn an_acquire_and_a_release_wait_for_a_busy_script_to_end() {
 
 #[tokio::test]
 async fn an_acquire_and_a_release_wait_for_the_server_to_load_its_data() {
-    let slow_loading = [
-        "--key-load-delay",
-        "200",
-        "--loading-process-events-interval-bytes",
-        "1024",
-    ];
-    let mut redis = Redis::start_with(&slow_loading);
+    let mut redis = Redis::start_with(&["--key-load-delay", "200"]);
     let client = redis.client().await;
     let guard = hold(&client.mutex("job")).await;
     redis.run(&[

@@ -238,6 +238,38 @@ async fn a_replayed_grant_message_makes_no_second_holder() {
 }
 
 #[tokio::test]
+async fn a_late_message_about_a_grant_that_has_gone_makes_no_second_holder() {
+    let redis = Redis::start();
+    let mutex = redis.client().await.mutex("job");
+    let (proxy, client) = redis.proxied_client().await;
+    let mut connection = redis.connection();
+    let mut listener = connection.as_pubsub();
+    listener.psubscribe("leasehold:inbox:*").unwrap();
+    let guard = hold(&mutex).await;
+    let mut waiter = redis.enqueue(&client.mutex("job")).await;
+
+    // The waiter misses its grant, the grant goes, and the same claim joins the line again.
+    proxy.silence();
+    guard.release().await.unwrap();
+    let grant = listener.get_message().unwrap();
+    redis.delete("job");
+    let guard = hold(&mutex).await;
+    proxy.restore();
+    proxy.cut();
+    redis.queued(1).await;
+    let payload: String = grant.get_payload().unwrap();
+    eventually("the waiter to hear the message", || {
+        // The test's own listener is one of the two.
+        redis.query::<u32>(&["PUBLISH", grant.get_channel_name(), &payload]) == 2
+    })
+    .await;
+
+    stays_pending("the wait", ms(500), &mut waiter).await;
+    guard.release().await.unwrap();
+    assert!(granted(waiter).await.is_held());
+}
+
+#[tokio::test]
 async fn fifty_dead_waiters_cost_the_living_one_waiting_lease() {
     if let Some(url) = Child::argument() {
         let mutex = connect(&url).await.mutex("job").ttl(SHORT_TTL);

@@ -46,9 +46,8 @@ async fn a_panic_in_the_work_frees_the_lock() {
 
     let task = tokio::spawn(async move {
         mutex
-            .run(async |_| panic!("the work failed"))
+            .run(async |_| -> () { panic!("the work failed") })
             .await
-            .map(|()| ())
     });
 
     assert!(task.await.unwrap_err().is_panic());
