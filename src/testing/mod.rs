@@ -1,5 +1,7 @@
 #![doc = include_str!("../../docs/testing.md")]
 
+mod cluster;
+mod fleet;
 mod history;
 mod holder;
 mod port;
@@ -14,4 +16,12 @@ pub use holder::Holder;
 pub use program::Program;
 pub use proxy::Proxy;
 pub use revoke::revoke;
+mod quorum;
+mod sentinel;
+mod server;
+
+pub use cluster::{Cluster, SlotMove};
+pub use proxy::Proxy;
+pub use quorum::Quorum;
+pub use sentinel::Sentinel;
 pub use server::Server;
