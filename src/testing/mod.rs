@@ -8,20 +8,17 @@ mod port;
 mod process;
 mod program;
 mod proxy;
-mod revoke;
-mod server;
-
-pub use history::{Fault, History, Hold, Summary, Violation};
-pub use holder::Holder;
-pub use program::Program;
-pub use proxy::Proxy;
-pub use revoke::revoke;
 mod quorum;
+mod revoke;
 mod sentinel;
 mod server;
 
 pub use cluster::{Cluster, SlotMove};
+pub use history::{Fault, History, Hold, Summary, Violation};
+pub use holder::Holder;
+pub use program::Program;
 pub use proxy::Proxy;
 pub use quorum::Quorum;
+pub use revoke::revoke;
 pub use sentinel::Sentinel;
 pub use server::Server;
