@@ -19,13 +19,13 @@ async fn at_every_point(attempt: impl AsyncFn(&Redis, &Mutex, usize) -> bool) {
     let redis = Redis::start();
     let (proxy, client) = redis.proxied_client().await;
     // The delay keeps a reply from beating the first poll, which would skip an await.
-    proxy.delay(ms(10));
+    proxy.delay(ms(20));
     let mutex = client.mutex("job");
     for point in 0.. {
         let finished = promptly("an attempt", attempt(&redis, &mutex, point)).await;
         assert_left_nothing(&redis, &client).await;
         // A stall can still let a reply win, so finishing early does not end the search.
-        if finished && point >= 8 {
+        if finished && point >= 12 {
             break;
         }
     }
@@ -133,6 +133,7 @@ async fn an_acquire_dropped_before_the_server_has_read_it_is_released() {
     redis.freeze().unwrap();
 
     stays_pending("the acquire", ms(200), client.mutex("job").lock()).await;
+    sleep(ms(200)).await;
     redis.thaw().unwrap();
 
     assert_left_nothing(&redis, &client).await;

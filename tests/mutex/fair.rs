@@ -224,7 +224,7 @@ async fn a_replayed_grant_message_makes_no_second_holder() {
     let grant = listener.get_message().unwrap();
     granted(waiter).await.release().await.unwrap();
     let guard = hold(&a).await;
-    let mut waiter = redis.enqueue(&b).await;
+    let mut waiter = redis.enqueue(&b.ttl(secs(10))).await;
 
     redis.run(&[
         "PUBLISH",
@@ -246,7 +246,8 @@ async fn a_late_message_about_a_grant_that_has_gone_makes_no_second_holder() {
     let mut listener = connection.as_pubsub();
     listener.psubscribe("leasehold:inbox:*").unwrap();
     let guard = hold(&mutex).await;
-    let mut waiter = redis.enqueue(&client.mutex("job")).await;
+    // With a TTL above the waiting lease, any grant is confirmed with the server before it is shown.
+    let mut waiter = redis.enqueue(&client.mutex("job").ttl(secs(10))).await;
 
     // The waiter misses its grant, the grant goes, and the same claim joins the line again.
     proxy.silence();

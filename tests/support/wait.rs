@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use leasehold::{Error, LockGuard};
@@ -64,8 +65,8 @@ pub async fn poll_once<F: Future>(mut future: Pin<&mut F>) -> Poll<F::Output> {
 
 /// Drops `future` at its `point`th chance, or gives its output if it ends before that.
 ///
-/// Point 0 is before the first poll. After that each await has two: as soon as the future has
-/// suspended, and when it has been woken but not yet polled.
+/// Point 0 is before the first poll. After that each await has three: as soon as the future has
+/// suspended, a moment later when its request has left, and when it has been woken but not polled.
 pub async fn cancel_at<F: Future>(point: usize, future: F) -> Option<F::Output> {
     let mut future = pin!(future);
     let mut chances = 0..point;
@@ -76,6 +77,10 @@ pub async fn cancel_at<F: Future>(point: usize, future: F) -> Option<F::Output> 
         match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending if chances.next().is_none() => Poll::Ready(None),
+            Poll::Pending if chances.next().is_none() => {
+                thread::sleep(ms(5));
+                Poll::Ready(None)
+            }
             Poll::Pending => Poll::Pending,
         }
     })
