@@ -84,6 +84,8 @@ impl ClientBuilder {
             watchdog: Watchdog::start(transport, self.transport.timeout)?,
             space,
             ttl: self.ttl,
+            #[cfg(feature = "cache")]
+            caches: Default::default(),
         })
     }
 }

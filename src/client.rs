@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::locks::Handle;
 use crate::protocol::{Kind, Lock, Op, Space};
 use crate::watchdog::{Spec, Watchdog};
-use crate::{ClientBuilder, Error, Mutex};
+use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 
 /// The way to a Redis server, and the watchdog that keeps this process's locks on it.
 ///
@@ -22,6 +22,8 @@ pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) space: Arc<Space>,
     pub(crate) ttl: Duration,
+    #[cfg(feature = "cache")]
+    pub(crate) caches: crate::cache::UnderWay,
 }
 
 impl Client {
@@ -46,6 +48,42 @@ impl Client {
         Mutex(self.handle(name.as_ref(), Kind::Mutex))
     }
 
+    /// The read-write lock of this name. This does no I/O.
+    pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
+        RwLock(self.handle(name.as_ref(), Kind::Read))
+    }
+
+    /// The semaphore of this name, which has `permits` in all. This does no I/O.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
+        let kind = Kind::Permits {
+            count: 1,
+            limit: permits,
+        };
+        Semaphore(self.handle(name.as_ref(), kind), permits)
+    }
+
+    /// A lock on the mutexes of all these names at once: 1 to 1,024 different ones. This does no I/O.
+    pub fn multi_lock(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> MultiLock {
+        let keys = names.into_iter().map(|name| self.space.key(name.as_ref()));
+        MultiLock::new(self.handle("", Kind::Mutex), keys)
+    }
+
+    /// A new owner, whose mutexes are re-entrant.
+    pub fn owner(&self) -> Owner {
+        Owner::new(self.clone())
+    }
+
+    /// The lock that Redisson's `getLock(name)` gives a Java process. This does no I/O.
+    ///
+    /// Each side excludes the other, waits for it and is woken by its release. The key is the
+    /// client's prefix followed by the name, so that is what Java must ask for.
+    ///
+    /// Java knows nothing of the queue or the token. So waiters are served in order only among
+    /// leasehold's, and only their grants are fenced.
+    pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
+        Mutex(self.handle(name.as_ref(), Kind::Redisson))
+    }
+
     /// Checks that the server answers, within the request timeout.
     pub async fn ping(&self) -> Result<(), Error> {
         self.watchdog.query(Op::Ping).await.map(drop)
@@ -66,6 +104,7 @@ impl Client {
         Handle {
             watchdog: self.watchdog.clone(),
             spec: Spec::new(Lock { key, kind, ttl }),
+            owner: None,
         }
     }
 }

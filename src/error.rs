@@ -14,7 +14,8 @@ pub struct Error(Arc<Detail>);
 #[derive(Clone)]
 struct Detail {
     kind: ErrorKind,
-    name: Option<String>,
+    /// The lock or entry that it is about.
+    subject: Option<String>,
     cause: String,
     remedy: &'static str,
     loss: Option<LossReason>,
@@ -81,7 +82,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>, remedy: &'static str) -> Self {
         Self(Arc::new(Detail {
             kind,
-            name: None,
+            subject: None,
             cause: cause.into(),
             remedy,
             loss: None,
@@ -100,6 +101,11 @@ impl Error {
 
     pub(crate) fn unanswered(within: Duration) -> Self {
         Self::unavailable(format!("the server did not answer within {within:?}"))
+    }
+
+    pub(crate) fn timed_out(after: Duration) -> Self {
+        let cause = format!("still held by another after {after:?}");
+        Self::new(ErrorKind::Timeout, cause, "wait longer, or try again later")
     }
 
     pub(crate) fn protocol(cause: impl Into<String>) -> Self {
@@ -124,7 +130,12 @@ impl Error {
 
     /// Names the lock that the error is about.
     pub(crate) fn about(self, name: &str) -> Self {
-        self.with(|detail| detail.name = Some(name.to_owned()))
+        self.with(|detail| detail.subject = Some(format!("lock {name:?}")))
+    }
+
+    #[cfg(feature = "cache")]
+    pub(crate) fn about_entry(self, name: &str) -> Self {
+        self.with(|detail| detail.subject = Some(format!("cache {name:?}")))
     }
 
     /// Puts what the cause led to in front of it.
@@ -132,8 +143,11 @@ impl Error {
         self.with(|detail| detail.cause = format!("{effect}: {}", detail.cause))
     }
 
-    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
-        self.with(|detail| detail.source = Some(Arc::new(source)))
+    pub(crate) fn caused_by(
+        self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        self.with(|detail| detail.source = Some(Arc::from(source.into())))
     }
 
     fn with(mut self, change: impl FnOnce(&mut Detail)) -> Self {
@@ -144,8 +158,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(name) = &self.0.name {
-            write!(f, "lock {name:?}: ")?;
+        if let Some(subject) = &self.0.subject {
+            write!(f, "{subject}: ")?;
         }
         write!(f, "{}; {}", self.0.cause, self.0.remedy)
     }

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use crate::watchdog::{Hold, Tenure};
+use crate::watchdog::Hold;
 use crate::{Error, Lease, LossReason};
 
 /// Holds a lock, which the client's watchdog renews until the guard is dropped or released.
@@ -18,11 +21,12 @@ use crate::{Error, Lease, LossReason};
 /// alive. Then it blocks until the release is confirmed, for a second at most.
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct LockGuard {
-    hold: Hold,
+    /// Shared only by the nested guards of one [`Owner`](crate::Owner).
+    hold: Arc<Hold>,
 }
 
 impl LockGuard {
-    pub(crate) fn new(hold: Hold) -> Self {
+    pub(crate) fn new(hold: Arc<Hold>) -> Self {
         Self { hold }
     }
 
@@ -72,14 +76,19 @@ impl LockGuard {
     ///
     /// Dropping the future is the same as dropping the guard.
     pub async fn release(self) -> Result<(), Error> {
-        self.hold.release().await
+        let still_held = self.hold.tenure().check();
+        match Arc::into_inner(self.hold) {
+            Some(last) => last.release(None).await,
+            None => still_held,
+        }
     }
 
     /// Runs `work` while the lock is held, then releases it.
     ///
     /// If the lease is lost, the work is told through its [`Lease`] and is polled for half the grace
     /// more, so that it can cancel its query. Then it is dropped. If the key may already be
-    /// another's, it is dropped at once.
+    /// another's, as after a long pause, it is dropped at once. Work that must clean up even then
+    /// should `select!` on [`lost`](Self::lost) instead.
     ///
     /// # Errors
     ///
@@ -95,24 +104,40 @@ impl LockGuard {
         Fut: Future,
     {
         let lease = self.lease();
-        let output = match lease.is_held() {
-            true => until_time_is_up(&lease.0, work(lease.clone())).await,
-            false => None,
-        };
-        let released = self.release().await;
-        match (lease.lost().await, output, released) {
-            (_, _, Err(error)) if error.loss_reason() == Some(LossReason::Vanished) => Err(error),
-            (LossReason::Released, Some(output), _) => Ok(output),
-            (reason, ..) => Err(lease.0.error(reason)),
-        }
+        run(
+            std::slice::from_ref(&lease),
+            || work(lease.clone()),
+            self.release(),
+        )
+        .await
     }
 }
 
-async fn until_time_is_up<T>(tenure: &Tenure, work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, mut time_is_up) = (pin!(work), pin!(tenure.time_is_up()));
+/// Runs `work` for as long as all the `leases` allow, then `release`.
+pub(crate) async fn run<Fut: Future>(
+    leases: &[Lease],
+    work: impl FnOnce() -> Fut,
+    release: impl Future<Output = Result<(), Error>>,
+) -> Result<Fut::Output, Error> {
+    let check = || leases.iter().try_for_each(|lease| lease.0.check());
+    let output = match check() {
+        Ok(()) => until_time_is_up(leases, work()).await,
+        Err(_) => None,
+    };
+    // Work is only ever dropped or left unstarted after a loss.
+    let output = check().and_then(|()| output.ok_or_else(Error::closed));
+    match (output, release.await) {
+        (Ok(_), Err(error)) if error.loss_reason() == Some(LossReason::Vanished) => Err(error),
+        (output, _) => output,
+    }
+}
+
+async fn until_time_is_up<T>(leases: &[Lease], work: impl Future<Output = T>) -> Option<T> {
+    let alarms = leases.iter().map(|lease| lease.0.time_is_up());
+    let (mut work, mut alarms) = (pin!(work), alarms.collect::<FuturesUnordered<_>>());
     poll_fn(|cx| {
         // The clock is asked too: after a pause, this task may run before the watchdog does.
-        if time_is_up.as_mut().poll(cx).is_ready() || tenure.must_stop() {
+        if alarms.poll_next_unpin(cx).is_ready() || leases.iter().any(|lease| lease.0.must_stop()) {
             return Poll::Ready(None);
         }
         work.as_mut().poll(cx).map(Some)

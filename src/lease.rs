@@ -17,11 +17,18 @@ use crate::watchdog::Tenure;
 pub struct Lease(pub(crate) Arc<Tenure>);
 
 impl Lease {
+    /// The name of the lock, without the client's prefix.
+    pub fn name(&self) -> &str {
+        self.0.key.name()
+    }
+
     /// A number above that of every earlier grant of this name.
     ///
     /// No lease can stop a paused process from waking up and writing. Send the token with each
     /// write, and have the resource refuse one below the highest that it has seen. Tokens are below
     /// 2<sup>53</sup>, so they fit a `BIGINT` and a JSON number. They are not consecutive.
+    ///
+    /// Readers, and holders of permits, overlap with each other, so their tokens fence nothing.
     pub fn fencing_token(&self) -> u64 {
         self.0.token
     }

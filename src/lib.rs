@@ -48,11 +48,14 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `cache` | `Cache`, whose entries are loaded once however many ask |
 //! | `testing` | Private servers, faulty links and killable holders for your own tests |
 
 #![forbid(unsafe_code)]
 
 mod builder;
+#[cfg(feature = "cache")]
+mod cache;
 mod client;
 mod clock;
 mod error;
@@ -66,11 +69,13 @@ mod transport;
 mod watchdog;
 
 pub use builder::ClientBuilder;
+#[cfg(feature = "cache")]
+pub use cache::{Cache, CacheError, Codec};
 pub use client::Client;
 pub use error::{Error, ErrorKind, LossReason};
 pub use guard::LockGuard;
 pub use lease::Lease;
-pub use locks::Mutex;
+pub use locks::{MultiGuard, MultiLock, Mutex, Owner, RwLock, Semaphore};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/database-load.md")]

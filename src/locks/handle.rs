@@ -4,32 +4,42 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::owner::Holdings;
+use crate::protocol::Kind;
 use crate::watchdog::{Spec, Wait, Watchdog};
-use crate::{Error, ErrorKind, LockGuard};
+use crate::{Error, LockGuard};
 
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) spec: Spec,
+    /// What its owner holds, if it is re-entrant.
+    pub(crate) owner: Option<Arc<Holdings>>,
 }
 
 impl Handle {
+    pub(super) fn as_kind(&self, kind: Kind) -> Self {
+        let mut handle = self.clone();
+        handle.spec.lock.kind = kind;
+        handle
+    }
+
     pub(super) async fn try_take(&self) -> Result<Option<LockGuard>, Error> {
-        let hold = self.watchdog.claim(&self.spec, Wait::No).await?;
-        Ok(hold.map(LockGuard::new))
+        self.ask(Wait::No).await
     }
 
     pub(super) async fn take(&self, timeout: Option<Duration>) -> Result<LockGuard, Error> {
-        let wait = timeout.map_or(Wait::Forever, Wait::For);
-        let hold = self.watchdog.claim(&self.spec, wait).await?;
-        hold.map(LockGuard::new).ok_or_else(|| {
-            let cause = format!(
-                "still held by another after {:?}",
-                timeout.unwrap_or_default()
-            );
-            let remedy = "wait longer, or try again later";
-            Error::new(ErrorKind::Timeout, cause, remedy).about(self.spec.name())
-        })
+        let guard = self.ask(timeout.map_or(Wait::Forever, Wait::For)).await?;
+        guard.ok_or_else(|| Error::timed_out(timeout.unwrap_or_default()).about(self.spec.name()))
+    }
+
+    async fn ask(&self, wait: Wait) -> Result<Option<LockGuard>, Error> {
+        let claim = self.watchdog.lock(&self.spec, wait);
+        let hold = match &self.owner {
+            None => claim.await?.map(Arc::new),
+            Some(owner) => Box::pin(owner.enter(&self.spec, claim)).await?,
+        };
+        Ok(hold.map(LockGuard::new))
     }
 }
 
@@ -80,6 +90,16 @@ macro_rules! options {
         /// [`max_hold`](Self::max_hold).
         pub fn idle_timeout(mut self, limit: std::time::Duration) -> Self {
             self.0.spec.idle_timeout = Some(limit);
+            self
+        }
+
+        /// Keeps the lock for at least this long after the grant, up to 24 h, so that a quick job
+        /// which several hosts start at about the same time runs once. By default it is zero.
+        ///
+        /// A release that comes sooner does not wait: it leaves the key with the rest of this time
+        /// as its TTL. The key of a holder that dies still goes within its own TTL.
+        pub fn min_hold(mut self, time: std::time::Duration) -> Self {
+            self.0.spec.min_hold = time;
             self
         }
     };

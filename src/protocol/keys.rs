@@ -6,7 +6,8 @@ use crate::Error;
 
 /// What every helper key and channel starts with, after the user's prefix.
 const RESERVED: &str = "leasehold:";
-const MAX_NAME_BYTES: usize = 1024;
+const CACHE: &str = "cache:";
+pub(crate) const MAX_NAME_BYTES: usize = 1024;
 const SLOTS: usize = 16384;
 
 /// A lock's key: the client's prefix, then the user's name.
@@ -101,27 +102,70 @@ impl Space {
         format!("{}{RESERVED}fence:{{{tag}}}", self.prefix)
     }
 
-    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> impl std::fmt::Display {
+    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> Helper<'a> {
+        self.helper("queue", key, key.name())
+    }
+
+    /// Apart from the mutex's queue, so that the two kinds can wait for each other.
+    pub(super) fn redisson_queue<'a>(&'a self, key: &'a Key) -> Helper<'a> {
+        self.helper("redisson-queue", key, key.name())
+    }
+
+    /// The key of a cache's entry. The length keeps `a:b` and `c` apart from `a` and `b:c`.
+    #[cfg(feature = "cache")]
+    pub(crate) fn entry(&self, cache: &str, key: &str) -> Key {
+        let text = format!(
+            "{}{RESERVED}{CACHE}{}:{cache}:{key}",
+            self.prefix,
+            cache.len()
+        );
+        Key {
+            name_at: text.len() - key.len() - cache.len() - 1,
+            slot: slot_of(&text),
+            text: text.into(),
+        }
+    }
+
+    /// The mutex that guards the load of an entry.
+    pub(super) fn load<'a>(&'a self, entry: &'a Key) -> Helper<'a> {
+        self.helper("load", entry, self.entry_name(entry))
+    }
+
+    pub(super) fn load_queue<'a>(&'a self, entry: &'a Key) -> Helper<'a> {
+        self.helper("load-queue", entry, self.entry_name(entry))
+    }
+
+    fn entry_name<'a>(&self, entry: &'a Key) -> &'a str {
+        &entry.text[self.prefix.len() + RESERVED.len() + CACHE.len()..]
+    }
+
+    fn helper<'a>(&'a self, role: &'static str, key: &Key, name: &'a str) -> Helper<'a> {
         Helper {
-            space: self,
-            role: "queue",
-            key,
+            prefix: &self.prefix,
+            role,
+            slot: key.slot,
+            name,
         }
     }
 }
 
-/// A key that belongs to a lock, and shares its slot.
-struct Helper<'a> {
-    space: &'a Space,
+/// A key that belongs to a lock or an entry, and shares its slot.
+pub(super) struct Helper<'a> {
+    prefix: &'a str,
     role: &'static str,
-    key: &'a Key,
+    slot: u16,
+    name: &'a str,
 }
 
 impl std::fmt::Display for Helper<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { space, role, key } = self;
-        let (tag, name) = (tag_of(key.slot), key.name());
-        write!(f, "{}{RESERVED}{role}:{{{tag}}}:{name}", space.prefix)
+        let Self {
+            prefix,
+            role,
+            slot,
+            name,
+        } = self;
+        write!(f, "{prefix}{RESERVED}{role}:{{{}}}:{name}", tag_of(*slot))
     }
 }
 

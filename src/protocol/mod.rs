@@ -1,6 +1,8 @@
 //! Format version 1: the keys, scripts and messages described in `docs/protocol.md`. No I/O.
 
 mod batch;
+#[cfg_attr(not(feature = "cache"), allow(dead_code))]
+mod cache;
 mod fault;
 mod keys;
 mod reply;
@@ -10,7 +12,10 @@ mod script;
 pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
+pub(crate) use cache::{CacheOp, Draft, Entry};
 pub(crate) use fault::{Fault, Mend};
+#[cfg(feature = "cache")]
+pub(crate) use keys::MAX_NAME_BYTES;
 pub(crate) use keys::{Key, Space};
 pub(crate) use reply::{Handoff, Message, Place, Reply};
 pub(crate) use request::{Id, Kind, Lock, Op, Step};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{Fault, Id, Step};
+use super::{Entry, Fault, Id, Kind, Step};
 
 /// Tokens and tickets stay below this, so that Lua, JSON and `BIGINT` all hold them exactly.
 const MAX_TOKEN: i64 = 1 << 53;
@@ -19,6 +19,8 @@ pub(crate) enum Reply {
     Queued(Place),
     /// To a renewal or release: whether the grant was still there.
     Found(bool),
+    /// To a read of the cache, or to a claim on a load that is not needed.
+    Entry(Option<Entry>),
 }
 
 /// A waiter's entry in the queue.
@@ -34,30 +36,52 @@ pub(crate) struct Place {
 
 impl Reply {
     /// Reads one claim's element of a script's reply.
-    pub(super) fn decode(step: Step, value: &Value) -> Result<Self, Fault> {
-        use Value::{Array, BulkString, Int};
+    pub(super) fn decode(kind: Kind, step: Step, value: &Value) -> Result<Self, Fault> {
+        use Value::{Array, Int};
 
-        match (step, value) {
-            (_, BulkString(error)) => Err(Fault::from_text(&String::from_utf8_lossy(error))),
-            (Step::Acquire { .. }, &Int(token @ 1..MAX_TOKEN)) => Ok(Self::Granted {
+        let Step::Acquire { wait } = step else {
+            return Self::found(value);
+        };
+        match value {
+            &Int(token @ 1..MAX_TOKEN) => Ok(Self::Granted {
                 token: token as u64,
             }),
-            (Step::Acquire { wait: false }, Int(0)) => Ok(Self::Busy),
-            (Step::Acquire { wait: true }, Array(place)) => match place[..] {
-                [Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)] => {
+            Int(0) if !wait => Ok(Self::Busy),
+            Array(place) => match place[..] {
+                [Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)] if wait => {
                     Ok(Self::Queued(Place {
                         ticket: ticket as u64,
                         position: u32::try_from(position).unwrap_or(u32::MAX),
                         check_in: Duration::from_millis(ms as u64),
                     }))
                 }
+                _ if kind == Kind::Load => Self::fresh_entry(value),
                 _ => Err(Fault::nonsense()),
             },
-            (Step::Renew { .. } | Step::Release { .. }, &Int(found @ 0..=1)) => {
-                Ok(Self::Found(found == 1))
-            }
+            _ => Err(complaint(value)),
+        }
+    }
+
+    pub(super) fn found(value: &Value) -> Result<Self, Fault> {
+        match value {
+            &Value::Int(found @ 0..=1) => Ok(Self::Found(found == 1)),
+            _ => Err(complaint(value)),
+        }
+    }
+
+    pub(super) fn fresh_entry(value: &Value) -> Result<Self, Fault> {
+        match value.as_sequence() {
+            Some([Value::BulkString(text)]) => Ok(Self::Entry(Some(Entry::new(text, Some(true))))),
             _ => Err(Fault::nonsense()),
         }
+    }
+}
+
+/// A script replies with text where one claim of its batch has failed.
+fn complaint(value: &Value) -> Fault {
+    match value {
+        Value::BulkString(text) => Fault::from_text(&String::from_utf8_lossy(text)),
+        _ => Fault::nonsense(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Key;
+use super::{CacheOp, Key};
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
 pub(crate) type Id = u64;
@@ -14,6 +14,21 @@ const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Mutex,
+    Read,
+    Write,
+    /// A reader that enters beside the write grant with this token, in order to replace it.
+    ReadBeside {
+        writer: u64,
+    },
+    /// `count` permits of a semaphore that has `limit`.
+    Permits {
+        count: u32,
+        limit: u32,
+    },
+    /// Redisson's `RLock`.
+    Redisson,
+    /// The right to load a cache entry: a mutex that is not needed once the entry is there.
+    Load,
 }
 
 /// What a claim is on.
@@ -39,6 +54,8 @@ pub(crate) enum Step {
     Acquire { wait: bool },
     /// Gives this grant a full TTL again.
     Renew { token: u64 },
+    /// Renews this grant one last time, for `ms`, and so leaves its release to the server.
+    Linger { token: u64, ms: u32 },
     /// Gives up this grant. With no token, gives up whatever the owner has: a place or a grant.
     Release { token: Option<u64> },
 }
@@ -47,6 +64,7 @@ pub(crate) enum Step {
 pub(crate) enum Op {
     Ping,
     Claim(Lock, Step),
+    Cache(CacheOp),
 }
 
 impl Op {
@@ -55,16 +73,20 @@ impl Op {
         match self {
             Self::Ping => None,
             Self::Claim(lock, _) => Some(&lock.key),
+            Self::Cache(op) => Some(op.key()),
         }
     }
 
     /// Whether one command can carry both, slots aside.
     pub(crate) fn batches_with(&self, other: &Self) -> bool {
-        let (Self::Claim(a, a_step), Self::Claim(b, b_step)) = (self, other) else {
-            return matches!((self, other), (Self::Ping, Self::Ping));
+        let (a, a_step, b, b_step) = match (self, other) {
+            (Self::Claim(a, a_step), Self::Claim(b, b_step)) => (a, a_step, b, b_step),
+            (Self::Cache(a), Self::Cache(b)) => return a.batches_with(b),
+            _ => return matches!((self, other), (Self::Ping, Self::Ping)),
         };
         a.kind == b.kind
             && match (a_step, b_step) {
+                (Step::Acquire { .. }, _) if a.kind == Kind::Load => false,
                 (Step::Acquire { .. }, _) => a_step == b_step && a.ttl == b.ttl,
                 (Step::Renew { .. }, Step::Renew { .. }) => a.ttl == b.ttl,
                 (Step::Release { .. }, Step::Release { .. }) => true,

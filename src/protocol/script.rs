@@ -32,33 +32,44 @@ macro_rules! script {
     }};
 }
 
+/// A script that acquires or releases, with the modules of the kinds that it serves.
+macro_rules! claim_script {
+    ($main:literal, $($module:literal),*) => {
+        script!($main, "call", "claim", "owner", "queue", "foreign", $($module),*)
+    };
+}
+
 impl Script {
     pub(super) fn of(kind: Kind, step: Step) -> &'static Self {
+        use {Kind::*, Step::*};
+
         match (kind, step) {
-            (Kind::Mutex, Step::Acquire { .. }) => {
-                script!(
-                    "mutex_acquire",
-                    "call",
-                    "claim",
-                    "owner",
-                    "queue",
-                    "mutex",
-                    "foreign"
-                )
+            (Mutex, Acquire { .. }) => claim_script!("mutex_acquire", "mutex"),
+            (Load, Acquire { .. }) => claim_script!("cache_acquire", "mutex", "entry"),
+            (Mutex | Load, Renew { .. } | Linger { .. }) => script!("mutex_renew"),
+            (Mutex | Load, Release { .. }) => claim_script!("mutex_release", "mutex"),
+            (_, Acquire { .. }) => claim_script!("acquire", "shared", "redisson"),
+            (_, Renew { .. } | Linger { .. }) => {
+                script!("renew", "call", "owner", "shared", "redisson")
             }
-            (Kind::Mutex, Step::Renew { .. }) => script!("mutex_renew"),
-            (Kind::Mutex, Step::Release { .. }) => {
-                script!(
-                    "mutex_release",
-                    "call",
-                    "claim",
-                    "owner",
-                    "queue",
-                    "mutex",
-                    "foreign"
-                )
-            }
+            (_, Release { .. }) => claim_script!("release", "shared", "redisson"),
         }
+    }
+
+    pub(super) fn cache_read() -> &'static Self {
+        script!("cache_read", "call", "entry")
+    }
+
+    pub(super) fn cache_store() -> &'static Self {
+        claim_script!("cache_store", "mutex", "entry")
+    }
+
+    pub(super) fn cache_put() -> &'static Self {
+        script!("cache_put", "call", "owner", "entry")
+    }
+
+    pub(super) fn cache_evict() -> &'static Self {
+        script!("cache_evict")
     }
 
     fn assemble(modules: &[(&str, &str)], main: &str) -> Self {

@@ -6,6 +6,7 @@
 mod claim;
 mod errand;
 mod gate;
+mod hold;
 mod query;
 mod registry;
 mod tenure;
@@ -24,11 +25,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::claim::{NewClaim, Trace};
 use self::registry::{Command, Registry};
-use crate::protocol::{Id, Op, Reply};
+use crate::protocol::{Op, Reply};
 use crate::transport::Transport;
-use crate::{Error, ErrorKind, LossReason};
+use crate::{Error, ErrorKind};
 
-pub(crate) use claim::Wait;
+pub(crate) use claim::{Verdict, Wait};
+pub(crate) use hold::Hold;
 pub(crate) use tenure::Tenure;
 pub(crate) use term::{Spec, check_ttl};
 
@@ -44,16 +46,6 @@ pub(crate) struct Watchdog {
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
     thread: std::thread::ThreadId,
-}
-
-/// Ends a claim when it is dropped, and keeps the watchdog alive until then.
-type Tether = ScopeGuard<(Arc<Watchdog>, Id), fn((Arc<Watchdog>, Id))>;
-
-/// A grant, held until this is released or dropped.
-pub(crate) struct Hold {
-    /// Dropped first, so that the lease has ended before the key can go.
-    tenure: ScopeGuard<Arc<Tenure>, fn(Arc<Tenure>)>,
-    tether: Tether,
 }
 
 impl Watchdog {
@@ -80,12 +72,12 @@ impl Watchdog {
         }))
     }
 
-    /// Takes a lock, or gives `None` if it stayed busy. Dropping the future ends the claim.
+    /// Asks for a lock. Dropping the future ends the claim.
     pub(crate) async fn claim(
         self: &Arc<Self>,
         spec: &Spec,
         wait: Wait,
-    ) -> Result<Option<Hold>, Error> {
+    ) -> Result<Verdict<Hold>, Error> {
         spec.check()?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (seeker, answer) = oneshot::channel();
@@ -96,20 +88,25 @@ impl Watchdog {
             seeker,
             trace: Trace::under_caller(spec),
         })));
-        let tether: Tether = scopeguard::guard((self.clone(), id), |(watchdog, id)| {
-            watchdog.send(Command::End(id, None));
-        });
+        let tether = hold::tether(self.clone(), id);
         let closed = |_| Err(Error::closed().about(spec.name()));
-        match answer.await.unwrap_or_else(closed) {
-            Ok(Some(tenure)) => Ok(Some(Hold {
-                tenure: scopeguard::guard(tenure, |tenure| _ = tenure.release()),
-                tether,
-            })),
-            over => {
-                ScopeGuard::into_inner(tether);
-                over.map(|_| None)
-            }
-        }
+        let over = match answer.await.unwrap_or_else(closed) {
+            Ok(Verdict::Granted(tenure)) => return Ok(Verdict::Granted(Hold::new(tenure, tether))),
+            Ok(Verdict::Busy) => Ok(Verdict::Busy),
+            Ok(Verdict::Cached { entry, sent }) => Ok(Verdict::Cached { entry, sent }),
+            Err(error) => Err(error),
+        };
+        ScopeGuard::into_inner(tether);
+        over
+    }
+
+    /// As [`Self::claim`], for a lock that is not a cache's: `None` if it stayed busy.
+    pub(crate) async fn lock(
+        self: &Arc<Self>,
+        spec: &Spec,
+        wait: Wait,
+    ) -> Result<Option<Hold>, Error> {
+        self.claim(spec, wait).await.map(Verdict::granted)
     }
 
     pub(crate) async fn query(&self, op: Op) -> Result<Reply, Error> {
@@ -141,29 +138,5 @@ impl Drop for Watchdog {
                 .unwrap_or_else(PoisonError::into_inner);
             let _ = exited.recv_timeout(LAST_FLUSH);
         }
-    }
-}
-
-impl Hold {
-    pub(crate) fn tenure(&self) -> &Arc<Tenure> {
-        &self.tenure
-    }
-
-    pub(crate) async fn release(self) -> Result<(), Error> {
-        let tenure = ScopeGuard::into_inner(self.tenure);
-        let reason = tenure.release();
-        let (watchdog, id) = ScopeGuard::into_inner(self.tether);
-        let (releaser, answer) = oneshot::channel();
-        watchdog.send(Command::End(id, Some(releaser)));
-        match reason {
-            LossReason::Released => {
-                let closed = |_| Err(Error::closed().about(tenure.key.name()));
-                return answer.await.unwrap_or_else(closed);
-            }
-            // The server is out of reach or the key is gone, so there is nothing to wait for.
-            LossReason::Expired | LossReason::Vanished => {}
-            _ => _ = answer.await,
-        }
-        Err(tenure.error(reason))
     }
 }

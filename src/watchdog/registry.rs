@@ -16,6 +16,8 @@ use crate::transport::{Event, Outcome, Transport};
 pub(super) enum Command {
     Claim(Box<NewClaim>),
     End(Id, Option<Releaser>),
+    /// The claim's lease has new limits.
+    Review(Id),
     Query(Id, Box<Op>, Asker),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),
@@ -99,6 +101,7 @@ impl Registry {
                 self.step_claim(now, id, admitted);
             }
             Command::End(id, releaser) => self.step_claim(now, id, Some(Input::End(releaser))),
+            Command::Review(id) => self.step_claim(now, id, None),
             Command::Query(_, _, asker) if self.stop_by.is_some() => {
                 let _ = asker.send(Err(Error::closed()));
             }
@@ -183,7 +186,11 @@ impl Registry {
             if item.is_ending() && !was_ending {
                 self.gate.close(item.key(), id);
             }
-            return self.timers.wake_by(id, timer, wake);
+            self.timers.wake_by(id, timer, wake);
+            for id in item.take_bereaved() {
+                self.step_claim(now, id, Some(Input::Bereaved));
+            }
+            return;
         }
         self.timers.cancel(id, *timer);
         let admitted = self.gate.remove(item.key(), id);

@@ -1,47 +1,80 @@
 //! One grant, as its holder and the watchdog both see it.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::term::Term;
+use super::term::{Spec, Term};
 use crate::clock::Time;
-use crate::protocol::Key;
+use crate::protocol::{Id, Key, Kind};
 use crate::{Error, LossReason};
 
 /// Whoever first finds the lease lost, on whatever thread, records that and sends the signal.
 #[derive(Debug)]
 pub(crate) struct Tenure {
+    pub(super) id: Id,
     pub(crate) key: Key,
+    pub(crate) kind: Kind,
     pub(crate) token: u64,
     term: Mutex<Term>,
     lost: CancellationToken,
     time_is_up: Notify,
+    /// The grants that stand and fall with this one, itself among them.
+    group: OnceLock<Arc<[Weak<Tenure>]>>,
 }
 
 impl Tenure {
-    pub(super) fn new(key: Key, token: u64, term: Term) -> Self {
+    pub(super) fn new(id: Id, spec: &Spec, token: u64, term: Term) -> Self {
         Self {
-            key,
+            id,
+            key: spec.lock.key.clone(),
+            kind: spec.lock.kind,
             token,
             term: Mutex::new(term),
             lost: CancellationToken::new(),
             time_is_up: Notify::new(),
+            group: OnceLock::new(),
         }
     }
 
+    /// Makes one lease of several grants, with the limits of `spec` counted from now.
+    pub(super) fn unite(members: &[&Arc<Self>], spec: &Spec) {
+        let group: Arc<[_]> = members.iter().copied().map(Arc::downgrade).collect();
+        let now = Time::now();
+        for member in members {
+            let _ = member.group.set(group.clone());
+            member.update(|term| term.restart(spec, now));
+        }
+    }
+
+    pub(super) fn group(&self) -> impl Iterator<Item = Arc<Self>> {
+        let members = self.group.get().into_iter().flat_map(|group| group.iter());
+        members.filter_map(Weak::upgrade)
+    }
+
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Term) -> T) -> T {
+        let (result, ended) = self.update_alone(change);
+        if let Some(reason) = ended {
+            for member in self.group() {
+                member.update_alone(|term| term.lose(Time::now(), reason));
+            }
+        }
+        result
+    }
+
+    /// Also says why the lease ended, if it did so in this change.
+    fn update_alone<T>(&self, change: impl FnOnce(&mut Term) -> T) -> (T, Option<LossReason>) {
         let mut term = self.term.lock().unwrap_or_else(PoisonError::into_inner);
         let was_held = term.known_loss().is_none();
         let result = change(&mut term);
-        let has_ended = was_held && term.known_loss().is_some();
+        let ended = term.known_loss().filter(|_| was_held);
         drop(term);
-        if has_ended {
+        if ended.is_some() {
             self.lost.cancel();
         }
-        result
+        (result, ended.map(|loss| loss.reason))
     }
 
     pub(crate) fn loss(&self) -> Option<LossReason> {
@@ -49,12 +82,21 @@ impl Tenure {
             .map(|loss| loss.reason)
     }
 
+    /// Fails if the lease has ended.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.loss().map_or(Ok(()), |reason| Err(self.error(reason)))
+    }
+
     pub(crate) fn remaining(&self) -> Duration {
         self.update(|term| term.remaining(Time::now()))
     }
 
     pub(crate) fn touch(&self) {
-        self.update(|term| term.touch(Time::now()));
+        let now = Time::now();
+        self.update(|term| term.touch(now));
+        for member in self.group() {
+            member.update(|term| term.touch(now));
+        }
     }
 
     /// Ends the lease because its holder is done, and says why it really ended.

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use crate::clock::Time;
-use crate::protocol::Lock;
+use crate::protocol::{Kind, Lock};
 use crate::{Error, LossReason};
 
 const MIN_TTL: Duration = Duration::from_millis(100);
@@ -25,6 +25,7 @@ pub(crate) struct Spec {
     pub(crate) grace: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) min_hold: Duration,
 }
 
 impl Spec {
@@ -34,6 +35,7 @@ impl Spec {
             grace: None,
             max_hold: None,
             idle_timeout: None,
+            min_hold: Duration::ZERO,
         }
     }
 
@@ -42,11 +44,15 @@ impl Spec {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.lock.key.check()?;
-        self.check_times().map_err(|error| error.about(self.name()))
+        // A cache has its own limits on names.
+        if self.lock.kind != Kind::Load {
+            self.lock.key.check()?;
+        }
+        self.check_options()
+            .map_err(|error| error.about(self.name()))
     }
 
-    fn check_times(&self) -> Result<(), Error> {
+    fn check_options(&self) -> Result<(), Error> {
         let (ttl, grace) = (self.lock.ttl, self.grace());
         check_ttl(ttl)?;
         if grace > ttl / 3 {
@@ -59,6 +65,19 @@ impl Spec {
         if [self.max_hold, self.idle_timeout].contains(&Some(Duration::ZERO)) {
             let cause = "a max_hold or idle_timeout of zero would end the lease at its grant";
             return Err(Error::invalid(cause, "leave it unset for no limit"));
+        }
+        if self.min_hold > MAX_TTL {
+            let cause = format!("the min_hold is {:?}", self.min_hold);
+            return Err(Error::invalid(cause, "use a min_hold of at most 24 h"));
+        }
+        if let Kind::Permits { count, limit } = self.lock.kind
+            && !(1..=limit).contains(&count)
+        {
+            let cause = format!("{count} permits were asked of a semaphore that has {limit}");
+            return Err(Error::invalid(
+                cause,
+                "ask for at least one, and no more than it has",
+            ));
         }
         Ok(())
     }
@@ -99,6 +118,8 @@ pub(super) struct Term {
     expiry: Time,
     grace: Duration,
     hold_ends: Time,
+    /// Until when the key is to outlive the guard.
+    kept_until: Time,
     idle_timeout: Duration,
     touched: Time,
     loss: Option<Loss>,
@@ -112,6 +133,7 @@ impl Term {
             grace: spec.grace(),
             hold_ends: now + spec.max_hold.unwrap_or(Duration::MAX),
             idle_timeout: spec.idle_timeout.unwrap_or(Duration::MAX),
+            kept_until: now + spec.min_hold,
             touched: now,
             loss: None,
         }
@@ -119,6 +141,10 @@ impl Term {
 
     pub(super) fn expiry(&self) -> Time {
         self.expiry
+    }
+
+    pub(super) fn kept_until(&self) -> Time {
+        self.kept_until
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -168,6 +194,13 @@ impl Term {
     pub(super) fn touch(&mut self, now: Time) {
         if self.loss(now).is_none() {
             self.touched = self.touched.max(now);
+        }
+    }
+
+    /// Starts the holder's own limits afresh, as those of `spec`.
+    pub(super) fn restart(&mut self, spec: &Spec, now: Time) {
+        if self.loss(now).is_none() {
+            *self = Self::new(spec, now, self.expiry);
         }
     }
 

@@ -3,9 +3,9 @@
 -- For n claims, KEYS holds n lock keys, their n queues, then the counter. ARGV holds one argument
 -- a claim, then those that they share. The last of these starts the name of every inbox.
 
-local call = { count = (#KEYS - 1) / 2 }
+local call = { count = math.floor((#KEYS - 1) / 2) }
 
-local counter = KEYS[#KEYS]
+local counter = KEYS[2 * call.count + 1]
 ---@type number?, number?
 local micros, last
 

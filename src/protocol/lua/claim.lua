@@ -7,6 +7,7 @@ local queue = require('queue')
 -- A lock's key, opened by the module of its kind.
 ---@class Lock
 ---@field conflict string? why this kind of lock cannot use the key
+---@field must_ask boolean? whether only a waiter's own request can grant it the lock
 ---@field token_of fun(claim: Owner): number? the token of the claim's grant, if it has one
 ---@field fits fun(claim: Owner): boolean whether the claim could be granted beside the holders
 ---@field grant fun(claim: Owner, token: number, expiry: number) adds a grant, or extends it
@@ -15,6 +16,13 @@ local queue = require('queue')
 ---@field expiry fun(): number the soonest that a holder could be gone unannounced
 
 local claim = {}
+
+---@param index integer
+---@param asker Owner
+---@return Lock
+local function open(index, asker)
+  return owner.module_of(asker).open(KEYS[index], asker)
+end
 
 -- Grants the lock to waiters for as long as the first one fits. A grant ends when its waiter's
 -- lease would have, so dead waiters use up their time side by side, not one after another.
@@ -48,20 +56,23 @@ local function alert(lock, first)
 end
 
 -- Replies with the token, with 0 if busy, or with {ticket, position, ms until it should check in}.
----@param open fun(key: string, asker: Owner): Lock
 ---@param index integer
 ---@param wait boolean
 ---@return number|number[]
-function claim.acquire(open, index, wait)
+function claim.acquire(index, wait)
   local asker, waiters = owner.parse(ARGV[index]), KEYS[call.count + index]
-  local lock = open(KEYS[index], asker)
+  local lock = open(index, asker)
   if lock.conflict then
     error('CONFLICT ' .. lock.conflict, 0)
   end
   local first, moved = hand_off(lock, waiters, asker)
   local token = lock.token_of(asker)
   if not token and first and first.kind ~= asker.kind then
-    error('CONFLICT the name is being waited for as ' .. first.kind, 0)
+    error('CONFLICT the name is being waited for as a ' .. first.kind, 0)
+  end
+  if token then
+    -- A server that is out of memory allows this write, and then the rest of the script's.
+    redis.call('PEXPIRE', KEYS[index], call.digits(math.max(redis.call('PTTL', KEYS[index]), 1)))
   end
   token = token or not first and lock.fits(asker) and call.draw() or nil
   if token then
@@ -84,17 +95,33 @@ function claim.acquire(open, index, wait)
   return { ticket, position, soonest - call.now() + 1 }
 end
 
+-- Grants a read lock beside the write grant that it is to replace, ahead of the queue. Replies with
+-- the token, or with 0 if the write grant is gone.
+---@param index integer
+---@param writer string the write grant's token
+---@return number
+function claim.join_writer(index, writer)
+  local asker = owner.parse(ARGV[index])
+  local lock = open(index, asker)
+  local token = lock.token_of(asker)
+    or require('shared').has_grant(KEYS[index], writer) and call.draw()
+  if token then
+    lock.grant(asker, token, call.now() + asker.ttl)
+  end
+  lock.close()
+  return token or 0
+end
+
 -- The argument is `leasehold:1:token:owner` to give up that grant, or an owner alone to give up
 -- its place or whatever it has been granted. Replies with 1 if there was a grant, or else 0.
----@param open fun(key: string, asker: Owner): Lock
 ---@param index integer
 ---@return integer
-function claim.release(open, index)
-  local token, text = string.match(ARGV[index], '^leasehold:1:(%d+):(.*)$')
-  local asker, waiters = owner.parse(text or ARGV[index]), KEYS[call.count + index]
-  local lock = open(KEYS[index], asker)
+function claim.release(index)
+  local asker, token = owner.parse_grant(ARGV[index])
+  local waiters = KEYS[call.count + index]
+  local lock = open(index, asker)
   local granted = lock.token_of(asker)
-  local found = granted and (not token or granted == tonumber(token))
+  local found = granted and (not token or granted == token)
   if found then
     lock.revoke(asker)
   end
@@ -107,7 +134,7 @@ function claim.release(open, index)
       queue.leave(waiters, asker)
     end
     local first, moved = hand_off(lock, waiters, asker)
-    if moved or was_first then
+    if moved or was_first or lock.must_ask then
       alert(lock, first)
     end
   end)

@@ -14,16 +14,27 @@ local function is_redisson(key)
   return field == 'mode' or string.find(field, '^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+') ~= nil
 end
 
+-- The kind of a read-write lock or semaphore, if that is what a sorted set is.
+---@param key string
+---@return string?
+local function shared_kind(key)
+  local header = redis.call('ZRANGEBYSCORE', key, '-4294967297', '0', 'LIMIT', '0', '1')[1]
+  return string.match(header or '', '^leasehold:1:(.*)$')
+end
+
 -- Gives the time at which to look again, or the reason why waiting makes no sense.
 ---@param key string
+---@param waits_for_mutex boolean
 ---@return number? ms
 ---@return string? conflict
-function foreign.judge(key)
+function foreign.judge(key, waits_for_mutex)
   local held = redis.call('TYPE', key).ok
-  if held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:' then
-    return nil, 'the name is in use as a mutex'
+  local is_mutex = held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:'
+  local kind = is_mutex and not waits_for_mutex and 'mutex' or held == 'zset' and shared_kind(key)
+  if kind then
+    return nil, 'the name is in use as a ' .. kind
   elseif held ~= 'string' and not (held == 'hash' and is_redisson(key)) then
-    return nil, 'its key holds a ' .. held .. ': data, or a lock of another kind or size'
+    return nil, 'its key holds a ' .. held .. ', which is not a lock'
   end
   local ttl = redis.call('PTTL', key)
   if ttl < 0 then

@@ -2,9 +2,11 @@
 
 local call = require('call')
 
+local mutex = {}
+
 ---@param key string
 ---@return Lock
-return function(key)
+function mutex.open(key)
   local value = redis.pcall('GET', key)
   local token, holder
   if type(value) == 'string' then
@@ -14,7 +16,7 @@ return function(key)
   ---@type number?, string?
   local expiry, conflict
   if value and not holder then
-    expiry, conflict = require('foreign').judge(key)
+    expiry, conflict = require('foreign').judge(key, false)
   end
 
   return {
@@ -51,3 +53,5 @@ return function(key)
     end,
   }
 end
+
+return mutex

@@ -1,4 +1,4 @@
--- Acquires n mutexes.
+-- Acquires n mutexes: `acquire.lua` with a quick path for a free one that nobody waits for.
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n owners, the TTL in ms, 1 to wait or 0 not to, the start of the inboxes' names
@@ -14,9 +14,11 @@ return call.each(function(i)
   if nobody_waits or redis.call('EXISTS', KEYS[count + i]) == 0 then
     local token = call.draw()
     local value = string.format('leasehold:1:%.0f:', token) .. ARGV[i]
-    if redis.call('SET', KEYS[i], value, 'NX', 'PX', ttl) then
+    -- A server that is out of memory refuses this even if the key is the claim's already.
+    local set = redis.pcall('SET', KEYS[i], value, 'NX', 'PX', ttl)
+    if set and set.ok then
       return token
     end
   end
-  return require('claim').acquire(require('mutex'), i, wait)
+  return require('claim').acquire(i, wait)
 end)

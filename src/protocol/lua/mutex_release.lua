@@ -1,4 +1,4 @@
--- Releases n mutexes, or leaves their queues.
+-- Releases n mutexes, or leaves their queues: `release.lua` with a quick path.
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n arguments as `claim.release` takes them, the start of the inboxes' names
@@ -19,6 +19,4 @@ if plain then
   end
 end
 
-return require('call').each(function(i)
-  return require('claim').release(require('mutex'), i)
-end)
+return require('call').each(require('claim').release)

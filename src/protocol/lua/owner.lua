@@ -27,6 +27,22 @@ function owner.parse(text)
   }
 end
 
+-- Reads `leasehold:1:token:owner`, or an owner alone.
+---@param text string
+---@return Owner
+---@return number? token
+function owner.parse_grant(text)
+  local token, rest = string.match(text, '^leasehold:1:(%d+):(.*)$')
+  return owner.parse(rest or text), tonumber(token)
+end
+
+-- The module that knows the key of the claim's kind.
+---@param claim Owner
+---@return any
+function owner.module_of(claim)
+  return require((claim.kind == 'mutex' or claim.kind == 'redisson') and claim.kind or 'shared')
+end
+
 -- A message is only a hint, so a user who may not publish still releases and hands off.
 ---@param to Owner
 ---@param verb string

@@ -65,6 +65,14 @@ impl Model {
                 };
                 self.acquire(now, asker, wait)
             }
+            Step::Linger { token, ms } => {
+                let grant = self.grant_of(owner).filter(|grant| grant.number == token);
+                Reply::Found(
+                    grant
+                        .map(|grant| grant.expiry = now + u64::from(ms))
+                        .is_some(),
+                )
+            }
             Step::Renew { token } => {
                 let grant = self.grant_of(owner).filter(|grant| grant.number == token);
                 Reply::Found(grant.map(|grant| grant.expiry = expiry).is_some())

@@ -184,6 +184,10 @@ impl<'a, 'b> Trial<'a, 'b> {
         let step = match step {
             Step::Acquire { .. } => step,
             Step::Renew { token } => Step::Renew { token: real(token) },
+            Step::Linger { token, ms } => Step::Linger {
+                token: real(token),
+                ms,
+            },
             Step::Release { token } => Step::Release {
                 token: token.map(real),
             },

@@ -1,15 +1,22 @@
 //! A claim that is giving up its grant or its place in the queue.
 
+use tokio::sync::oneshot;
+
 use super::{Common, Input, Phase, Releaser, Tick};
 use crate::clock::Time;
-use crate::protocol::{Reply, Step};
+use crate::protocol::{CacheOp, Draft, Lock, Op, Reply, Step};
 use crate::transport::Outcome;
 use crate::watchdog::errand::World;
+use crate::watchdog::term::Term;
 use crate::{Error, LossReason};
 
 pub(super) struct Ending {
     token: Option<u64>,
-    releaser: Option<Releaser>,
+    listener: Option<oneshot::Sender<Result<(), Error>>>,
+    /// What to store as it releases.
+    draft: Option<Box<Draft>>,
+    /// Until when the key is to stay.
+    kept_until: Time,
     started: Time,
     /// The lease's deadline, up to which a missing key can only have been deleted.
     deadline: Time,
@@ -33,15 +40,18 @@ enum Progress {
 impl Ending {
     pub(super) fn of_holder(
         token: u64,
-        deadline: Time,
+        term: &Term,
         releaser: Option<Releaser>,
         common: &mut Common,
         world: &World<'_>,
     ) -> Self {
+        let (listener, draft) = releaser.map(|it| (it.answer, it.draft)).unzip();
         Self {
             token: Some(token),
-            releaser,
-            deadline,
+            listener,
+            draft: draft.flatten(),
+            kept_until: term.kept_until(),
+            deadline: term.deadline(),
             ..Self::of_seeker(true, common, world)
         }
     }
@@ -50,7 +60,9 @@ impl Ending {
         common.errand.schedule(world.now);
         Self {
             token: None,
-            releaser: None,
+            listener: None,
+            draft: None,
+            kept_until: Time::ZERO,
             started: world.now,
             deadline: Time::ZERO,
             futile_from: world.now + common.spec.lock.ttl,
@@ -116,7 +128,8 @@ impl Ending {
                     may_have_run,
                 },
             ) if error.is_transient() => {
-                if may_have_run {
+                // Callers take a confirmed store as proof that nothing revoked the load.
+                if may_have_run && self.draft.is_none() {
                     self.progress = Progress::Repeating;
                 }
                 self.trouble = Some(error);
@@ -144,16 +157,29 @@ impl Ending {
                 return Tick::Become(self.give_up(common, world));
             }
         }
-        if now >= answer_by && self.releaser.is_some() {
+        if now >= answer_by && self.listener.is_some() {
             self.answer(Err(self.unconfirmed(world)), common);
         }
         if now >= common.errand.next() {
-            common.send(world, self.started, Step::Release { token: self.token });
+            let op = self.request(&common.spec.lock, now);
+            common.errand.send(world, self.started, op);
         }
         let ahead = [answer_by, self.futile_from]
             .into_iter()
             .filter(|&at| at > now);
         Tick::Sleep(ahead.fold(common.errand.next(), Time::min))
+    }
+
+    fn request(&self, lock: &Lock, now: Time) -> Op {
+        let lock = lock.clone();
+        match (self.token, self.draft.clone()) {
+            (Some(token), Some(draft)) => Op::Cache(CacheOp::Store { lock, token, draft }),
+            (Some(token), None) if now < self.kept_until => {
+                let ms = self.kept_until.since(now).as_millis() as u32 + 1;
+                Op::Claim(lock, Step::Linger { token, ms })
+            }
+            (token, _) => Op::Claim(lock, Step::Release { token }),
+        }
     }
 
     fn give_up(&mut self, common: &Common, world: &World<'_>) -> Phase {
@@ -183,8 +209,8 @@ impl Ending {
     }
 
     fn answer(&mut self, answer: Result<(), Error>, common: &Common) {
-        if let Some(releaser) = self.releaser.take() {
-            let _ = releaser.send(answer.map_err(|error| error.about(common.spec.name())));
+        if let Some(listener) = self.listener.take() {
+            let _ = listener.send(answer.map_err(|error| error.about(common.spec.name())));
         }
     }
 }

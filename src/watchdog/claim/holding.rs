@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Common, Ending, Input, Phase, Tick};
+use super::{Common, Ending, Input, Phase, Releaser, Tick};
 use crate::clock::Time;
-use crate::protocol::{Reply, Step};
+use crate::protocol::{Id, Reply, Step};
 use crate::transport::Outcome;
 use crate::watchdog::Tenure;
 use crate::watchdog::errand::World;
@@ -21,6 +21,7 @@ pub(super) struct Holding {
     ask_again: bool,
     warned_of_failure: bool,
     warned_of_loss: bool,
+    pub(super) bereaved: Vec<Id>,
 }
 
 impl Holding {
@@ -32,6 +33,7 @@ impl Holding {
             ask_again: false,
             warned_of_failure: false,
             warned_of_loss: false,
+            bereaved: Vec::new(),
         }
     }
 
@@ -63,21 +65,28 @@ impl Holding {
                 });
                 self.linger_until = expiry.min(now + common.spec.grace());
             }
-            Input::End(releaser) => {
-                let term = self.tenure.update(|term| {
-                    term.lose(now, LossReason::Released);
-                    term.clone()
-                });
-                if let Some(loss) = term.known_loss() {
-                    self.warn_of_loss(loss, common);
-                }
-                common.errand.withdraw(world);
-                let (token, deadline) = (self.tenure.token, term.deadline());
-                let ending = Ending::of_holder(token, deadline, releaser, common, world);
-                return Some(Phase::Ending(ending));
-            }
+            Input::Bereaved => self.warned_of_loss = true,
+            Input::End(releaser) => return Some(self.end(releaser, common, world)),
         }
         None
+    }
+
+    fn end(
+        &mut self,
+        releaser: Option<Releaser>,
+        common: &mut Common,
+        world: &mut World<'_>,
+    ) -> Phase {
+        let term = self.tenure.update(|term| {
+            term.lose(world.now, LossReason::Released);
+            term.clone()
+        });
+        if let Some(loss) = term.known_loss() {
+            self.warn_of_loss(loss, common);
+        }
+        common.errand.withdraw(world);
+        let token = self.tenure.token;
+        Phase::Ending(Ending::of_holder(token, &term, releaser, common, world))
     }
 
     pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
@@ -99,23 +108,36 @@ impl Holding {
         Tick::Sleep(ends.min(self.overdue).min(common.errand.next()))
     }
 
-    /// A lost lease is not renewed, and its key stays until the guard is dropped.
+    /// A lost lease is not renewed, and its key stays until the guard is dropped. The exception is
+    /// what is left of a group whose other lock is gone: it is freed once the work has had its grace.
     fn wind_down(&mut self, loss: Loss, common: &mut Common, world: &mut World<'_>) -> Tick {
+        let now = world.now;
         common.errand.withdraw(world);
-        let time_is_up = world.now >= loss.stop_by;
-        if time_is_up {
+        if now >= loss.stop_by {
             self.tenure.call_time();
         }
+        if !self.warned_of_loss && loss.reason != LossReason::Released {
+            self.bereaved = self.tenure.group().map(|member| member.id).collect();
+        }
         self.warn_of_loss(loss, common);
-        if world.now >= self.linger_until {
+        let is_remnant = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
+            && self.tenure.group().next().is_some();
+        let free_at = match is_remnant {
+            true => loss.stop_by + common.spec.grace() / 2,
+            false => Time::NEVER,
+        };
+        if now >= self.linger_until {
             return Tick::Become(Phase::Done);
         }
-        let stop_by = if time_is_up {
+        if now >= free_at && self.bereaved.is_empty() {
+            return Tick::Become(self.end(None, common, world));
+        }
+        let stop_by = if now >= loss.stop_by {
             Time::NEVER
         } else {
             loss.stop_by
         };
-        Tick::Sleep(stop_by.min(self.linger_until))
+        Tick::Sleep(stop_by.min(self.linger_until).min(free_at))
     }
 
     /// Warns once for each run of failures.

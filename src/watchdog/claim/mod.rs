@@ -27,7 +27,7 @@ use super::errand::{Errand, World};
 use super::{Spec, Tenure};
 use crate::Error;
 use crate::clock::Time;
-use crate::protocol::{Handoff, Id, Key, Op, Step};
+use crate::protocol::{Draft, Entry, Handoff, Id, Key, Op, Step};
 use crate::transport::Outcome;
 
 /// How long a caller waits for a busy lock.
@@ -38,10 +38,36 @@ pub(crate) enum Wait {
     Forever,
 }
 
-/// Hears of the grant, or with `None` that the lock stayed busy.
-pub(super) type Seeker = oneshot::Sender<Result<Option<Arc<Tenure>>, Error>>;
-/// Hears how a release went.
-pub(super) type Releaser = oneshot::Sender<Result<(), Error>>;
+/// How a claim's search ended.
+#[derive(Debug)]
+pub(crate) enum Verdict<T> {
+    Granted(T),
+    Busy,
+    /// There is nothing to load: the entry was there when a request `sent` then asked.
+    #[cfg_attr(not(feature = "cache"), allow(dead_code))]
+    Cached {
+        entry: Entry,
+        sent: Time,
+    },
+}
+
+impl<T> Verdict<T> {
+    pub(super) fn granted(self) -> Option<T> {
+        match self {
+            Self::Granted(grant) => Some(grant),
+            Self::Busy | Self::Cached { .. } => None,
+        }
+    }
+}
+
+pub(super) type Seeker = oneshot::Sender<Result<Verdict<Arc<Tenure>>, Error>>;
+
+/// A holder that waits to hear how its release went.
+pub(super) struct Releaser {
+    pub(super) answer: oneshot::Sender<Result<(), Error>>,
+    /// What the holder of a load leaves in the cache.
+    pub(super) draft: Option<Box<Draft>>,
+}
 
 /// The claim's span and the caller's subscriber, which the watchdog's thread would not otherwise have.
 pub(super) struct Trace {
@@ -100,6 +126,8 @@ pub(super) enum Input {
     InboxChanged,
     /// The releases that it had to wait for are over.
     Admitted,
+    /// Another lease of its group has ended.
+    Bereaved,
     /// Its future or guard is gone.
     End(Option<Releaser>),
     Shutdown,
@@ -143,6 +171,14 @@ impl Claim {
 
     pub(super) fn is_done(&self) -> bool {
         matches!(self.phase, Phase::Done)
+    }
+
+    /// The claims whose leases have ended with this one's, if nobody has told them yet.
+    pub(super) fn take_bereaved(&mut self) -> Vec<Id> {
+        match &mut self.phase {
+            Phase::Holding(holding) => std::mem::take(&mut holding.bereaved),
+            _ => Vec::new(),
+        }
     }
 
     /// Applies the input, does what is due, and says when to come back.

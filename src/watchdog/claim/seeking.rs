@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Common, Ending, Holding, Input, Phase, Seeker, Tick, Wait};
+use super::{Common, Ending, Holding, Input, Phase, Seeker, Tick, Verdict, Wait};
 use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Fault, Handoff, Place, Reply, Step};
@@ -99,6 +99,7 @@ impl Seeking {
             Input::Hint(None) | Input::InboxChanged | Input::Admitted => {
                 common.errand.schedule(world.now);
             }
+            Input::Bereaved => {}
             Input::End(_) | Input::Shutdown => {
                 return Some(self.leave(Err(Error::closed()), common, world));
             }
@@ -110,7 +111,7 @@ impl Seeking {
         let outage_ends = (self.stuck_since).map_or(Time::NEVER, |t| t + common.spec.lock.ttl);
         if world.now >= self.give_up || self.wait == Wait::Forever && world.now >= outage_ends {
             let answer = if self.was_queued && world.now < outage_ends {
-                Ok(None)
+                Ok(Verdict::Busy)
             } else {
                 let waited = world.now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);
@@ -138,7 +139,11 @@ impl Seeking {
         common: &mut Common,
         world: &mut World<'_>,
     ) -> Option<Phase> {
-        self.left_a_trace = reply != Reply::Busy;
+        match reply {
+            Reply::Busy => self.left_a_trace = false,
+            Reply::Entry(_) => {}
+            _ => self.left_a_trace = true,
+        }
         let early = self.early.take();
         match reply {
             Reply::Granted { token } => {
@@ -149,7 +154,10 @@ impl Seeking {
                 self.on_queued(place, sent, common, world);
                 self.on_handoff(early?, common, world)
             }
-            Reply::Busy => Some(self.leave(Ok(None), common, world)),
+            Reply::Busy => Some(self.leave(Ok(Verdict::Busy), common, world)),
+            Reply::Entry(Some(entry)) => {
+                Some(self.leave(Ok(Verdict::Cached { entry, sent }), common, world))
+            }
             _ => Some(self.leave(Err(Fault::nonsense().error), common, world)),
         }
     }
@@ -212,18 +220,18 @@ impl Seeking {
             common.errand.schedule(world.now);
             return None;
         }
-        let tenure = Arc::new(Tenure::new(spec.lock.key.clone(), token, term));
+        let tenure = Arc::new(Tenure::new(common.errand.id, spec, token, term));
         let renewal = term::renewal_due(sent + lease, spec.lock.ttl);
         common.errand.schedule(renewal);
         common.trace.log(|| tracing::debug!(token, "granted"));
-        self.answer(Ok(Some(tenure.clone())));
+        self.answer(Ok(Verdict::Granted(tenure.clone())));
         Some(Phase::Holding(Holding::new(tenure)))
     }
 
     /// Stops seeking, and cleans up after itself if it may have to.
     fn leave(
         &mut self,
-        answer: Result<Option<Arc<Tenure>>, Error>,
+        answer: Result<Verdict<Arc<Tenure>>, Error>,
         common: &mut Common,
         world: &mut World<'_>,
     ) -> Phase {
@@ -236,7 +244,7 @@ impl Seeking {
         }
     }
 
-    fn answer(&mut self, answer: Result<Option<Arc<Tenure>>, Error>) {
+    fn answer(&mut self, answer: Result<Verdict<Arc<Tenure>>, Error>) {
         // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(seeker) = self.seeker.take() {
             let _ = seeker.send(answer);

@@ -15,7 +15,7 @@ use crate::transport::Outcome;
 use crate::watchdog::claim::{NewClaim, Releaser, Trace};
 use crate::watchdog::registry::Command;
 use crate::watchdog::term::Term;
-use crate::watchdog::{Spec, Tenure, Wait};
+use crate::watchdog::{Spec, Tenure, Verdict, Wait};
 use crate::{Error, LossReason};
 
 const MAX_ACTIVE: usize = 7;
@@ -23,7 +23,7 @@ const MAX_ACTIVE: usize = 7;
 pub(super) type Answer = Result<Option<Arc<Tenure>>, Error>;
 
 pub(super) enum Stage {
-    Asking(oneshot::Receiver<Answer>),
+    Asking(oneshot::Receiver<Result<Verdict<Arc<Tenure>>, Error>>),
     Holding,
     Releasing(oneshot::Receiver<Result<(), Error>>),
     Gone,
@@ -169,7 +169,13 @@ impl Sim {
             tenure.update(|term| term.lose(self.now, LossReason::Released));
             if self.rng.bool() {
                 let (releaser, answer) = oneshot::channel();
-                (user.releaser, user.stage) = (Some(releaser), Stage::Releasing(answer));
+                (user.releaser, user.stage) = (
+                    Some(Releaser {
+                        answer: releaser,
+                        draft: None,
+                    }),
+                    Stage::Releasing(answer),
+                );
             }
         }
         let end = Happening::End(user.owner);
@@ -197,6 +203,7 @@ impl Sim {
                 _ if user.owner.client != client => {}
                 Stage::Asking(answer) => {
                     let Some(answer) = hear(answer) else { continue };
+                    let answer = answer.map(Verdict::granted);
                     user.tenure = answer.clone().ok().flatten();
                     (user.stage, user.unwanted_since) = match user.tenure {
                         Some(_) => (Stage::Holding, None),

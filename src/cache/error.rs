@@ -1,0 +1,48 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Error;
+
+/// Why [`Cache::get_or_load`](crate::Cache::get_or_load) has no value to give.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CacheError<E> {
+    /// The loader failed. The callers in this process that waited for it share its error, which is
+    /// never cached.
+    Load(Arc<E>),
+    /// The cache failed, or a timeout ended the wait or the load.
+    Cache(Error),
+}
+
+impl<E> From<Error> for CacheError<E> {
+    fn from(error: Error) -> Self {
+        Self::Cache(error)
+    }
+}
+
+impl<E> Clone for CacheError<E> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Load(error) => Self::Load(error.clone()),
+            Self::Cache(error) => Self::Cache(error.clone()),
+        }
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for CacheError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Load(error) => write!(f, "the loader failed: {error}"),
+            Self::Cache(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: std::error::Error + 'static> std::error::Error for CacheError<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Load(error) => Some(&**error),
+            Self::Cache(error) => error.source(),
+        }
+    }
+}

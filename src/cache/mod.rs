@@ -1,0 +1,264 @@
+//! A cache whose entries are loaded once, however many ask.
+
+mod codec;
+mod error;
+mod flights;
+mod lookup;
+mod settings;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::Instrument;
+
+use self::flights::Role;
+use self::lookup::{Cached, Lookup};
+use self::settings::Settings;
+use crate::protocol::Draft;
+use crate::{Client, Error};
+
+pub use codec::Codec;
+pub use error::CacheError;
+pub(crate) use lookup::UnderWay;
+
+/// Values in Redis that are loaded from their source once, however many callers and processes miss
+/// at the same time.
+///
+/// The callers in a process share one attempt. Among processes, one claims the load and keeps it
+/// with a renewed lease for as long as it takes. The others are woken together when the value lands.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = leasehold::testing::Server::start()?;
+/// # let client = leasehold::Client::connect(server.url()).await?;
+/// # async fn find_price(_: &str) -> std::io::Result<Option<u32>> { Ok(Some(250)) }
+/// let prices: leasehold::Cache<u32> = client.cache("prices").ttl(Duration::from_secs(60));
+///
+/// let price = prices.get_or_load("tea", || find_price("tea")).await?;
+/// assert_eq!(prices.get("tea").await?, price);
+///
+/// prices.invalidate("tea").await?;
+/// assert_eq!(prices.get("tea").await?, None);
+/// # Ok(()) }
+/// ```
+///
+/// # Limits
+///
+/// A name and a key are each 1 to 1,024 bytes of any characters, and an encoded value is at most
+/// 4 MiB. Anything else is [`InvalidInput`](crate::ErrorKind::InvalidInput). The timeouts and
+/// [`get_or_refresh`](Self::get_or_refresh) need a tokio runtime with its timer.
+#[must_use = "a Cache does nothing until it is used"]
+pub struct Cache<T> {
+    client: Client,
+    settings: Settings,
+    codec: Arc<dyn Codec<T>>,
+}
+
+impl Client {
+    /// The cache of this name, with its values as JSON. This does no I/O.
+    pub fn cache<T: Serialize + DeserializeOwned>(&self, name: impl AsRef<str>) -> Cache<T> {
+        self.cache_with_codec(name, codec::Json)
+    }
+
+    /// The cache of this name, with its values as `codec` writes them. This does no I/O.
+    pub fn cache_with_codec<T>(&self, name: impl AsRef<str>, codec: impl Codec<T>) -> Cache<T> {
+        Cache {
+            client: self.clone(),
+            settings: Settings::new(name.as_ref(), self.ttl),
+            codec: Arc::new(codec),
+        }
+    }
+}
+
+impl<T: 'static> Cache<T> {
+    /// Sets how long a value is fresh, up to ten years. The default is 5 minutes. Zero stores nothing.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.settings.ttl = ttl;
+        self
+    }
+
+    /// Sets how long it is remembered that a row does not exist. The default is a tenth of the
+    /// [`ttl`](Self::ttl), and at most 30 s. Zero stores nothing.
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.absent_ttl = Some(ttl);
+        self
+    }
+
+    /// Shortens each entry's TTL by a random part of this fraction, from 0 to below 1, so that
+    /// entries written together do not expire together. With the default of 0.1, a TTL of 60 s
+    /// becomes 54 to 60 s.
+    pub fn jitter(mut self, fraction: f64) -> Self {
+        self.settings.jitter = fraction;
+        self
+    }
+
+    /// Keeps entries for this long after their TTL, for [`get_or_refresh`](Self::get_or_refresh) to
+    /// serve. The default is zero.
+    pub fn stale_for(mut self, time: Duration) -> Self {
+        self.settings.stale_for = time;
+        self
+    }
+
+    /// Sets the [TTL](crate::Mutex::ttl) of a load's lease, which is how long the others wait for a
+    /// loading process that has died. The default is the client's TTL.
+    pub fn lease_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.lease_ttl = ttl;
+        self
+    }
+
+    /// Cancels a loader after this long. Its caller gets [`Timeout`](crate::ErrorKind::Timeout), and
+    /// one waiter takes over. By default there is no limit, and zero is refused.
+    pub fn load_timeout(mut self, limit: Duration) -> Self {
+        self.settings.load_timeout = Some(limit);
+        self
+    }
+
+    /// Gives up with [`Timeout`](crate::ErrorKind::Timeout) after waiting this long for another's
+    /// load. By default there is no limit.
+    pub fn wait_timeout(mut self, limit: Duration) -> Self {
+        self.settings.wait_timeout = Some(limit);
+        self
+    }
+
+    /// Loads straight from the source when Redis is [unavailable](crate::ErrorKind::Unavailable),
+    /// instead of failing. The callers in a process still share one load, but each process makes its
+    /// own, nothing is stored, and no invalidation is heard. The default is to fail.
+    pub fn load_when_unavailable(mut self, load: bool) -> Self {
+        self.settings.load_when_unavailable = load;
+        self
+    }
+
+    /// The value if it is cached and fresh. This never loads, nor waits for a load.
+    ///
+    /// `None` is a miss, or a row that is known not to exist.
+    pub async fn get(&self, key: &str) -> Result<Option<T>, Error> {
+        Ok(match Lookup::new(self, key)?.read().await? {
+            Cached::Fresh(row) => row,
+            Cached::Stale(_) | Cached::Missing => None,
+        })
+    }
+
+    /// The value from the cache, or else from one call of a loader among all who ask.
+    ///
+    /// The loader gives `Ok(None)` for a row that does not exist, which is cached for the
+    /// [`absent_ttl`](Self::absent_ttl). Its error is shared with the callers that wait in this
+    /// process, and one other process takes over. If it panics, is dropped, or its process dies, one
+    /// waiter takes over. A value that was loaded is returned even if it could not be stored.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops its loader, and frees the load for the next waiter.
+    pub async fn get_or_load<E, F, Fut>(
+        &self,
+        key: &str,
+        loader: F,
+    ) -> Result<Option<T>, CacheError<E>>
+    where
+        F: FnOnce() -> Fut,
+        Fut: Future<Output = Result<Option<T>, E>>,
+        E: Send + Sync + 'static,
+    {
+        let lookup = Lookup::new(self, key)?;
+        if let Some(row) = lookup.follow_any().await? {
+            return Ok(row);
+        }
+        let outage = match lookup.read().await {
+            Ok(Cached::Fresh(row)) => return Ok(row),
+            Ok(Cached::Stale(_) | Cached::Missing) => false,
+            Err(error) if self.falls_back(&error) => true,
+            Err(error) => return Err(error.into()),
+        };
+        Box::pin(lookup.load(loader, outage)).await
+    }
+
+    /// As [`get_or_load`](Self::get_or_load), but an entry that is up to
+    /// [`stale_for`](Self::stale_for) past its TTL is returned at once, while one process reloads it
+    /// in a spawned task. If that load fails, it is logged, and the next caller starts another.
+    pub async fn get_or_refresh<E, F, Fut>(
+        &self,
+        key: &str,
+        loader: F,
+    ) -> Result<Option<T>, CacheError<E>>
+    where
+        T: Send,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
+        E: fmt::Debug + Send + Sync + 'static,
+    {
+        let lookup = Lookup::new(self, key)?;
+        let runtime = tokio::runtime::Handle::try_current();
+        let outage = match (lookup.read().await, runtime) {
+            (Ok(Cached::Fresh(row)), _) => return Ok(row),
+            (Ok(Cached::Stale(row)), Ok(runtime)) => {
+                if let Role::Leader(only) = self.client.caches.refreshes.join(&lookup.key) {
+                    let (cache, key) = (self.clone(), key.to_owned());
+                    let refresh = async move {
+                        cache.refresh(&key, loader).await;
+                        drop(only);
+                    };
+                    runtime.spawn(refresh.in_current_span());
+                }
+                return Ok(row);
+            }
+            (Ok(_), _) => false,
+            (Err(error), _) if self.falls_back(&error) => true,
+            (Err(error), _) => return Err(error.into()),
+        };
+        Box::pin(lookup.load(loader, outage)).await
+    }
+
+    /// Stores a value. A load of the key that is in flight, in any process, will not overwrite it.
+    pub async fn insert(&self, key: &str, value: &T) -> Result<(), Error> {
+        let lookup = Lookup::new(self, key)?;
+        let draft = lookup.draft(Some(value))?;
+        lookup.put(draft).await
+    }
+
+    /// Removes the entry, and revokes any load of it that is in flight. No read that starts after
+    /// this returns sees the old value, in any process.
+    ///
+    /// Call it after the change to the source has been committed.
+    pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
+        Lookup::new(self, key)?.put(Draft::default()).await
+    }
+
+    async fn refresh<E, Fut>(&self, key: &str, loader: impl FnOnce() -> Fut)
+    where
+        Fut: Future<Output = Result<Option<T>, E>>,
+        E: fmt::Debug + Send + Sync + 'static,
+    {
+        if let Ok(lookup) = Lookup::new(self, key)
+            && let Err(error) = lookup.load(loader, false).await
+        {
+            tracing::warn!(
+                entry = lookup.key.name(),
+                ?error,
+                "a stale entry was not refreshed"
+            );
+        }
+    }
+
+    fn falls_back(&self, error: &Error) -> bool {
+        self.settings.load_when_unavailable && error.is_transient()
+    }
+}
+
+impl<T> Clone for Cache<T> {
+    fn clone(&self) -> Self {
+        Self {
+            client: self.client.clone(),
+            settings: self.settings.clone(),
+            codec: self.codec.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Cache<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cache").field(&self.settings).finish()
+    }
+}

@@ -1,0 +1,155 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::{Handle, options};
+use crate::clock::Time;
+use crate::protocol::Key;
+use crate::watchdog::{Hold, Spec, Wait};
+use crate::{Error, MultiGuard};
+
+const MAX_NAMES: usize = 1024;
+
+/// A lock on several mutexes at once: all of them or none.
+///
+/// They are the mutexes of [`Client::mutex`](crate::Client::mutex), in any slots of a cluster. They
+/// are taken one after another in the order of their names, a round trip each, so two multi-locks
+/// cannot deadlock however their callers list the names, or repeat them. While it waits for one
+/// name, it holds those before it.
+///
+/// The options count from the moment at which it has them all. The errors and cancel safety are
+/// those of [`Mutex`](crate::Mutex): whatever it has taken so far is released.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = leasehold::testing::Server::start()?;
+/// # let client = leasehold::Client::connect(server.url()).await?;
+/// let transfer = client.multi_lock(["account:7", "account:3"]).lock().await?;
+/// for lease in transfer.leases() {
+///     println!("{} is fenced by {}", lease.name(), lease.fencing_token());
+/// }
+/// transfer.release().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "a MultiLock does nothing until it is locked"]
+pub struct MultiLock(Handle, Arc<[Key]>);
+
+impl MultiLock {
+    pub(crate) fn new(options: Handle, keys: impl Iterator<Item = Key>) -> Self {
+        let mut keys: Vec<Key> = keys.collect();
+        keys.sort_by(|a, b| a.name().cmp(b.name()));
+        keys.dedup_by(|a, b| a.name() == b.name());
+        Self(options, keys.into())
+    }
+
+    options!();
+
+    /// Waits for all the names, as [`Mutex::lock`](crate::Mutex::lock) does for one.
+    pub async fn lock(&self) -> Result<MultiGuard, Error> {
+        self.lock_within(Wait::Forever, Duration::MAX).await
+    }
+
+    /// Waits for all the names for at most `timeout` in all, as
+    /// [`Mutex::lock_timeout`](crate::Mutex::lock_timeout) does for one.
+    pub async fn lock_timeout(&self, timeout: Duration) -> Result<MultiGuard, Error> {
+        self.lock_within(Wait::For(timeout), timeout).await
+    }
+
+    /// Takes all the names if nobody holds or waits for any of them, and otherwise gives `None`.
+    /// It asks for them all at once.
+    pub async fn try_lock(&self) -> Result<Option<MultiGuard>, Error> {
+        Ok(self.take(Wait::No).await?.ok())
+    }
+
+    async fn lock_within(&self, wait: Wait, timeout: Duration) -> Result<MultiGuard, Error> {
+        let taken = self.take(wait).await?;
+        taken.map_err(|busy| Error::timed_out(timeout).about(busy.name()))
+    }
+
+    /// Gives the guard, or a key that stayed busy.
+    async fn take(&self, wait: Wait) -> Result<Result<MultiGuard, &Key>, Error> {
+        self.check()?;
+        let started = Time::now();
+        loop {
+            let taken = match wait {
+                Wait::No | Wait::For(Duration::ZERO) => self.take_at_once().await?,
+                _ => self.take_in_order(wait, started).await?,
+            };
+            let holds = match taken {
+                Ok(holds) => holds,
+                Err(busy) => return Ok(Err(busy)),
+            };
+            Hold::unite(&holds, &self.0.spec);
+            let guard = MultiGuard::new(holds);
+            // An earlier name may have been lost during the wait for a later one.
+            if wait == Wait::No || wait == Wait::For(Duration::ZERO) || guard.is_held() {
+                return Ok(Ok(guard));
+            }
+        }
+    }
+
+    async fn take_at_once(&self) -> Result<Result<Vec<Hold>, &Key>, Error> {
+        let attempts = self.1.iter().map(|key| async move {
+            let hold = self.0.watchdog.lock(&self.member(key), Wait::No).await?;
+            Ok::<_, Error>(hold.ok_or(key))
+        });
+        let holds = futures_util::future::try_join_all(attempts).await?;
+        Ok(holds.into_iter().collect())
+    }
+
+    async fn take_in_order(
+        &self,
+        wait: Wait,
+        started: Time,
+    ) -> Result<Result<Vec<Hold>, &Key>, Error> {
+        let mut holds = Vec::with_capacity(self.1.len());
+        for key in self.1.iter() {
+            let is_over = || matches!(wait, Wait::For(limit) if Time::now() >= started + limit);
+            let left = match wait {
+                // Zero would mean one attempt, which could outlast the deadline.
+                Wait::For(limit) => Wait::For(
+                    (started + limit)
+                        .since(Time::now())
+                        .max(Duration::from_nanos(1)),
+                ),
+                _ => wait,
+            };
+            match self.0.watchdog.lock(&self.member(key), left).await {
+                Ok(Some(hold)) => holds.push(hold),
+                // The server has answered for the earlier names: it is the time that ran out.
+                Err(error) if !(error.is_transient() && is_over() && !holds.is_empty()) => {
+                    return Err(error);
+                }
+                _ => return Ok(Err(key)),
+            }
+        }
+        Ok(Ok(holds))
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if !(1..=MAX_NAMES).contains(&self.1.len()) {
+            let cause = format!("the multi-lock has {} names", self.1.len());
+            return Err(Error::invalid(cause, "give it 1 to 1,024 different names"));
+        }
+        let mut spec = self.0.spec.clone();
+        self.1.iter().try_for_each(|key| {
+            spec.lock.key = key.clone();
+            spec.check()
+        })
+    }
+
+    /// One name's claim, with no limits on holding until all are united.
+    fn member(&self, key: &Key) -> Spec {
+        let mut spec = Spec::new(self.0.spec.lock.clone());
+        (spec.lock.key, spec.grace) = (key.clone(), self.0.spec.grace);
+        spec
+    }
+}
+
+impl fmt::Debug for MultiLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<&str> = self.1.iter().map(Key::name).collect();
+        write!(f, "MultiLock({names:?}, TTL {:?})", self.0.spec.lock.ttl)
+    }
+}

@@ -1,0 +1,103 @@
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use crate::watchdog::Hold;
+use crate::{Error, ErrorKind, Lease, LossReason};
+
+/// Holds all the names of a [`MultiLock`](crate::MultiLock), as a [`LockGuard`](crate::LockGuard)
+/// holds one.
+///
+/// Each name has its own [`Lease`] and token, but they end together. When one expires or vanishes,
+/// the others are told at once and released a grace later. Touching one touches all.
+#[must_use = "the locks are released as soon as the guard is dropped"]
+pub struct MultiGuard {
+    holds: Vec<Hold>,
+    /// Never empty.
+    leases: Vec<Lease>,
+}
+
+impl MultiGuard {
+    pub(super) fn new(holds: Vec<Hold>) -> Self {
+        let leases = holds
+            .iter()
+            .map(|hold| Lease(hold.tenure().clone()))
+            .collect();
+        Self { holds, leases }
+    }
+
+    /// The lease of one of the names.
+    pub fn lease(&self, name: impl AsRef<str>) -> Option<Lease> {
+        let index = self
+            .leases
+            .binary_search_by(|lease| lease.name().cmp(name.as_ref()));
+        index.ok().map(|index| self.leases[index].clone())
+    }
+
+    /// A lease for each name, in the order of the names.
+    pub fn leases(&self) -> &[Lease] {
+        &self.leases
+    }
+
+    /// Whether all the names are held now, by the clock and with no I/O. Once false, it stays false.
+    pub fn is_held(&self) -> bool {
+        self.leases.iter().all(Lease::is_held)
+    }
+
+    /// The least that any of the leases has [remaining](Lease::remaining).
+    pub fn remaining(&self) -> Duration {
+        self.leases
+            .iter()
+            .map(Lease::remaining)
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// Waits until any name is lost, and says why. Dropping the future changes nothing.
+    pub async fn lost(&self) -> LossReason {
+        self.first_to_go().lost().await
+    }
+
+    /// A token that is cancelled when any name is lost. Cancelling it does not touch the locks.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.first_to_go().cancellation_token()
+    }
+
+    /// Releases all the names at once, as [`LockGuard::release`](crate::LockGuard::release) does one.
+    pub async fn release(self) -> Result<(), Error> {
+        let held = self.leases.iter().try_for_each(|lease| lease.0.check());
+        let released = join_all(self.holds.into_iter().map(|hold| hold.release(None))).await;
+        let errors = held
+            .err()
+            .into_iter()
+            .chain(released.into_iter().filter_map(Result::err));
+        errors
+            .min_by_key(|error| error.kind() != ErrorKind::Lost)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Runs `work` while all the names are held, then releases them, as
+    /// [`LockGuard::run`](crate::LockGuard::run) does. The work gets the [`leases`](Self::leases).
+    pub async fn run<F, Fut>(self, work: F) -> Result<Fut::Output, Error>
+    where
+        F: FnOnce(Vec<Lease>) -> Fut,
+        Fut: Future,
+    {
+        let leases = self.leases.clone();
+        crate::guard::run(&leases, || work(leases.clone()), self.release()).await
+    }
+
+    /// A lease that has ended, or else any: the first to end ends the others.
+    fn first_to_go(&self) -> &Lease {
+        let lost = self.leases.iter().find(|lease| !lease.is_held());
+        lost.unwrap_or(&self.leases[0])
+    }
+}
+
+impl fmt::Debug for MultiGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MultiGuard").field(&self.leases).finish()
+    }
+}

@@ -1,0 +1,107 @@
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, MutexGuard, PoisonError, Weak};
+
+use tokio::sync::Notify;
+
+use crate::watchdog::{Hold, Spec};
+use crate::{Client, Error, Mutex};
+
+/// Someone who may lock a mutex that they already hold.
+///
+/// Re-entry is never inferred from a thread or a task: it is granted to the mutexes of one `Owner`,
+/// so pass a reference to the code that may re-enter. Nested guards share the first grant, with its
+/// lease, token and options, and the last one to go releases it. Once that lease is lost, re-entry
+/// fails with [`Lost`](crate::ErrorKind::Lost) until all its guards are gone.
+///
+/// Two tasks that use one owner do not exclude each other, which is why it is not `Clone`.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = leasehold::testing::Server::start()?;
+/// # let client = leasehold::Client::connect(server.url()).await?;
+/// let job = client.owner();
+/// let outer = job.mutex("ledger").lock().await?;
+/// let inner = job.mutex("ledger").lock().await?;
+/// assert_eq!(inner.fencing_token(), outer.fencing_token());
+///
+/// drop(outer);
+/// assert!(client.mutex("ledger").try_lock().await?.is_none());
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Owner {
+    client: Client,
+    holdings: Arc<Holdings>,
+}
+
+impl Owner {
+    pub(crate) fn new(client: Client) -> Self {
+        let holdings = Arc::default();
+        Self { client, holdings }
+    }
+
+    /// The same mutex as [`Client::mutex`] gives, but re-entrant for this owner.
+    pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
+        let mut mutex = self.client.mutex(name);
+        mutex.0.owner = Some(self.holdings.clone());
+        mutex
+    }
+}
+
+/// One owner's grants, by key.
+#[derive(Debug, Default)]
+pub(crate) struct Holdings {
+    held: std::sync::Mutex<HashMap<Arc<str>, Weak<Hold>>>,
+    granted: Notify,
+}
+
+impl Holdings {
+    /// Shares the owner's grant if there is one, and otherwise makes the `claim`. If another of the
+    /// owner's claims is granted first, this one is dropped for a share of that.
+    pub(super) async fn enter(
+        &self,
+        spec: &Spec,
+        claim: impl Future<Output = Result<Option<Hold>, Error>>,
+    ) -> Result<Option<Arc<Hold>>, Error> {
+        spec.check()?;
+        let key = spec.lock.key.text();
+        let mut claim = pin!(claim);
+        loop {
+            let granted = self.granted.notified();
+            if let Some(hold) = self.share(key)? {
+                return Ok(Some(hold));
+            }
+            tokio::select! {
+                biased;
+                () = granted => {}
+                hold = &mut claim => return match hold? {
+                    Some(hold) => Ok(Some(self.record(key, hold))),
+                    None => self.share(key),
+                },
+            }
+        }
+    }
+
+    fn share(&self, key: &str) -> Result<Option<Arc<Hold>>, Error> {
+        let hold = self.table().get(key).and_then(Weak::upgrade);
+        hold.map(|hold| hold.tenure().check().map(|()| hold))
+            .transpose()
+    }
+
+    fn record(&self, key: &Arc<str>, hold: Hold) -> Arc<Hold> {
+        let hold = Arc::new(hold);
+        let mut table = self.table();
+        if table.len() == table.capacity() {
+            table.retain(|_, hold| hold.strong_count() > 0);
+        }
+        table.insert(key.clone(), Arc::downgrade(&hold));
+        drop(table);
+        self.granted.notify_waiters();
+        hold
+    }
+
+    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Weak<Hold>>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

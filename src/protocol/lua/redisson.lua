@@ -1,0 +1,77 @@
+-- The key of Redisson's RLock: a hash with one field, `uuid:number`, that holds a count.
+--
+-- Ours has a UUID made from the owner, the token as its number, and a count of 1.
+
+local call = require('call')
+
+local redisson = {}
+
+---@param claim Owner
+---@return string
+local function uuid_of(claim)
+  local a, b, c, d = string.match(claim.client, '^(........)(....)(....)(....)')
+  return string.format('%s-%s-%s-%s-%012x:', a, b, c, d, tonumber(claim.number) % 2 ^ 48)
+end
+
+-- Java's waiters listen on a plain channel, or on a cluster on a sharded one.
+---@param key string
+local function announce(key)
+  local channel = 'redisson_lock__channel:' .. (string.find(key, '{') and key or '{' .. key .. '}')
+  redis.pcall('PUBLISH', channel, '0')
+  redis.pcall('SPUBLISH', channel, '0')
+end
+
+---@param key string
+---@param asker Owner
+---@return Lock
+function redisson.open(key, asker)
+  local field = redis.pcall('HRANDFIELD', key)
+  local free, revoked = not field, false
+  ---@type number?, string?
+  local expiry, conflict
+  if field then
+    expiry, conflict = require('foreign').judge(key, true)
+  end
+
+  return {
+    conflict = conflict,
+    token_of = function(claim)
+      local uuid = uuid_of(claim)
+      local is_its = type(field) == 'string' and string.sub(field, 1, #uuid) == uuid
+      return is_its and tonumber(string.sub(field, #uuid + 1)) or nil
+    end,
+    -- Java's waiters are not in the queue. A hand-off would starve them, so each waiter has to ask.
+    fits = function(claim)
+      return free and not revoked and claim.text == asker.text
+    end,
+    grant = function(claim, token, ends)
+      field, free, expiry = uuid_of(claim) .. call.digits(token), false, call.now()
+      redis.call('HSET', key, field, '1')
+      redis.call('PEXPIREAT', key, call.digits(ends))
+    end,
+    revoke = function()
+      field, revoked = nil, true
+    end,
+    close = function()
+      if revoked then
+        redis.call('DEL', key)
+        announce(key)
+      end
+    end,
+    expiry = function()
+      return expiry or call.now()
+    end,
+    must_ask = true,
+  }
+end
+
+---@param key string
+---@param claim Owner
+---@param token number
+---@return boolean found
+function redisson.renew(key, claim, token)
+  return redis.pcall('HEXISTS', key, uuid_of(claim) .. call.digits(token)) == 1
+    and redis.call('PEXPIRE', key, ARGV[#ARGV]) == 1
+end
+
+return redisson

@@ -1,0 +1,116 @@
+-- The key of a read-write lock or a semaphore: a sorted set that lives as long as its last holder.
+--
+--   'leasehold:1:' kind   minus the number of permits in use
+--   owner                 the time, in ms, at which its grant ends
+--   '~' owner             minus its token
+--
+-- A read-write lock is a semaphore of which a reader takes one permit and a writer all.
+
+local call = require('call')
+local owner = require('owner')
+
+local RWLOCK_PERMITS = 2 ^ 32
+
+local shared = {}
+
+---@param key string
+---@param kind string
+---@param foreign_until number?
+---@param conflict string?
+---@param used number
+---@return Lock
+local function lock(key, kind, foreign_until, conflict, used)
+  local header = 'leasehold:1:' .. kind
+  local limit = tonumber(string.match(kind, '^semaphore/(%d+)$')) or RWLOCK_PERMITS
+  local ours, revoked = not foreign_until and not conflict, false
+
+  ---@param claim Owner
+  ---@return number?
+  local function token_of(claim)
+    local score = ours and used > 0 and redis.call('ZSCORE', key, '~' .. claim.text)
+    return score and -score or nil
+  end
+
+  local function live_as_long_as_holders()
+    local last = redis.call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
+    redis.call('PEXPIREAT', key, call.digits(last + 0))
+  end
+
+  return {
+    conflict = conflict,
+    token_of = token_of,
+    fits = function(claim)
+      return ours and used + claim.permits <= limit
+    end,
+    grant = function(claim, token, ends)
+      local total = token_of(claim) and used or used + claim.permits
+      redis.call('ZADD', key, call.digits(-total), header, call.digits(ends), claim.text,
+        call.digits(-token), '~' .. claim.text)
+      used = total
+      live_as_long_as_holders()
+    end,
+    revoke = function(claim)
+      redis.call('ZREM', key, claim.text, '~' .. claim.text)
+      used, revoked = used - claim.permits, true
+      redis.call('ZADD', key, call.digits(-used), header)
+    end,
+    close = function()
+      if revoked and used == 0 then
+        redis.call('DEL', key)
+      elseif revoked then
+        live_as_long_as_holders()
+      end
+    end,
+    expiry = function()
+      local first = foreign_until
+        or redis.call('ZRANGEBYSCORE', key, '1', '+inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
+      return tonumber(first) or call.now()
+    end,
+  }
+end
+
+-- Opens the key, and drops the holders whose grants have ended.
+---@param key string
+---@param asker Owner
+---@return Lock
+function shared.open(key, asker)
+  local score = redis.pcall('ZSCORE', key, 'leasehold:1:' .. asker.kind)
+  if type(score) == 'string' then
+    local opened = lock(key, asker.kind, nil, nil, -score)
+    for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '1', call.digits(call.now()))) do
+      opened.revoke(owner.parse(text))
+    end
+    return opened
+  end
+  local foreign_until, conflict
+  if redis.call('EXISTS', key) == 1 then
+    foreign_until, conflict = require('foreign').judge(key, false)
+  end
+  return lock(key, asker.kind, foreign_until, conflict, 0)
+end
+
+-- Whether the grant with this token is still there.
+---@param key string
+---@param token string
+---@return boolean
+function shared.has_grant(key, token)
+  return redis.pcall('ZCOUNT', key, '-' .. token, '-' .. token) == 1
+end
+
+---@param key string
+---@param claim Owner
+---@param token number
+---@return boolean found
+function shared.renew(key, claim, token)
+  local scores = redis.pcall('ZMSCORE', key, claim.text, '~' .. claim.text)
+  if not scores[2] or -scores[2] ~= token or scores[1] + 0 <= call.now() then
+    return false
+  end
+  -- This write comes first, since a server that is out of memory allows it and then the rest.
+  local ttl = tonumber(ARGV[#ARGV]) --[[@as number]]
+  redis.call('PEXPIRE', key, call.digits(math.max(ttl, redis.call('PTTL', key))))
+  redis.call('ZADD', key, call.digits(call.now() + ttl), claim.text)
+  return true
+end
+
+return shared

@@ -1,0 +1,67 @@
+//! The caller's end of a claim, whose drop ends it.
+
+use std::sync::Arc;
+
+use scopeguard::ScopeGuard;
+use tokio::sync::oneshot;
+
+use super::claim::Releaser;
+use super::registry::Command;
+use super::{Spec, Tenure, Watchdog};
+use crate::protocol::{Draft, Id};
+use crate::{Error, LossReason};
+
+/// Ends a claim when it is dropped, and keeps the watchdog alive until then.
+pub(super) type Tether = ScopeGuard<(Arc<Watchdog>, Id), fn((Arc<Watchdog>, Id))>;
+
+pub(super) fn tether(watchdog: Arc<Watchdog>, id: Id) -> Tether {
+    scopeguard::guard((watchdog, id), |(watchdog, id)| {
+        watchdog.send(Command::End(id, None));
+    })
+}
+
+/// A grant, held until this is released or dropped.
+#[derive(Debug)]
+pub(crate) struct Hold {
+    /// Dropped first, so that the lease has ended before the key can go.
+    tenure: ScopeGuard<Arc<Tenure>, fn(Arc<Tenure>)>,
+    tether: Tether,
+}
+
+impl Hold {
+    pub(super) fn new(tenure: Arc<Tenure>, tether: Tether) -> Self {
+        let tenure = scopeguard::guard(tenure, (|tenure| _ = tenure.release()) as fn(Arc<Tenure>));
+        Self { tenure, tether }
+    }
+
+    /// Makes grants stand and fall together, with the limits of `spec` counted from now.
+    pub(crate) fn unite(holds: &[Self], spec: &Spec) {
+        Tenure::unite(&holds.iter().map(Self::tenure).collect::<Vec<_>>(), spec);
+        for (watchdog, id) in holds.iter().map(|hold| &*hold.tether) {
+            watchdog.send(Command::Review(*id));
+        }
+    }
+
+    pub(crate) fn tenure(&self) -> &Arc<Tenure> {
+        &self.tenure
+    }
+
+    /// Releases the grant. That of a cache load stores its `draft` in the same step.
+    pub(crate) async fn release(self, draft: Option<Box<Draft>>) -> Result<(), Error> {
+        let tenure = ScopeGuard::into_inner(self.tenure);
+        let reason = tenure.release();
+        let (watchdog, id) = ScopeGuard::into_inner(self.tether);
+        let (answer, answered) = oneshot::channel();
+        watchdog.send(Command::End(id, Some(Releaser { answer, draft })));
+        match reason {
+            LossReason::Released => {
+                let closed = |_| Err(Error::closed().about(tenure.key.name()));
+                return answered.await.unwrap_or_else(closed);
+            }
+            // The server is out of reach or the key is gone, so there is nothing to wait for.
+            LossReason::Expired | LossReason::Vanished => {}
+            _ => _ = answered.await,
+        }
+        Err(tenure.error(reason))
+    }
+}
