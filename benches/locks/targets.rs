@@ -1,0 +1,124 @@
+//! What leasehold should reach, and whether it did.
+
+use crate::libraries::{LIBRARIES, OURS, selects};
+use crate::report::number;
+use crate::results::{Metric, Results};
+use crate::rows::UNCONTENDED;
+use crate::rows::cycling::{CYCLES, GRANTS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS};
+use crate::rows::holding::{
+    CLIENT_LOAD, GROWTH, IDLE_CPU, IDLE_REQUESTS, LOST, MEMORY, RENEWAL_CPU, SERVER_LOAD, TAKEOVER,
+    WAITING_CPU, WAITING_OPERATIONS,
+};
+
+use Against::{Best, EveryRun, Own};
+
+/// A row, a metric, a limit, and what the limit multiplies. It is a ceiling on a cost and a floor
+/// under a rate.
+pub struct Target(pub &'static str, Metric, f64, Against);
+
+enum Against {
+    /// Nothing: the limit is a figure that the highest run must meet.
+    EveryRun,
+    /// The best median among these libraries, which the text names.
+    Best(&'static str, &'static [&'static str]),
+    /// leasehold's median in another row.
+    Own(&'static str),
+}
+
+const POLLING: &[&str] = &["recipe-tuned", "distkit-tuned", "rslock-tuned"];
+const RLOCK: &[&str] = &["redisson-default", "redisson-tuned"];
+#[rustfmt::skip]
+const UNFAIR: &[&str] = &["recipe", "distkit", "rslock", "rueidis", "redisson-default", "redisson-tuned"];
+
+/// Growth counts as linear if ten times the locks cost at most this much more each.
+const LINEAR: f64 = 1.5;
+
+#[rustfmt::skip]
+pub static TARGETS: &[Target] = &[
+    Target("solo", MEDIAN, 1.25, Best("distkit's `try_lock`", &["distkit-tuned"])),
+    Target("solo", MEDIAN, 1.0, Best("Redisson", RLOCK)),
+    Target("link", MEDIAN, 1.1, Best("the recipe", &["recipe-tuned"])),
+    Target("names", CYCLES, 1.3, Best("the fastest peer", UNCONTENDED)),
+    Target("hot-64", GRANTS, 2.0, Best("the best 1 ms poll", POLLING)),
+    Target("hot-64", GRANTS, 2.0, Best("Redisson's fair lock", &["redisson-fair"])),
+    Target("hot-64", GRANTS, 1.0, Best("Redisson's `RLock`", RLOCK)),
+    Target("hot-64", LONGEST_WAIT, 0.2, Best("the best unfair peer", UNFAIR)),
+    Target("hot-64", REQUESTS, 2.2, EveryRun),
+    Target("hot-64", OPERATIONS, 2.2, EveryRun),
+    Target("hot-640", REQUESTS, 2.2, EveryRun),
+    Target("hot-640", OPERATIONS, 2.2, EveryRun),
+    Target("hot-640", GRANTS, 0.8, Own("hot-64")),
+    Target("killed", TAKEOVER, 20.0, EveryRun),
+    Target("held", LOST, 0.0, EveryRun),
+    Target("held", MEMORY, 1024.0, EveryRun),
+    Target("held", RENEWAL_CPU, 0.65, Best("one script per lock", &["recipe-tuned"])),
+    Target("scale-10k", LOST, 0.0, EveryRun),
+    Target("scale-100k", LOST, 0.0, EveryRun),
+    Target("scale-100k", MEMORY, LINEAR, Own("scale-10k")),
+    Target("scale-100k", CLIENT_LOAD, LINEAR, Own("scale-10k")),
+    Target("scale-100k", SERVER_LOAD, LINEAR, Own("scale-10k")),
+    Target("scale-1m", LOST, 0.0, EveryRun),
+    Target("scale-1m", MEMORY, LINEAR, Own("scale-100k")),
+    Target("scale-1m", CLIENT_LOAD, LINEAR, Own("scale-100k")),
+    Target("scale-1m", SERVER_LOAD, LINEAR, Own("scale-100k")),
+    Target("flood", LOST, 0.0, EveryRun),
+    // A queue that grew steadily would approach 3.
+    Target("flood", GROWTH, 1.5, EveryRun),
+    Target("idle", IDLE_REQUESTS, 1.0, EveryRun),
+    Target("idle", IDLE_CPU, 1.0, EveryRun),
+    // Renewing each waiter every third of 10 s takes 300.
+    Target("idle", WAITING_OPERATIONS, 500.0, EveryRun),
+    Target("idle", WAITING_CPU, 20.0, EveryRun),
+];
+
+impl Target {
+    pub fn text(&self) -> String {
+        let Self(_, metric, limit, against) = self;
+        let bound = ["at most", "at least"][usize::from(metric.higher_is_better)];
+        let unit = match against {
+            EveryRun => "in every run".to_owned(),
+            Best(text, _) => format!("× {text}"),
+            Own(row) => format!("× its own in {row}"),
+        };
+        format!("{}: {bound} {limit} {unit}", metric.label)
+    }
+
+    /// The figure reached, and whether it meets the target. `None` if it could not be compared.
+    pub fn judge(&self, results: &Results) -> Option<(String, bool)> {
+        let &Self(row, metric, limit, ref against) = self;
+        let cell = results.get(row, OURS)?;
+        if cell.failure.is_some() {
+            return Some(("the run failed".to_owned(), false));
+        }
+        let ours = cell.summary(metric)?;
+        let median = |row, library| Some(results.get(row, library)?.summary(metric)?.median);
+        let (reached, note) = match against {
+            EveryRun => (ours.highest, String::new()),
+            Own(other) => (ours.median / median(other, OURS)?, " ×".to_owned()),
+            Best(_, choices) => {
+                let names = LIBRARIES.iter().map(|library| library.name);
+                let rivals: Vec<_> = names.filter(|name| selects(choices, name)).collect();
+                let mut measured: Vec<_> = rivals
+                    .iter()
+                    .filter_map(|name| Some((median(row, name)?, name)))
+                    .collect();
+                measured.sort_by(|a, b| a.0.total_cmp(&b.0));
+                if metric.higher_is_better {
+                    measured.reverse();
+                }
+                let (best, name) = measured.first()?;
+                let note = match rivals.len() - measured.len() {
+                    0 => format!(" × {name}"),
+                    absent => format!(" × {name} ({absent} of {} not measured)", rivals.len()),
+                };
+                (ours.median / best, note)
+            }
+        };
+        let met = if metric.higher_is_better {
+            reached >= limit
+        } else {
+            reached <= limit
+        };
+        Some((number(reached) + &note, met))
+    }
+}
