@@ -8,7 +8,7 @@ use super::sim::{Happening, Sim, Weather};
 use crate::clock::Time;
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{Id, Op, Step};
+use crate::protocol::{Id, Op, Reply, Step};
 use crate::transport::{Event, Outcome, Request, Tag, Transport};
 use crate::watchdog::registry::Command;
 use crate::{Error, ErrorKind};
@@ -172,6 +172,11 @@ impl Sim {
         let server = &mut self.names[user.name].server;
         let reply = server.serve(now, owner, &user.spec.lock, packet.step);
         for (client, message) in std::mem::take(&mut server.outbox) {
+            self.users
+                .get_mut(&message.id)
+                .unwrap()
+                .messages
+                .push(message);
             let delivery = Happening::Deliver(client, Event::Message(message));
             if self.now < self.clients[client].deaf_until {
                 continue;
@@ -184,6 +189,14 @@ impl Sim {
                 let limit = self.rng.pick(&[self.hop(), self.ttl, self.ttl * 4]);
                 self.plan_within(limit, delivery.clone());
             }
+        }
+        // An old message does most harm when its claim is back in the queue.
+        if let (Weather::Storm, Reply::Queued(_)) = (self.weather, &reply)
+            && let Some(&old) = self.rng.choice(&self.users[&owner.id].messages)
+            && self.rng.bool()
+        {
+            let echo = Happening::Deliver(owner.client, Event::Message(old));
+            self.plan_within(self.hop() * 2, echo);
         }
         if packet.is_awaited {
             let at = match self.goes_wrong() {
@@ -201,6 +214,11 @@ impl Sim {
         let wire = &self.clients[client].wire;
         wire.0.lock().unwrap().out.retain(|&other| other != id);
         self.users.get_mut(&id).unwrap().expect(&outcome);
+        // A caller that leaves just as an outcome comes is rare by chance alone.
+        let has_failed = matches!(outcome, Outcome::Failed { .. });
+        if self.rng.one_in(if has_failed { 8 } else { 50 }) {
+            self.let_go(id);
+        }
         self.drive(client, |registry, now| registry.on_event(now, event));
     }
 

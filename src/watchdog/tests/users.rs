@@ -10,7 +10,7 @@ use super::up_to;
 use crate::clock::Time;
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{Id, Lock, Reply};
+use crate::protocol::{Id, Lock, Message, Reply};
 use crate::transport::Outcome;
 use crate::watchdog::claim::{NewClaim, Releaser, Trace};
 use crate::watchdog::registry::Command;
@@ -47,6 +47,7 @@ pub(super) struct User {
     pub(super) turn_since: Option<Time>,
     pub(super) seen_loss: Option<LossReason>,
     pub(super) heard_key_is_gone: bool,
+    pub(super) messages: Vec<Message>,
     pub(super) deleted_tokens: Vec<u64>,
     /// When the last of its slow or failed requests has its outcome.
     pub(super) troubled_until: Time,
@@ -140,6 +141,7 @@ impl Sim {
             turn_since: None,
             seen_loss: None,
             heard_key_is_gone: false,
+            messages: Vec::new(),
             deleted_tokens: Vec::new(),
             troubled_until: Time::ZERO,
             straggles_until: Time::ZERO,
@@ -159,7 +161,7 @@ impl Sim {
     }
 
     /// Drops the future or the guard, or releases. The watchdog hears of it a little later.
-    fn let_go(&mut self, id: Id) {
+    pub(super) fn let_go(&mut self, id: Id) {
         let user = self.users.get_mut(&id).unwrap();
         if !matches!(user.stage, Stage::Asking(_) | Stage::Holding) {
             return;
@@ -180,7 +182,8 @@ impl Sim {
         }
         let end = Happening::End(user.owner);
         self.note(format_args!("{id} lets go"));
-        self.plan_within(self.hop() * 3, end);
+        let limit = self.rng.pick(&[Duration::ZERO, self.hop() * 3]);
+        self.plan_within(limit, end);
     }
 
     pub(super) fn let_everything_go(&mut self) {
