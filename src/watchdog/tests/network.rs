@@ -266,7 +266,7 @@ impl Sim {
                 self.add_client();
             }
             (_, 1) => {
-                state.closing = true;
+                state.shut_down = Some(now);
                 let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
                 self.note(format_args!("client {client} shuts down within {limit:?}"));
                 self.drive(client, |registry, now| {

@@ -67,7 +67,7 @@ impl Sim {
             None => {
                 assert!(!user.heard_key_is_gone, "{id} is held with no key");
                 assert!(!tenure.signal().is_cancelled(), "{id} had a false alarm");
-                assert!(!client.closing, "{id} is held after a shutdown");
+                assert!(client.shut_down.is_none(), "{id} is held after a shutdown");
                 let needed = self.server_ms(term.end().0 + user.spec.grace());
                 let is_covered = self.grant(user).is_some_and(|grant| needed < grant.expiry);
                 assert!(
@@ -128,11 +128,11 @@ impl Sim {
             return;
         };
         let trouble = (user.troubled_until.max(client.paused_until)).max(client.cut_off_until);
-        // A shutdown waits neither for a guard nor for a link, and a dead client for nothing.
-        let is_orderly = client.closing && user.tenure.is_none() && trouble < user.started;
+        // A shutdown need not wait for a late guard or a bad link, and a dead client cleans nothing.
+        let is_orderly = client.shut_down >= Some(unwanted_since) && trouble < user.started;
         let cannot_clean_up = user.was_refused
             || user.straggles_until != Time::ZERO
-            || (client.closing || client.registry.is_none()) && !is_orderly;
+            || (client.shut_down.is_some() || client.registry.is_none()) && !is_orderly;
         let mut allowed = unwanted_since.max(trouble).max(user.straggles_until) + self.prompt();
         if cannot_clean_up {
             allowed = allowed + user.spec.lock.ttl;
@@ -171,7 +171,7 @@ impl Sim {
 
     fn check_error(&self, user: &User, error: &Error, rides_out_outages: bool) {
         let has_cause = match (error.kind(), self.weather) {
-            (ErrorKind::Closed, _) => self.clients[user.owner.client].closing,
+            (ErrorKind::Closed, _) => self.clients[user.owner.client].shut_down.is_some(),
             (ErrorKind::Refused, _) => user.was_refused,
             (ErrorKind::Unavailable, Weather::Outages) => !rides_out_outages,
             (ErrorKind::Unavailable, Weather::Storm) => true,
@@ -185,7 +185,7 @@ impl Sim {
         for (index, client) in self.clients.iter().enumerate() {
             if let Some(registry) = &client.registry {
                 assert!(registry.is_empty(), "client {index} keeps a claim");
-                assert!(!client.closing, "client {index} never stopped");
+                assert!(client.shut_down.is_none(), "client {index} never stopped");
             }
         }
         for user in self.users.values() {

@@ -52,7 +52,7 @@ pub(super) struct Client {
     pub(super) registry: Option<Registry>,
     pub(super) wire: Wire,
     pub(super) flush_is_planned: bool,
-    pub(super) closing: bool,
+    pub(super) shut_down: Option<Time>,
     pub(super) paused_until: Time,
     pub(super) cut_off_until: Time,
     pub(super) deaf_until: Time,
@@ -212,7 +212,7 @@ impl Sim {
             registry: Some(registry),
             wire,
             flush_is_planned: false,
-            closing: false,
+            shut_down: None,
             paused_until: Time::ZERO,
             cut_off_until: Time::ZERO,
             deaf_until: Time::ZERO,
@@ -221,7 +221,9 @@ impl Sim {
 
     /// A client that is running, and is neither paused nor shut down.
     pub(super) fn any_client(&mut self) -> Option<usize> {
-        let is_up = |c: &Client| c.registry.is_some() && !c.closing && c.paused_until <= self.now;
+        let is_up = |c: &Client| {
+            c.registry.is_some() && c.shut_down.is_none() && c.paused_until <= self.now
+        };
         let up = (0..self.clients.len()).filter(|&index| is_up(&self.clients[index]));
         self.rng.choice(up.collect::<Vec<_>>())
     }
