@@ -7,11 +7,26 @@ use std::time::Duration;
 use crate::protocol::{Handoff, Id, Kind, Lock, Message, Place, Reply, Step};
 
 /// The kinds that can use one name together.
-pub(crate) const FAMILIES: &[&[Kind]] = &[&[Kind::Mutex]];
+pub(crate) const FAMILIES: &[&[Kind]] = &[
+    &[Kind::Mutex],
+    &[Kind::Read, Kind::Read, Kind::Write],
+    &[permits(1), permits(1), permits(2), permits(3)],
+];
+
+const fn permits(count: u32) -> Kind {
+    Kind::Permits { count, limit: 3 }
+}
 
 /// How much of a lock a grant takes, and how much there is.
-pub(crate) fn share(_: Kind) -> (u32, u32) {
-    (1, 1)
+fn share(kind: Kind) -> (u64, u64) {
+    const READERS: u64 = 1 << 32;
+    match kind {
+        Kind::Mutex => (1, 1),
+        Kind::Read => (1, READERS),
+        Kind::Write => (READERS, READERS),
+        Kind::Permits { count, limit } => (count.into(), limit.into()),
+        _ => panic!("the model has no {kind:?}"),
+    }
 }
 
 /// Whether grants of these kinds may be held at once.
