@@ -64,6 +64,11 @@ fn run(program: &Program<6>, settings: &Settings, history: &History) -> Result<(
     rig.stop_and_look_for_leftovers()?;
 
     let summary = history.check()?;
+    ensure!(
+        summary.longest_overlap < TTL,
+        "overlap: a lease outlived its key by {:?}",
+        summary.longest_overlap
+    );
     let (value, applied) = (rig.register.count("value")?, rig.register.count("writes")?);
     // A worker can be killed between a write and its record, so the register may know of more.
     ensure!(

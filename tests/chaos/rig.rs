@@ -168,7 +168,7 @@ impl<'a> Rig<'a> {
             .rev()
             .map(|place| (holder + place) % WORKERS)
             .collect();
-        let mut marks = Vec::new();
+        let (mut marks, mut server) = (Vec::new(), connect(&self.server)?);
         let (took, stalled) = stalls::during(&pids, || {
             for &index in &victims {
                 marks.push(self.launcher.history.fault(&worker::label(index), "killed"));
@@ -178,6 +178,12 @@ impl<'a> Rig<'a> {
             if self.register.count("fence")? != token {
                 return Ok(None);
             }
+            // This part of the promise needs no allowance for stalls.
+            let left: i64 = server.pttl(NAME)?;
+            ensure!(
+                left <= TTL.as_millis() as i64,
+                "slow takeover: the key has {left} ms left"
+            );
             // The key has about two thirds of a TTL left, or more. Polling sooner only adds stalls.
             sleep(TTL / 2);
             wait_until("another worker takes over", || {

@@ -17,7 +17,7 @@ pub enum Round {
 }
 
 /// Faults that overlap. Each has a process, a link or the server to itself.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Storm {
     /// One worker first takes the lock for this long, and has place 0. Without that, the faults
     /// fall among quick hand-offs.
@@ -74,36 +74,64 @@ impl Round {
     }
 }
 
-pub struct Schedule(Rng);
+pub struct Schedule {
+    rng: Rng,
+    rounds: u64,
+}
 
 impl Schedule {
     pub fn new(seed: u64) -> Self {
-        Self(Rng::with_seed(seed))
+        Self {
+            rng: Rng::with_seed(seed),
+            rounds: 0,
+        }
     }
 
     pub fn next_round(&mut self) -> Round {
-        if self.0.u8(..5) == 0 {
+        self.rounds += 1;
+        // Two storms test the most, and chance alone would leave them out of many short runs.
+        let (after, lasts) = (Duration::ZERO, TTL * 3 / 2);
+        let mut aimed = Storm {
+            long_hold: Some(TTL * 5 / 2),
+            ..Storm::default()
+        };
+        if self.rounds % 10 == 6 {
+            let fault = LinkFault::DelayThenSilence(self.ttls(0.15..0.3));
+            aimed.links[0] = Some(Timed {
+                fault,
+                after,
+                lasts,
+            });
+            return Round::Storm(Box::new(aimed));
+        }
+        if self.rounds % 10 == 9 {
+            aimed.server = Some(Timed {
+                fault: ServerFault::DeleteKey,
+                after,
+                lasts,
+            });
+            return Round::Storm(Box::new(aimed));
+        }
+        if self.rng.u8(..5) == 0 {
             return Round::KillHolder {
                 waiters: self.pick([0, 0, 1, 2]),
             };
         }
         let mut storm = Storm {
-            long_hold: (self.0.u8(..3) > 0).then(|| self.ttls(1.0..3.0)),
-            processes: [None; WORKERS],
-            links: [None; WORKERS],
-            server: None,
+            long_hold: (self.rng.u8(..3) > 0).then(|| self.ttls(1.0..3.0)),
+            ..Storm::default()
         };
-        for _ in 0..self.0.u8(1..=4) {
-            let place = if self.0.bool() {
+        for _ in 0..self.rng.u8(1..=4) {
+            let place = if self.rng.bool() {
                 0
             } else {
-                self.0.usize(1..WORKERS)
+                self.rng.usize(1..WORKERS)
             };
-            match self.0.u8(..7) {
+            match self.rng.u8(..7) {
                 0..2 => {
                     // A holder is killed in a round of its own, where the takeover can be timed.
                     let may_kill = place > 0 && storm.long_hold.is_some();
-                    let kill = may_kill && self.0.bool();
+                    let kill = may_kill && self.rng.bool();
                     let fault = if kill {
                         ProcessFault::Kill
                     } else {
@@ -150,11 +178,11 @@ impl Schedule {
     }
 
     fn ttls(&mut self, range: Range<f64>) -> Duration {
-        let ttls = range.start + self.0.f64() * (range.end - range.start);
+        let ttls = range.start + self.rng.f64() * (range.end - range.start);
         Duration::from_millis(TTL.mul_f64(ttls).as_millis() as u64)
     }
 
     fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        choices[self.0.usize(..N)]
+        choices[self.rng.usize(..N)]
     }
 }

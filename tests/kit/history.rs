@@ -5,6 +5,8 @@ use anyhow::Result;
 use leasehold::Client;
 use leasehold::testing::{History, Hold, Program, Server, revoke};
 
+use crate::A_WHILE;
+
 /// So long that no renewal notices a removed key during a test.
 const TTL: Duration = Duration::from_secs(600);
 
@@ -95,8 +97,11 @@ async fn a_removal_excuses_one_lease_only() -> Result<()> {
     let _removal = scene.history.removal("server", "key deleted", "job");
     scene.revoke()?;
     let second = scene.lock("b").await?;
+    tokio::time::sleep(A_WHILE).await;
     drop(first);
-    assert_eq!(scene.history.check()?.excused_overlaps, 1);
+    let summary = scene.history.check()?;
+    assert_eq!(summary.excused_overlaps, 1);
+    assert!(summary.longest_overlap >= A_WHILE);
 
     scene.revoke()?;
     let _third = scene.lock("c").await?;

@@ -20,6 +20,8 @@ pub struct Summary {
     pub losses: usize,
     /// Leases that overlapped a later one because a removal took their key.
     pub excused_overlaps: usize,
+    /// The longest of those overlaps. A lease without its key cannot last a TTL.
+    pub longest_overlap: Duration,
     /// Writes that the resource accepted.
     pub accepted_writes: usize,
     /// Writes that the resource refused.
@@ -54,7 +56,7 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
         ));
     }
     let accepted: Vec<_> = log.writes.iter().filter(|write| write.accepted).collect();
-    let mut excused_overlaps = 0;
+    let mut excused = Vec::new();
     for name in log
         .grants
         .iter()
@@ -78,7 +80,7 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
         let about = |broken| Violation(format!("lock {name:?}: {broken}"));
 
         let overlaps = check_grants(grants).map_err(about)?;
-        excused_overlaps += overlaps.len();
+        excused.extend(overlaps.iter().map(|overlap| overlap.length));
         excuse(overlaps, removals.collect()).map_err(about)?;
         check_writes(writes).map_err(about)?;
     }
@@ -89,7 +91,8 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
             .iter()
             .filter(|grant| grant.lost.is_some())
             .count(),
-        excused_overlaps,
+        excused_overlaps: excused.len(),
+        longest_overlap: excused.into_iter().max().unwrap_or_default(),
         accepted_writes: accepted.len(),
         refused_writes: log.writes.len() - accepted.len(),
         faults: log.faults.len(),
