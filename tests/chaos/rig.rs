@@ -289,7 +289,8 @@ fn break_link(history: &History, who: &str, link: &Proxy, timed: Timed<LinkFault
         LinkFault::Delay(delay) => link.delay(delay),
         LinkFault::DelayThenSilence(delay) => {
             link.delay(delay);
-            sleep(TTL * 2 / 3);
+            // After the reply to a new holder's first renewal, and before it sends its second.
+            sleep(TTL / 3 + delay + TTL / 60);
             link.silence();
         }
         LinkFault::DropReply => link.drop_next_reply(),

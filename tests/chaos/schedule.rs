@@ -96,7 +96,7 @@ impl Schedule {
             ..Storm::default()
         };
         if self.rounds % 10 == 6 {
-            let fault = LinkFault::DelayThenSilence(self.ttls(0.15..0.3));
+            let fault = LinkFault::DelayThenSilence(self.ttls(0.18..0.24));
             aimed.links[0] = Some(Timed {
                 fault,
                 after,
