@@ -1,12 +1,14 @@
 //! A web shop that runs as any number of instances.
 //!
 //! It sells stock under a lock per item, runs one background job on whichever instance is leader,
-//! and shuts down gracefully on Ctrl-C or SIGTERM. A SQLite file stands in for the shared database.
+//! shows its locks' metrics to Prometheus, and shuts down gracefully on Ctrl-C or SIGTERM. A SQLite
+//! file stands in for the shared database.
 //!
 //! ```text
 //! cargo run --example service -- shop.db --listen 127.0.0.1:3001 &
 //! cargo run --example service -- shop.db --listen 127.0.0.1:3002 &
 //! curl -X POST 127.0.0.1:3001/buy/teapot
+//! curl 127.0.0.1:3001/metrics
 //! ```
 
 use std::convert::Infallible;
@@ -23,6 +25,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use clap::Parser;
 use leasehold::{Client, ErrorKind, Lease};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use rusqlite::{Connection, OptionalExtension};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -71,6 +74,7 @@ struct Shop {
 async fn main() -> Result<()> {
     let args = Args::parse();
     tracing_subscriber::fmt().with_ansi(false).init();
+    let metrics = record_metrics()?;
 
     let shop = Shop {
         // Lazy, so that the service can start while Redis is down.
@@ -82,6 +86,7 @@ async fn main() -> Result<()> {
     let app = Router::new()
         .route("/buy/{item}", post(buy))
         .route("/health", get(health))
+        .route("/metrics", get(async move || metrics.render()))
         .with_state(shop.clone());
 
     let stop = stop_on_signal()?;
@@ -160,6 +165,23 @@ async fn report_stock(db: &Database, lease: Lease) -> Result<Infallible> {
         ensure!(accepted, "the database refused token {token}");
         sleep(REPORT_INTERVAL).await;
     }
+}
+
+/// With its `metrics` feature, leasehold reports to whichever recorder is installed.
+fn record_metrics() -> Result<PrometheusHandle> {
+    let seconds = [0.001, 0.01, 0.1, 1.0, 3.0, 10.0, 60.0];
+    let metrics = PrometheusBuilder::new()
+        .set_buckets(&seconds)?
+        .install_recorder()?;
+    // The recorder keeps every sample until it is scraped or tidied.
+    let to_tidy = metrics.clone();
+    tokio::spawn(async move {
+        loop {
+            sleep(Duration::from_secs(5)).await;
+            to_tidy.run_upkeep();
+        }
+    });
+    Ok(metrics)
 }
 
 fn stop_on_signal() -> Result<CancellationToken> {

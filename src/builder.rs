@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::metrics::Metrics;
 use crate::protocol::Space;
 use crate::transport::{self, Options};
 use crate::watchdog::{Watchdog, check_ttl};
@@ -16,6 +17,7 @@ pub struct ClientBuilder {
     transport: Options,
     prefix: String,
     ttl: Duration,
+    metrics: Metrics,
 }
 
 impl ClientBuilder {
@@ -27,6 +29,7 @@ impl ClientBuilder {
             },
             prefix: String::new(),
             ttl: Duration::from_secs(10),
+            metrics: Metrics::default(),
         }
     }
 
@@ -50,6 +53,14 @@ impl ClientBuilder {
     /// Opening a connection takes up to three round trips, and must fit in it.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.transport.timeout = timeout;
+        self
+    }
+
+    /// Adds each lock's name to its metrics, as the label `lock`. This is off by default, since
+    /// every name then makes new time series: turn it on only where the names are few.
+    #[cfg(feature = "metrics")]
+    pub fn label_metrics_by_name(mut self, by_name: bool) -> Self {
+        self.metrics.by_name = by_name;
         self
     }
 
@@ -84,6 +95,7 @@ impl ClientBuilder {
             watchdog: Watchdog::start(transport, self.transport.timeout)?,
             space,
             ttl: self.ttl,
+            metrics: self.metrics,
             #[cfg(feature = "cache")]
             caches: Default::default(),
         })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::locks::Handle;
+use crate::metrics::Metrics;
 use crate::protocol::{Kind, Lock, Op, Space};
 use crate::watchdog::{Spec, Watchdog};
 use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
@@ -22,6 +23,7 @@ pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) space: Arc<Space>,
     pub(crate) ttl: Duration,
+    pub(crate) metrics: Metrics,
     #[cfg(feature = "cache")]
     pub(crate) caches: crate::cache::UnderWay,
 }
@@ -103,7 +105,10 @@ impl Client {
         let (key, ttl) = (self.space.key(name), self.ttl);
         Handle {
             watchdog: self.watchdog.clone(),
-            spec: Spec::new(Lock { key, kind, ttl }),
+            spec: Spec {
+                metrics: self.metrics,
+                ..Spec::new(Lock { key, kind, ttl })
+            },
             owner: None,
         }
     }

@@ -37,6 +37,10 @@
 //! The TTL is how long a dead holder blocks the others. A live holder rides out an outage of a
 //! little over half of it: the default of 10 s rides out under 6 s.
 //!
+//! # Without async
+//!
+//! No future of this crate needs a runtime. Synchronous code waits for one with [`block_on`].
+//!
 //! # Logging
 //!
 //! Each claim has a [`tracing`] span at debug level, under the caller's. A failed renewal or release
@@ -49,10 +53,12 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cache` | `Cache`, whose entries are loaded once however many ask |
+//! | `metrics` | Reports through the `metrics` crate |
 //! | `testing` | Private servers, faulty links and killable holders for your own tests |
 
 #![forbid(unsafe_code)]
 
+mod blocking;
 mod builder;
 #[cfg(feature = "cache")]
 mod cache;
@@ -62,12 +68,14 @@ mod error;
 mod guard;
 mod lease;
 mod locks;
+mod metrics;
 mod protocol;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
 mod transport;
 mod watchdog;
 
+pub use blocking::block_on;
 pub use builder::ClientBuilder;
 #[cfg(feature = "cache")]
 pub use cache::{Cache, CacheError, Codec};

@@ -143,6 +143,7 @@ impl MultiLock {
     fn member(&self, key: &Key) -> Spec {
         let mut spec = Spec::new(self.0.spec.lock.clone());
         (spec.lock.key, spec.grace) = (key.clone(), self.0.spec.grace);
+        spec.metrics = self.0.spec.metrics;
         spec
     }
 }

@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use crate::clock::Time;
+use crate::metrics::Metrics;
 use crate::protocol::{Kind, Lock};
 use crate::{Error, LossReason};
 
@@ -26,6 +27,7 @@ pub(crate) struct Spec {
     pub(crate) max_hold: Option<Duration>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) min_hold: Duration,
+    pub(crate) metrics: Metrics,
 }
 
 impl Spec {
@@ -36,6 +38,7 @@ impl Spec {
             max_hold: None,
             idle_timeout: None,
             min_hold: Duration::ZERO,
+            metrics: Metrics::default(),
         }
     }
 

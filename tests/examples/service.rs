@@ -110,6 +110,35 @@ async fn two_instances_sell_exactly_the_stock_to_concurrent_buyers() {
 }
 
 #[tokio::test]
+async fn prometheus_can_scrape_the_locks() {
+    let shop = Shop::new();
+    let instance = shop.start_instance().await;
+    instance.leads().await;
+    assert_eq!(instance.buy("teapot").await.unwrap(), 200);
+
+    let url = format!("http://{}/metrics", instance.address);
+    let agent = ureq::config::Config::builder()
+        .proxy(None)
+        .build()
+        .new_agent();
+    let page = agent
+        .get(url)
+        .call()
+        .unwrap()
+        .into_body()
+        .read_to_string()
+        .unwrap();
+
+    for line in [
+        r#"leasehold_locks_held{kind="mutex"} 1"#,
+        r#"leasehold_wait_seconds_count{kind="mutex",outcome="granted"} 2"#,
+        r#"leasehold_hold_seconds_count{kind="mutex"} 1"#,
+    ] {
+        assert!(page.lines().any(|found| found == line), "{line}\n{page}");
+    }
+}
+
+#[tokio::test]
 async fn one_instance_leads_until_it_stops_and_then_the_other_does() {
     let shop = Shop::new();
     let mut first = shop.start_instance().await;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Common, Ending, Input, Phase, Releaser, Tick};
 use crate::clock::Time;
+use crate::metrics::Report;
 use crate::protocol::{Id, Reply, Step};
 use crate::transport::Outcome;
 use crate::watchdog::Tenure;
@@ -13,6 +14,7 @@ use crate::{Error, LossReason};
 
 pub(super) struct Holding {
     tenure: Arc<Tenure>,
+    granted: Time,
     /// When to warn that the renewal which is out has had no answer.
     overdue: Time,
     /// After a shutdown, when to stop waiting for the guard.
@@ -20,19 +22,24 @@ pub(super) struct Holding {
     /// A message came while a renewal was out, so its reply may be stale.
     ask_again: bool,
     warned_of_failure: bool,
-    warned_of_loss: bool,
+    /// The end of the lease has been logged and counted.
+    has_ended: bool,
+    /// Another claim of its group has told this one, and so all the rest, of a loss.
+    was_told: bool,
     pub(super) bereaved: Vec<Id>,
 }
 
 impl Holding {
-    pub(super) fn new(tenure: Arc<Tenure>) -> Self {
+    pub(super) fn new(tenure: Arc<Tenure>, granted: Time) -> Self {
         Self {
             tenure,
+            granted,
             overdue: Time::NEVER,
             linger_until: Time::NEVER,
             ask_again: false,
             warned_of_failure: false,
-            warned_of_loss: false,
+            has_ended: false,
+            was_told: false,
             bereaved: Vec::new(),
         }
     }
@@ -47,10 +54,18 @@ impl Holding {
         match input {
             Input::Outcome(Outcome::Answered { reply, sent }) => {
                 (self.overdue, self.warned_of_failure) = (Time::NEVER, false);
-                self.tenure.update(|term| match reply {
-                    Reply::Found(true) => term.extend(now, term::expiry(sent, ttl)),
-                    _ => term.cut(now, LossReason::Vanished),
-                });
+                if reply == Reply::Found(true) {
+                    let left = self.tenure.update(|term| {
+                        let left = term.deadline().since(now);
+                        term.extend(now, term::expiry(sent, ttl));
+                        left
+                    });
+                    let took = now.since(sent);
+                    common.report(Report::Renewed { took, left });
+                } else {
+                    self.tenure
+                        .update(|term| term.cut(now, LossReason::Vanished));
+                }
                 let renewal = term::renewal_due(sent + ttl, ttl);
                 (common.errand).schedule(if self.ask_again { now } else { renewal });
             }
@@ -65,7 +80,7 @@ impl Holding {
                 });
                 self.linger_until = expiry.min(now + common.spec.grace());
             }
-            Input::Bereaved => self.warned_of_loss = true,
+            Input::Bereaved => self.was_told = true,
             Input::End(releaser) => return Some(self.end(releaser, common, world)),
         }
         None
@@ -82,7 +97,7 @@ impl Holding {
             term.clone()
         });
         if let Some(loss) = term.known_loss() {
-            self.warn_of_loss(loss, common);
+            self.note_end(loss, common, world.now);
         }
         common.errand.withdraw(world);
         let token = self.tenure.token;
@@ -116,10 +131,10 @@ impl Holding {
         if now >= loss.stop_by {
             self.tenure.call_time();
         }
-        if !self.warned_of_loss && loss.reason != LossReason::Released {
+        if !self.has_ended && !self.was_told && loss.reason != LossReason::Released {
             self.bereaved = self.tenure.group().map(|member| member.id).collect();
         }
-        self.warn_of_loss(loss, common);
+        self.note_end(loss, common, now);
         let is_remnant = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
             && self.tenure.group().next().is_some();
         let free_at = match is_remnant {
@@ -143,15 +158,23 @@ impl Holding {
     /// Warns once for each run of failures.
     fn warn_of_failure(&mut self, error: &Error, common: &Common) {
         self.overdue = Time::NEVER;
-        if !self.warned_of_loss && !std::mem::replace(&mut self.warned_of_failure, true) {
+        if self.has_ended {
+            return;
+        }
+        common.report(Report::RenewalFailed);
+        if !std::mem::replace(&mut self.warned_of_failure, true) {
             let (lock, token) = (common.spec.name(), self.tenure.token);
             let warn = || tracing::warn!(lock, token, %error, "renewal failed; retrying");
             common.trace.log(warn);
         }
     }
 
-    fn warn_of_loss(&mut self, Loss { reason, .. }: Loss, common: &Common) {
-        if !std::mem::replace(&mut self.warned_of_loss, true) && reason != LossReason::Released {
+    fn note_end(&mut self, Loss { reason, .. }: Loss, common: &Common, now: Time) {
+        if std::mem::replace(&mut self.has_ended, true) {
+            return;
+        }
+        common.report(Report::Ended(reason, now.since(self.granted)));
+        if reason != LossReason::Released && !self.was_told {
             let (lock, token) = (common.spec.name(), self.tenure.token);
             let warn = || tracing::warn!(lock, token, ?reason, "lease lost: {reason}");
             common.trace.log(warn);

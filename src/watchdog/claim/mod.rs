@@ -27,6 +27,7 @@ use super::errand::{Errand, World};
 use super::{Spec, Tenure};
 use crate::Error;
 use crate::clock::Time;
+use crate::metrics::Report;
 use crate::protocol::{Draft, Entry, Handoff, Id, Key, Op, Step};
 use crate::transport::Outcome;
 
@@ -104,6 +105,10 @@ struct Common {
 }
 
 impl Common {
+    fn report(&self, report: Report) {
+        self.spec.metrics.report(&self.spec.lock, report);
+    }
+
     fn send(&mut self, world: &mut World<'_>, due: Time, step: Step) {
         let op = Op::Claim(self.spec.lock.clone(), step);
         self.errand.send(world, due, op);

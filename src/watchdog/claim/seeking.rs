@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Common, Ending, Holding, Input, Phase, Seeker, Tick, Verdict, Wait};
-use crate::Error;
 use crate::clock::Time;
+use crate::metrics::Report;
 use crate::protocol::{Fault, Handoff, Place, Reply, Step};
 use crate::transport::Outcome;
 use crate::watchdog::Tenure;
 use crate::watchdog::errand::World;
 use crate::watchdog::term::{self, Term};
+use crate::{Error, ErrorKind};
 
 /// With no inbox, a waiter asks this often, times its position in the queue.
 const POLL: Duration = Duration::from_millis(25);
@@ -224,8 +225,9 @@ impl Seeking {
         let renewal = term::renewal_due(sent + lease, spec.lock.ttl);
         common.errand.schedule(renewal);
         common.trace.log(|| tracing::debug!(token, "granted"));
-        self.answer(Ok(Verdict::Granted(tenure.clone())));
-        Some(Phase::Holding(Holding::new(tenure)))
+        common.report(Report::Granted);
+        self.answer(Ok(Verdict::Granted(tenure.clone())), common, world);
+        Some(Phase::Holding(Holding::new(tenure, world.now)))
     }
 
     /// Stops seeking, and cleans up after itself if it may have to.
@@ -235,7 +237,7 @@ impl Seeking {
         common: &mut Common,
         world: &mut World<'_>,
     ) -> Phase {
-        self.answer(answer.map_err(|error| error.about(common.spec.name())));
+        self.answer(answer, common, world);
         common.errand.withdraw(world);
         if self.left_a_trace || common.errand.is_out() {
             Phase::Ending(Ending::of_seeker(self.left_a_trace, common, world))
@@ -244,10 +246,23 @@ impl Seeking {
         }
     }
 
-    fn answer(&mut self, answer: Result<Verdict<Arc<Tenure>>, Error>) {
+    fn answer(
+        &mut self,
+        answer: Result<Verdict<Arc<Tenure>>, Error>,
+        common: &Common,
+        world: &World<'_>,
+    ) {
+        let outcome = match &answer {
+            Ok(Verdict::Granted(_)) => "granted",
+            Ok(Verdict::Busy) => "busy",
+            Ok(Verdict::Cached { .. }) => "cached",
+            Err(error) if error.kind() == ErrorKind::Closed => "cancelled",
+            Err(_) => "failed",
+        };
+        common.report(Report::Waited(outcome, world.now.since(self.started)));
         // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(seeker) = self.seeker.take() {
-            let _ = seeker.send(answer);
+            let _ = seeker.send(answer.map_err(|error| error.about(common.spec.name())));
         }
     }
 }
