@@ -80,18 +80,8 @@ impl Model {
                 };
                 self.acquire(now, asker, wait)
             }
-            Step::Linger { token, ms } => {
-                let grant = self.grant_of(owner).filter(|grant| grant.number == token);
-                Reply::Found(
-                    grant
-                        .map(|grant| grant.expiry = now + u64::from(ms))
-                        .is_some(),
-                )
-            }
-            Step::Renew { token } => {
-                let grant = self.grant_of(owner).filter(|grant| grant.number == token);
-                Reply::Found(grant.map(|grant| grant.expiry = expiry).is_some())
-            }
+            Step::Renew { token } => self.renew(owner, token, expiry),
+            Step::Linger { token, ms } => self.renew(owner, token, now + u64::from(ms)),
             Step::Release { token } => Reply::Found(self.release(now, owner, token)),
         }
     }
@@ -125,6 +115,11 @@ impl Model {
                 })
             }
         }
+    }
+
+    fn renew(&mut self, owner: Owner, token: u64, expiry: u64) -> Reply {
+        let grant = self.grant_of(owner).filter(|grant| grant.number == token);
+        Reply::Found(grant.map(|grant| grant.expiry = expiry).is_some())
     }
 
     fn join(&mut self, now: u64, asker: Entry) -> usize {

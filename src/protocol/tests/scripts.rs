@@ -149,10 +149,10 @@ impl<'a, 'b> Trial<'a, 'b> {
             let Claim { owner, lock, .. } = self.claims[claim].clone();
             (owner.client, Op::Claim(lock, step))
         };
-        let first = describe(batch[0]);
+        let (leader, first) = (batch[0].0, describe(batch[0]));
         batch.retain(|&request| {
             let (client, op) = describe(request);
-            client == first.0 && first.1.batches_with(&op)
+            request.0 == leader || client == first.0 && first.1.batches_with(&op)
         });
         batch
     }
@@ -171,6 +171,10 @@ impl<'a, 'b> Trial<'a, 'b> {
         };
         match verb {
             ..4 => Step::Acquire { wait },
+            4..6 if self.rng.one_in(4) => Step::Linger {
+                token,
+                ms: HOUR_MS as u32,
+            },
             4..6 => Step::Renew { token },
             _ => Step::Release {
                 token: (!self.rng.one_in(3)).then_some(token),
