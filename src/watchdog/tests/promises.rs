@@ -29,7 +29,11 @@ impl User {
 
     /// For a request that is leaving the client.
     pub(super) fn check_has_owner(&self, step: Step) {
-        let is_allowed = self.unwanted_since.is_none() || matches!(step, Step::Release { .. });
+        let is_allowed = match step {
+            Step::Acquire { .. } | Step::Renew { .. } => self.unwanted_since.is_none(),
+            Step::Linger { .. } => !self.linger().is_zero(),
+            Step::Release { .. } => true,
+        };
         assert!(is_allowed, "{} sends {step:?} with no owner", self.owner.id);
     }
 }
@@ -137,6 +141,8 @@ impl Sim {
         if cannot_clean_up {
             allowed = allowed + user.spec.lock.ttl;
         }
+        // The server's clock is never slow, so it ends a linger no later than this.
+        allowed = allowed + user.linger();
         assert!(self.now <= allowed, "{entry:?} is an orphan");
     }
 
@@ -157,6 +163,7 @@ impl Sim {
             .as_ref()
             .map_err(|error| (error, error.loss_reason()))
         {
+            Ok(()) if !user.linger().is_zero() => {}
             Ok(()) => assert!(self.grant(user).is_none(), "{id} is not released"),
             Err((_, Some(LossReason::Vanished))) => {
                 assert!(user.key_was_deleted(), "{id} did not vanish");

@@ -66,6 +66,12 @@ impl User {
         self.term().is_some_and(|mut term| term.loss(now).is_none())
     }
 
+    /// How much of its `min_hold` was left when it let go. A caller that saw no grant has none.
+    pub(super) fn linger(&self) -> Duration {
+        let ends = self.term().zip(self.unwanted_since);
+        ends.map_or(Duration::ZERO, |(term, at)| term.kept_until().since(at))
+    }
+
     pub(super) fn key_was_deleted(&self) -> bool {
         (self.tenure.as_ref()).is_some_and(|tenure| self.deleted_tokens.contains(&tenure.token))
     }
@@ -111,6 +117,9 @@ impl Sim {
         });
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
         (spec.max_hold, spec.idle_timeout) = (limit(), limit());
+        if rng.one_in(8) {
+            spec.min_hold = up_to(rng, ttl * 2);
+        }
         // A longer grace takes its time from the outage that a lease rides out.
         if self.weather != Weather::Outages {
             spec.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
