@@ -168,6 +168,7 @@ impl Sim {
     pub(super) fn arrive(&mut self, packet: Packet) {
         let Packet { owner, sent, .. } = packet;
         let now = self.server_ms(self.now);
+        self.may_oversleep |= matches!(packet.step, Step::Linger { .. });
         let user = &self.users[&owner.id];
         let server = &mut self.names[user.name].server;
         let reply = server.serve(now, owner, &user.spec.lock, packet.step);
@@ -261,7 +262,7 @@ impl Sim {
         let state = &mut self.clients[client];
         match (weather, self.rng.u8(..24)) {
             (_, 0) => {
-                (state.registry, self.somebody_died) = (None, true);
+                (state.registry, self.may_oversleep) = (None, true);
                 self.note(format_args!("client {client} dies"));
                 self.add_client();
             }

@@ -115,9 +115,8 @@ impl Sim {
             .position(|e| e.owner == user.owner)?;
         let up_to_it = self.entries(user.name).take(place + 1);
         let since = fit(up_to_it.map(|e| e.kind)).then(|| user.turn_since.unwrap_or(self.now))?;
-        // Nobody tells the waiter behind a dead one, so it may find out by its next renewal.
         let mut allowed = self.prompt();
-        if self.somebody_died {
+        if self.may_oversleep {
             allowed += user.spec.lock.waiting_lease() / 3;
         }
         let id = user.owner.id;

@@ -37,6 +37,8 @@ pub(super) enum Weather {
 pub(super) enum Happening {
     /// Some user does something, or some fault begins.
     Chance,
+    /// Nothing, so that the promises are checked in a lull too.
+    Look,
     /// Every user that is left lets go.
     LastOrders,
     /// The end of a claim reaches its watchdog.
@@ -78,7 +80,8 @@ pub(super) struct Sim {
     pub(super) users: BTreeMap<Id, User>,
     /// The users that have yet to let go, or to hear of their release.
     pub(super) active: Vec<Id>,
-    pub(super) somebody_died: bool,
+    /// A client has died or a key has been left to linger, and nobody tells a waiter of either.
+    pub(super) may_oversleep: bool,
     /// The server's ms in a million of the clients'.
     server_rate: u128,
     busy_until: Time,
@@ -113,7 +116,7 @@ impl Sim {
             clients: Vec::new(),
             users: BTreeMap::new(),
             active: Vec::new(),
-            somebody_died: false,
+            may_oversleep: false,
             server_rate: rng.pick(&[1_000_000, 1_004_321, 1_010_000]),
             busy_until: now + ttl * BUSY_TTLS,
             agenda: BTreeMap::new(),
@@ -130,6 +133,9 @@ impl Sim {
     pub(super) fn run(mut self) {
         self.plan(self.now, Happening::Chance);
         self.plan(self.busy_until, Happening::LastOrders);
+        for tenths in 0..BUSY_TTLS * 10 {
+            self.plan(self.now + self.ttl * tenths / 10, Happening::Look);
+        }
         for _ in 0..MAX_EVENTS {
             let Some((at, happening)) = self.next() else {
                 return self.check_nothing_is_left();
@@ -182,6 +188,7 @@ impl Sim {
                 let gap = self.rng.pick(&[self.hop(), self.ttl / 10, self.ttl / 2]);
                 self.plan_within(gap, Chance);
             }
+            Look => {}
             LastOrders => self.let_everything_go(),
             End(owner) => self.end(owner),
             Flush(client) => self.flush(client),
