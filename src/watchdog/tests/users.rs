@@ -117,9 +117,6 @@ impl Sim {
         });
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
         (spec.max_hold, spec.idle_timeout) = (limit(), limit());
-        if rng.one_in(16) {
-            spec.min_hold = up_to(rng, ttl * 2);
-        }
         // A longer grace takes its time from the outage that a lease rides out.
         if self.weather != Weather::Outages {
             spec.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
