@@ -26,6 +26,7 @@ impl ClientBuilder {
             transport: Options {
                 url: url.to_owned(),
                 timeout: Duration::from_secs(2),
+                ..Options::default()
             },
             prefix: String::new(),
             ttl: Duration::from_secs(10),
@@ -50,7 +51,8 @@ impl ClientBuilder {
     /// Sets how long `connect`, `ping`, `try_lock` and `release` wait for the server, retries
     /// included. The default is 2 s, and zero is refused.
     ///
-    /// Opening a connection takes up to three round trips, and must fit in it.
+    /// Opening a connection takes up to three round trips, and up to three more with TLS. It must
+    /// fit in this time.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.transport.timeout = timeout;
         self
@@ -64,12 +66,58 @@ impl ClientBuilder {
         self
     }
 
+    /// Counts a grant or a renewal only once this many replicas have it. The default is 0.
+    ///
+    /// A failover that promotes one of them then keeps the lock. In return, each acquisition waits
+    /// for them, and while too few answer, acquiring fails with
+    /// [`NotReplicated`](crate::ErrorKind::NotReplicated) and held locks run out. They have a sixth
+    /// of the request timeout or a twelfth of the TTL to answer, whichever is less.
+    pub fn min_replicas(mut self, replicas: u32) -> Self {
+        self.transport.min_replicas = replicas;
+        self
+    }
+
+    /// Sets the user to log in to the sentinels as. The default is their default user.
+    #[cfg(feature = "sentinel")]
+    pub fn sentinel_user(mut self, user: impl AsRef<str>) -> Self {
+        self.transport.sentinel_login = self.transport.sentinel_login.set_username(user);
+        self
+    }
+
+    /// Sets the password for the sentinels. By default they are sent none: the one in the URL is
+    /// for the primary alone.
+    #[cfg(feature = "sentinel")]
+    pub fn sentinel_password(mut self, password: impl AsRef<str>) -> Self {
+        self.transport.sentinel_login = self.transport.sentinel_login.set_password(password);
+        self
+    }
+
+    /// Trusts the CA certificates in this PEM text, in place of the system's.
+    ///
+    /// A URL without TLS is then refused, so that a missing `s` cannot send a password in the clear.
+    #[cfg(feature = "tls")]
+    pub fn tls_roots(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.transport.certificates.roots = Some(pem.as_ref().to_vec());
+        self
+    }
+
+    /// Shows servers this certificate chain, with its unencrypted private key, both as PEM text.
+    ///
+    /// A URL without TLS is then refused.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let identity = (chain.as_ref().to_vec(), key.as_ref().to_vec());
+        self.transport.certificates.identity = Some(identity);
+        self
+    }
+
     /// Starts the client and waits for the server's first answer.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option,
-    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) for bad credentials, and
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) for bad credentials or a refused
+    /// certificate, [`Unsupported`](crate::ErrorKind::Unsupported) if the URL's feature is off, and
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if the server cannot be reached.
     pub async fn connect(self) -> Result<Client, Error> {
         let client = self.connect_lazy()?;
@@ -77,8 +125,8 @@ impl ClientBuilder {
         Ok(client)
     }
 
-    /// Starts the client with no I/O, so that a service can start while Redis is down. It connects
-    /// on first use, and needs no runtime to be made.
+    /// Starts the client without the network, so that a service can start while Redis is down. It
+    /// connects on first use, and needs no runtime to be made.
     ///
     /// # Errors
     ///
@@ -109,6 +157,7 @@ impl fmt::Debug for ClientBuilder {
             .field("prefix", &self.prefix)
             .field("ttl", &self.ttl)
             .field("request_timeout", &self.transport.timeout)
+            .field("min_replicas", &self.transport.min_replicas)
             .finish_non_exhaustive()
     }
 }

@@ -54,6 +54,9 @@
 //! |---|---|
 //! | `cache` | `Cache`, whose entries are loaded once however many ask |
 //! | `metrics` | Reports through the `metrics` crate |
+//! | `sentinel` | `redis+sentinel://` URLs |
+//! | `cluster` | `redis+cluster://` URLs |
+//! | `tls` | `rediss://` and `rediss+…://` URLs, with rustls |
 //! | `testing` | Private servers, faulty links and killable holders for your own tests |
 
 #![forbid(unsafe_code)]

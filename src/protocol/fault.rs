@@ -7,6 +7,17 @@ use crate::{Error, ErrorKind};
 pub(crate) struct Fault {
     pub(crate) error: Error,
     pub(crate) mend: Option<Mend>,
+    pub(crate) redirect: Option<Box<Redirect>>,
+}
+
+/// Nothing ran: another node of the cluster has the keys.
+#[derive(Clone, Debug)]
+pub(crate) struct Redirect {
+    /// Empty for the host that was asked.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    /// The slot is still on its way there, so this holds for one request, which must say `ASKING`.
+    pub(crate) is_ask: bool,
 }
 
 /// What a transport can do about a fault.
@@ -18,12 +29,14 @@ pub(crate) enum Mend {
     SendSource,
     /// Nothing ran: the keys were in several slots.
     SplitBySlot,
-    /// Nothing ran: one of the keys, perhaps not this request's, is forbidden.
+    /// Nothing ran: one of the keys, perhaps not this request's, is forbidden or has migrated.
     SendAlone,
+    /// The server cannot serve for now, and may have been replaced.
+    LookElsewhere,
 }
 
 const RETRY: &str = "try again once the server can serve writes";
-const LOG_IN: &str = "check the user name and password in the URL";
+const LOG_IN: &str = "check the user name and password: in the URL, or for sentinels, sentinel_user and sentinel_password";
 const GRANT: &str = "give the user the ACL rights that leasehold's documentation lists";
 
 /// The first entry whose mark is in the server's text decides. The mark may be anywhere, since
@@ -44,14 +57,18 @@ const KNOWN: &[(&str, ErrorKind, Option<Mend>, &str)] = &[
     ("CROSSSLOT", ErrorKind::Unsupported, Some(Mend::SplitBySlot), "use a server that hashes keys as Redis Cluster does"),
     ("READONLY", ErrorKind::Unavailable, Some(Mend::Reconnect), "point the URL at the primary"),
     ("MASTERDOWN", ErrorKind::Unavailable, Some(Mend::Reconnect), "point the URL at the primary"),
-    ("LOADING", ErrorKind::Unavailable, None, RETRY),
-    ("BUSY", ErrorKind::Unavailable, None, RETRY),
-    ("TRYAGAIN", ErrorKind::Unavailable, None, RETRY),
-    ("CLUSTERDOWN", ErrorKind::Unavailable, None, RETRY),
+    ("UNBLOCKED", ErrorKind::Unavailable, Some(Mend::Reconnect), RETRY),
+    ("WAIT cannot be used", ErrorKind::Unavailable, Some(Mend::Reconnect), "point the URL at the primary"),
+    ("LOADING", ErrorKind::Unavailable, Some(Mend::LookElsewhere), RETRY),
+    ("BUSY", ErrorKind::Unavailable, Some(Mend::LookElsewhere), RETRY),
+    ("TRYAGAIN", ErrorKind::Unavailable, Some(Mend::SendAlone), "try again once the slot has moved"),
+    ("CLUSTERDOWN", ErrorKind::Unavailable, Some(Mend::LookElsewhere), RETRY),
     ("non local key", ErrorKind::Unavailable, None, RETRY),
     ("max number of clients", ErrorKind::Unavailable, Some(Mend::Reconnect), "raise the server's maxclients"),
     ("MOVED ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
     ("ASK ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
+    ("cluster support disabled", ErrorKind::InvalidInput, None, "the server is not part of a cluster: use a redis:// URL"),
+    ("No such master", ErrorKind::InvalidInput, None, "end the URL with the name that the sentinels monitor"),
     ("OOM ", ErrorKind::Refused, None, "free memory on the server, or raise its maxmemory"),
     ("switch database", ErrorKind::InvalidInput, None, "use a database number that the server has"),
     ("unknown command", ErrorKind::Unsupported, None, "use Redis or Valkey 6.2 or later, with scripting enabled"),
@@ -76,7 +93,10 @@ impl Fault {
 
     pub(crate) fn from_server(error: &redis::ServerError) -> Self {
         let details = error.details().unwrap_or_default();
-        Self::from_text(&format!("{} {details}", error.code()))
+        Self {
+            redirect: Redirect::read(error.code(), details).map(Box::new),
+            ..Self::from_text(&format!("{} {details}", error.code()))
+        }
     }
 
     /// Reads an error of the `redis` crate. One from logging in may echo the `password`.
@@ -102,8 +122,8 @@ impl Fault {
 
     fn broken(error: Error) -> Self {
         Self {
-            error,
             mend: Some(Mend::Reconnect),
+            ..error.into()
         }
     }
 
@@ -128,6 +148,29 @@ impl Fault {
         Self {
             error: Error::new(kind, cause, remedy).caused_by(Complaint(text)),
             mend,
+            redirect: None,
         }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            mend: None,
+            redirect: None,
+        }
+    }
+}
+
+impl Redirect {
+    /// The `details` are `slot host:port`.
+    fn read(code: &str, details: &str) -> Option<Self> {
+        let (host, port) = details.split_once(' ')?.1.rsplit_once(':')?;
+        matches!(code, "MOVED" | "ASK").then_some(Self {
+            host: host.to_owned(),
+            port: port.parse().ok()?,
+            is_ask: code == "ASK",
+        })
     }
 }

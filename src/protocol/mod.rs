@@ -13,7 +13,7 @@ pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
 pub(crate) use cache::{CacheOp, Draft, Entry};
-pub(crate) use fault::{Fault, Mend};
+pub(crate) use fault::{Fault, Mend, Redirect};
 #[cfg(feature = "cache")]
 pub(crate) use keys::MAX_NAME_BYTES;
 pub(crate) use keys::{Key, Space};

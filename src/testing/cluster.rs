@@ -189,7 +189,7 @@ impl Cluster {
             });
             Some(Node {
                 follows: self.ids.iter().position(|id| id == words[3]),
-                is_failing: words[2].contains("fail"),
+                is_failing: words[2].split(',').any(|flag| flag.starts_with("fail")),
                 slots: ranges.collect(),
             })
         };

@@ -21,6 +21,10 @@ pub(super) struct Parcel {
     pub(super) alone: bool,
     /// The server did not know its script by the hash.
     pub(super) with_source: bool,
+    /// It was sent here by an `ASK`.
+    pub(super) asking: bool,
+    /// How often it has been redirected.
+    pub(super) detours: u8,
 }
 
 impl Parcel {

@@ -100,6 +100,11 @@ impl Dialer {
         self.attempts.clear();
     }
 
+    /// Whether an attempt has taken so long that another was started beside it.
+    pub(super) fn is_struggling(&self) -> bool {
+        self.attempts.len() > 1
+    }
+
     pub(super) fn attempts_started(&self) -> u64 {
         self.attempts_started
     }

@@ -1,19 +1,33 @@
 //! One server's address, and how to open a connection to it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::{MultiplexedConnection, PubSub};
-use redis::{ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
+use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Task, spawn};
+#[cfg(feature = "tls")]
+use super::tls::{self, Tls};
+use super::url::Target;
+use super::{Options, Task, spawn};
 use crate::protocol::Fault;
 use crate::{Error, ErrorKind};
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// What a server is expected to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Any,
+    /// A replica is refused: it would answer a script that only reads, and from stale data.
+    Primary,
+    /// A cluster's node, which keeps slots apart and redirects.
+    Shard,
+}
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
@@ -21,6 +35,11 @@ pub(crate) struct Endpoint {
     login: RedisConnectionInfo,
     /// Bounds opening a connection.
     pub(super) timeout: Duration,
+    pub(super) role: Role,
+    /// How many of its replicas must confirm a grant.
+    pub(super) min_replicas: u32,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
     warned_of_eviction: Arc<AtomicBool>,
 }
 
@@ -38,40 +57,89 @@ impl Connection {
 }
 
 impl Endpoint {
-    pub(super) fn new(
-        address: ConnectionAddr,
-        login: RedisConnectionInfo,
-        timeout: Duration,
-    ) -> Self {
+    /// An endpoint for each address in a URL.
+    pub(super) fn all(target: &Target, options: &Options) -> Result<Vec<Self>, Error> {
+        #[cfg(feature = "tls")]
+        let tls = Tls::new(target.tls, &options.certificates)?;
+        #[cfg(not(feature = "tls"))]
+        if target.tls {
+            return Err(super::url::needs_feature("tls"));
+        }
+        let endpoint = |address: &ConnectionAddr| Self {
+            address: address.clone(),
+            login: target.login.clone(),
+            timeout: options.timeout,
+            role: Role::Any,
+            min_replicas: options.min_replicas,
+            #[cfg(feature = "tls")]
+            tls: tls.clone(),
+            warned_of_eviction: Arc::default(),
+        };
+        Ok(target.addresses.iter().map(endpoint).collect())
+    }
+
+    pub(super) fn address(&self) -> &ConnectionAddr {
+        &self.address
+    }
+
+    /// Another server, reached in the same way.
+    pub(super) fn at(&self, address: ConnectionAddr) -> Self {
         Self {
             address,
-            login,
-            timeout,
-            warned_of_eviction: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    pub(super) fn with_login(self, login: RedisConnectionInfo) -> Self {
+        Self { login, ..self }
+    }
+
+    /// An address that this node of a cluster gave. With no host it means its own.
+    pub(super) fn neighbour(&self, host: &str, port: u16) -> ConnectionAddr {
+        match (&self.address, host) {
+            (ConnectionAddr::Tcp(own, _), "") => ConnectionAddr::Tcp(own.clone(), port),
+            _ => ConnectionAddr::Tcp(host.to_owned(), port),
         }
     }
 
     /// Connects, logs in, and waits for the server to show that it is serving.
     pub(super) async fn connect(&self) -> Result<Connection, Error> {
         self.in_time(async {
-            let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-            let opening =
-                MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
-            let (mut commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
-            let driver = spawn(driver);
-
+            let mut connection = self.log_in(AsyncConnectionConfig::new()).await?;
             let mut probe = redis::pipe();
             probe.cmd("PING");
             probe.cmd("INFO").arg("server").cmd("INFO").arg("memory");
-            let replies = commands.send_packed_commands(&probe, 0, 3).await;
-            match &replies.map_err(|e| self.explain(&e))?[..] {
-                [Value::SimpleString(_), server, memory] => self.vet(server, memory)?,
+            if self.role == Role::Primary {
+                // Unlike `ROLE` and `INFO`, it needs no right.
+                probe.cmd("HELLO").arg(2);
+            }
+            let replies = (connection.commands).send_packed_commands(&probe, 0, probe.len());
+            match &replies.await.map_err(|e| self.explain(&e))?[..] {
+                [_, _, _, hello] if is_replica(hello) => {
+                    let cause = format!("{} is a replica", self.address);
+                    return Err(Error::unavailable(cause));
+                }
+                [Value::SimpleString(_), server, memory, ..] => self.vet(server, memory)?,
                 [Value::ServerError(error), ..] => return Err(Fault::from_server(error).error),
                 _ => return Err(Fault::nonsense().error),
             }
-            Ok(Connection { commands, driver })
+            Ok(connection)
         })
         .await
+    }
+
+    /// Connects and logs in, with no limit on the time.
+    pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
+        let config = config.set_response_timeout(None);
+        let opening =
+            MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
+        let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
+        let driver = spawn(driver);
+        Ok(Connection { commands, driver })
     }
 
     /// Opens a connection of its own for `channel`.
@@ -92,6 +160,10 @@ impl Endpoint {
                 ConnectionAddr::Tcp(host, port) => {
                     let socket = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
                     socket.set_nodelay(true)?;
+                    #[cfg(feature = "tls")]
+                    if let Some(tls) = &self.tls {
+                        return Ok(Box::new(tls.secure(host, socket).await?) as Box<dyn Socket>);
+                    }
                     Box::new(socket)
                 }
                 #[cfg(unix)]
@@ -102,6 +174,10 @@ impl Endpoint {
             })
         };
         opening.await.map_err(|error| {
+            #[cfg(feature = "tls")]
+            if let Some(refusal) = tls::refusal(&self.address, &error) {
+                return refusal;
+            }
             Error::unavailable(format!("cannot connect to {}: {error}", self.address))
                 .caused_by(error)
         })
@@ -135,12 +211,20 @@ impl Endpoint {
         Ok(())
     }
 
-    fn explain(&self, error: &redis::RedisError) -> Error {
+    pub(super) fn explain(&self, error: &redis::RedisError) -> Error {
         Fault::from_redis(error, self.login.password()).error
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let result = tokio::time::timeout(self.timeout, work).await;
         result.unwrap_or_else(|_| Err(Error::unanswered(self.timeout)))
     }
+}
+
+fn is_replica(hello: &Value) -> bool {
+    let fields = redis::from_redis_value_ref::<HashMap<String, Value>>(hello).unwrap_or_default();
+    matches!(fields.get("role"), Some(Value::BulkString(role)) if role == b"replica")
 }

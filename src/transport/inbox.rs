@@ -11,8 +11,8 @@ use redis::aio::PubSub;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::{Endpoint, Event, Task, spawn};
-use crate::protocol::Message;
+use super::{Endpoint, Event, Outcome, Task, spawn};
+use crate::protocol::{Message, Reply};
 
 /// A subscriber only listens, so it must ask to find out that its socket is dead.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -21,43 +21,72 @@ const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(250);
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
 pub(super) struct Inbox {
-    events: mpsc::UnboundedReceiver<Event>,
-    has_reported: bool,
-    _task: Task,
+    channel: String,
+    endpoints: Vec<Endpoint>,
+    subscriber: Option<(mpsc::UnboundedReceiver<Event>, Task)>,
+    /// Answers to pings, held back until the first attempt to subscribe has ended, so that a client
+    /// that has connected is also listening.
+    pongs: Option<Vec<Event>>,
 }
 
 impl Inbox {
-    pub(super) fn open(endpoint: Endpoint, channel: String) -> Self {
-        let (sender, events) = mpsc::unbounded_channel();
+    /// An inbox that does not listen yet.
+    pub(super) fn new(channel: String) -> Self {
         Self {
-            events,
-            has_reported: false,
-            _task: spawn(stay_subscribed(endpoint, channel, sender)),
+            channel,
+            endpoints: Vec::new(),
+            subscriber: None,
+            pongs: Some(Vec::new()),
         }
     }
 
-    /// Whether the first attempt to subscribe has ended, one way or the other.
-    pub(super) fn has_reported(&self) -> bool {
-        self.has_reported
+    /// Subscribes anew, at the first of `endpoints` that works. Any node of a cluster hears what is
+    /// published on another.
+    pub(super) fn listen_at(&mut self, endpoints: Vec<Endpoint>, events: &mut Vec<Event>) {
+        let (sender, heard) = mpsc::unbounded_channel();
+        let task = spawn(stay_subscribed(
+            endpoints.clone(),
+            self.channel.clone(),
+            sender,
+        ));
+        self.endpoints = endpoints;
+        events.push(Event::Listening(false));
+        if self.subscriber.replace((heard, task)).is_some() {
+            events.extend(self.pongs.take().into_iter().flatten());
+        }
     }
 
+    pub(super) fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
+    /// To be called after the links have added their outcomes to `events`.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
-        while let Poll::Ready(1..) = self.events.poll_recv_many(cx, events, 1024) {
-            self.has_reported = true;
+        let Some((heard, _)) = &mut self.subscriber else {
+            return;
+        };
+        while let Poll::Ready(1..) = heard.poll_recv_many(cx, events, 1024) {
+            events.extend(self.pongs.take().into_iter().flatten());
+        }
+        if let Some(pongs) = &mut self.pongs {
+            pongs.extend(events.extract_if(.., |event| match event {
+                Event::Outcome(_, Outcome::Answered { reply, .. }) => *reply == Reply::Pong,
+                _ => false,
+            }));
         }
     }
 }
 
 async fn stay_subscribed(
-    endpoint: Endpoint,
+    endpoints: Vec<Endpoint>,
     channel: String,
     events: mpsc::UnboundedSender<Event>,
 ) {
-    loop {
+    for endpoint in endpoints.iter().cycle() {
         let pause = match endpoint.subscribe(&channel).await {
             Ok(subscriber) => {
                 let _ = events.send(Event::Listening(true));
-                listen(subscriber, endpoint.timeout, &events).await;
+                listen(subscriber, endpoint, &events).await;
                 Duration::from_millis(10)
             }
             Err(error) => {
@@ -74,18 +103,20 @@ async fn stay_subscribed(
 }
 
 /// Forwards messages until the connection closes or falls silent.
-async fn listen(subscriber: PubSub, patience: Duration, events: &mpsc::UnboundedSender<Event>) {
+async fn listen(subscriber: PubSub, endpoint: &Endpoint, events: &mpsc::UnboundedSender<Event>) {
     let (mut sink, mut stream) = subscriber.split();
     let forward = async {
         while let Some(published) = stream.next().await {
-            if let Some(message) = Message::decode(published.get_payload_bytes()) {
+            if let Some(mut message) = Message::decode(published.get_payload_bytes()) {
+                // Only the waiter's own request can have a grant confirmed by the replicas.
+                message.handoff.take_if(|_| endpoint.min_replicas > 0);
                 let _ = events.send(Event::Message(message));
             }
         }
     };
     let heartbeat = async {
         sleep(HEARTBEAT).await;
-        while let Ok(Ok(_)) = timeout(patience, sink.ping::<redis::Value>()).await {
+        while let Ok(Ok(_)) = timeout(endpoint.timeout, sink.ping::<redis::Value>()).await {
             sleep(HEARTBEAT).await;
         }
     };

@@ -4,12 +4,23 @@
 //! a claim's life: it never gives up on a request because of time, and never repeats one that may
 //! have run.
 
+// Parts of a link, an endpoint and an inbox serve only the deployments that these features add.
+#![cfg_attr(
+    not(all(feature = "cluster", feature = "sentinel")),
+    allow(dead_code, unused_imports)
+)]
+
 mod backlog;
 mod dialer;
 mod endpoint;
 mod inbox;
 mod link;
+mod replication;
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+mod router;
 mod single;
+#[cfg(feature = "tls")]
+mod tls;
 mod url;
 
 use std::sync::Arc;
@@ -19,7 +30,7 @@ use std::time::Duration;
 use scopeguard::ScopeGuard;
 use tokio::task::JoinHandle;
 
-use self::url::{Deployment, Target, needs_feature};
+use self::url::{Deployment, Target};
 use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Id, Message, Op, Reply, Space};
@@ -64,6 +75,8 @@ pub(crate) enum Event {
     Message(Message),
     /// Whether messages can arrive from now on. Either way, some may have been missed.
     Listening(bool),
+    /// A primary has been replaced, and its successor may lack what it had confirmed.
+    Relocated,
 }
 
 /// The way to one deployment.
@@ -89,25 +102,37 @@ fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
 }
 
 /// What a client's builder says about reaching the servers.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) url: String,
     /// Bounds opening a connection.
     pub(crate) timeout: Duration,
+    pub(crate) min_replicas: u32,
+    #[cfg(feature = "sentinel")]
+    pub(crate) sentinel_login: redis::RedisConnectionInfo,
+    #[cfg(feature = "tls")]
+    pub(crate) certificates: tls::Certificates,
 }
 
 /// Makes the transport for a URL. Nothing connects until the first request.
 pub(crate) fn open(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
     let target = Target::parse(&options.url)?;
-    if target.tls {
-        return Err(needs_feature("tls"));
-    }
-    let endpoint = |address| Endpoint::new(address, target.login.clone(), options.timeout);
-    let mut endpoints: Vec<_> = target.addresses.into_iter().map(endpoint).collect();
+    let mut endpoints = Endpoint::all(&target, options)?;
     match target.deployment {
         Deployment::Single => Ok(Box::new(single::Single::new(endpoints.remove(0), space))),
-        Deployment::Sentinel { .. } => Err(needs_feature("sentinel")),
-        Deployment::Cluster => Err(needs_feature("cluster")),
+        #[cfg(feature = "sentinel")]
+        Deployment::Sentinel { service } => {
+            let login = &options.sentinel_login;
+            Ok(Box::new(router::Router::sentinel(
+                endpoints, service, login, space,
+            )))
+        }
+        #[cfg(not(feature = "sentinel"))]
+        Deployment::Sentinel { .. } => Err(url::needs_feature("sentinel")),
+        #[cfg(feature = "cluster")]
+        Deployment::Cluster => Ok(Box::new(router::Router::cluster(endpoints, space))),
+        #[cfg(not(feature = "cluster"))]
+        Deployment::Cluster => Err(url::needs_feature("cluster")),
         Deployment::Quorum => {
             let (cause, remedy) = ("this build has no Redlock", "use one server");
             Err(Error::new(crate::ErrorKind::Unsupported, cause, remedy))

@@ -5,27 +5,22 @@ use std::task::Context;
 
 use super::inbox::Inbox;
 use super::link::Link;
-use super::{Endpoint, Event, Outcome, Request, Tag, Transport};
+use super::{Endpoint, Event, Request, Tag, Transport};
 use crate::clock::Time;
-use crate::protocol::{Reply, Space};
+use crate::protocol::Space;
 
 pub(super) struct Single {
     endpoint: Endpoint,
-    channel: String,
     link: Link,
-    inbox: Option<Inbox>,
-    /// Answers to pings, held back so that a client that has connected is also listening.
-    pongs: Vec<Event>,
+    inbox: Inbox,
 }
 
 impl Single {
     pub(super) fn new(endpoint: Endpoint, space: Arc<Space>) -> Self {
         Self {
-            channel: space.inbox(),
+            inbox: Inbox::new(space.inbox()),
             link: Link::new(endpoint.clone(), space),
             endpoint,
-            inbox: None,
-            pongs: Vec::new(),
         }
     }
 }
@@ -44,27 +39,9 @@ impl Transport for Single {
         self.link.poll(cx, events);
         // Whatever ended the last command connection has probably silenced the subscriber too.
         if self.link.generation() != generation {
-            self.inbox = Some(Inbox::open(self.endpoint.clone(), self.channel.clone()));
-            events.push(Event::Listening(false));
+            self.inbox.listen_at(vec![self.endpoint.clone()], events);
         }
-        let Some(inbox) = &mut self.inbox else { return };
-        inbox.poll(cx, events);
-        if inbox.has_reported() || self.link.generation() > 1 {
-            events.append(&mut self.pongs);
-        } else {
-            self.pongs.extend(events.extract_if(.., |event| {
-                matches!(
-                    event,
-                    Event::Outcome(
-                        _,
-                        Outcome::Answered {
-                            reply: Reply::Pong,
-                            ..
-                        }
-                    )
-                )
-            }));
-        }
+        self.inbox.poll(cx, events);
     }
 
     fn next_wake(&self) -> Time {

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
 use url::Url;
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 const SINGLE: &str = "use redis://[user:password@]host[:port][/db] or unix:///path[?db=N]";
 const SENTINEL: &str = "use redis+sentinel://[user:password@]host[:port],host[:port]/service[/db]";
@@ -157,14 +157,20 @@ fn malformed(why: impl Display, form: &'static str) -> Error {
     Error::invalid(format!("the URL is not valid: {why}"), form)
 }
 
+#[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "tls")))]
 pub(super) fn needs_feature(feature: &str) -> Error {
     let cause = format!("the URL needs leasehold's `{feature}` feature, which is off");
-    Error::new(ErrorKind::Unsupported, cause, "turn it on in Cargo.toml")
+    Error::new(
+        crate::ErrorKind::Unsupported,
+        cause,
+        "turn it on in Cargo.toml",
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
 
     fn addresses(target: &Target) -> Vec<String> {
         target.addresses.iter().map(ToString::to_string).collect()

@@ -129,6 +129,7 @@ impl Registry {
             Event::Message(message) => {
                 self.step_claim(now, message.id, Some(Input::Hint(message.handoff)));
             }
+            Event::Relocated => self.tell_all(now, || Input::Hint(None)),
             Event::Listening(listening) => {
                 if std::mem::replace(&mut self.listening, listening) != listening {
                     self.tell_all(now, || Input::InboxChanged);

@@ -2,7 +2,7 @@
 
 use tokio::sync::oneshot;
 
-use super::{Common, Input, Phase, Releaser, Tick};
+use super::{Common, Input, Phase, Releaser, Seeker, Tick};
 use crate::clock::Time;
 use crate::protocol::{CacheOp, Draft, Lock, Op, Reply, Step};
 use crate::transport::Outcome;
@@ -17,6 +17,8 @@ pub(super) struct Ending {
     draft: Option<Box<Draft>>,
     /// Until when the key is to stay.
     kept_until: Time,
+    /// A seeker that hears of its error when the release has ended, or at the latest by then.
+    owed: Option<Box<(Seeker, Error, Time)>>,
     started: Time,
     /// The lease's deadline, up to which a missing key can only have been deleted.
     deadline: Time,
@@ -63,6 +65,7 @@ impl Ending {
             listener: None,
             draft: None,
             kept_until: Time::ZERO,
+            owed: None,
             started: world.now,
             deadline: Time::ZERO,
             futile_from: world.now + common.spec.lock.ttl,
@@ -73,6 +76,11 @@ impl Ending {
             },
             trouble: None,
         }
+    }
+
+    pub(super) fn owing(self, seeker: Option<Seeker>, error: Error, by: Time) -> Self {
+        let owed = seeker.map(|seeker| Box::new((seeker, error, by)));
+        Self { owed, ..self }
     }
 
     pub(super) fn handle(
@@ -157,7 +165,8 @@ impl Ending {
                 return Tick::Become(self.give_up(common, world));
             }
         }
-        if now >= answer_by && self.listener.is_some() {
+        let answer_by = (self.owed.as_ref()).map_or(answer_by, |owed| answer_by.min(owed.2));
+        if now >= answer_by && (self.listener.is_some() || self.owed.is_some()) {
             self.answer(Err(self.unconfirmed(world)), common);
         }
         if now >= common.errand.next() {
@@ -209,6 +218,9 @@ impl Ending {
     }
 
     fn answer(&mut self, answer: Result<(), Error>, common: &Common) {
+        if let Some((seeker, error, _)) = self.owed.take().map(|owed| *owed) {
+            let _ = seeker.send(Err(error.about(common.spec.name())));
+        }
         if let Some(listener) = self.listener.take() {
             let _ = listener.send(answer.map_err(|error| error.about(common.spec.name())));
         }

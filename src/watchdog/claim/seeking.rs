@@ -81,6 +81,12 @@ impl Seeking {
                 may_have_run,
             }) => {
                 self.left_a_trace |= may_have_run;
+                if error.kind() == ErrorKind::NotReplicated {
+                    // The grant is undone first, so that the error finds its key gone.
+                    let ending = Ending::of_seeker(true, common, world);
+                    let ending = ending.owing(self.seeker.take(), error, self.give_up);
+                    return Some(Phase::Ending(ending));
+                }
                 if !error.is_transient() {
                     return Some(self.leave(Err(error), common, world));
                 }

@@ -6,6 +6,8 @@
 //!    socket costs only the requests' patience.
 //! 3. A request is sent again here only if the server said that it did not run.
 
+mod routing;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -14,11 +16,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 
+pub(super) use self::routing::Detour;
 use super::backlog::{Backlog, Parcel};
 use super::dialer::{Dialer, Refusal};
-use super::endpoint::{Connection, Endpoint};
+use super::endpoint::{Connection, Endpoint, Role};
+use super::replication::{Confirmation, gives_a_lease};
 use super::{Event, Outcome, Request, Tag};
 use crate::Error;
 use crate::clock::Time;
@@ -29,9 +34,12 @@ struct Flight {
     batches: Vec<Vec<Parcel>>,
     sent: Time,
     per_slot: bool,
+    /// The `WAIT` that ends it.
+    confirmation: Option<Confirmation>,
 }
 
 pub(super) struct Link {
+    endpoint: Endpoint,
     space: Arc<Space>,
     dialer: Dialer,
     connection: Option<Connection>,
@@ -50,17 +58,24 @@ pub(super) struct Link {
     /// The least of any request since the link was last idle.
     patience: Duration,
     next_wake: Time,
+    /// The `WAIT` that is out.
+    confirming: Option<Confirmation>,
+    /// There has been trouble since the last good reply.
+    is_ailing: bool,
+    /// The patience of the requests that have had trouble since this was last taken.
+    complaint: Option<Duration>,
+    detours: Vec<Detour>,
 }
 
 impl Link {
     pub(super) fn new(endpoint: Endpoint, space: Arc<Space>) -> Self {
         Self {
             space,
-            dialer: Dialer::new(endpoint),
+            dialer: Dialer::new(endpoint.clone()),
             connection: None,
             generation: 0,
             cached: Vec::new(),
-            per_slot: false,
+            per_slot: endpoint.role == Role::Shard,
             backlog: Backlog::default(),
             flights: BTreeMap::new(),
             replies: FuturesUnordered::new(),
@@ -68,6 +83,11 @@ impl Link {
             silent_since: Time::ZERO,
             patience: Duration::MAX,
             next_wake: Time::NEVER,
+            confirming: None,
+            is_ailing: false,
+            complaint: None,
+            detours: Vec::new(),
+            endpoint,
         }
     }
 
@@ -80,13 +100,24 @@ impl Link {
     }
 
     pub(super) fn send(&mut self, request: Request) {
-        self.patience = self.patience.min(request.patience);
-        self.backlog.push(Parcel {
+        self.queue(Parcel {
             request,
-            attempts_before: self.dialer.attempts_started(),
+            attempts_before: 0,
             alone: false,
             with_source: false,
+            asking: false,
+            detours: 0,
         });
+    }
+
+    fn queue(&mut self, mut parcel: Parcel) {
+        self.patience = self.patience.min(parcel.request.patience);
+        parcel.attempts_before = self.dialer.attempts_started();
+        self.backlog.push(parcel);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.flights.is_empty() && self.backlog.is_empty()
     }
 
     pub(super) fn withdraw(&mut self, tag: Tag) -> bool {
@@ -112,28 +143,43 @@ impl Link {
 
     fn keep_connected(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
         loop {
-            let idle = self.flights.is_empty() && self.backlog.is_empty();
+            let idle = self.is_idle();
             if idle {
                 self.patience = Duration::MAX;
             }
+            let excused = self
+                .confirming
+                .map_or(Duration::ZERO, Confirmation::longest);
             self.next_wake = match &self.connection {
                 None if !idle => now,
-                Some(_) if !self.flights.is_empty() => self.silent_since + self.patience,
+                Some(_) if !self.flights.is_empty() => self.silent_since + excused + self.patience,
                 _ => Time::NEVER,
             };
             if now < self.next_wake {
                 return self.dialer.stop();
             }
             match self.dialer.poll(cx, now, self.patience) {
-                Poll::Pending => return self.next_wake = self.dialer.next_attempt(),
+                Poll::Pending => {
+                    if self.connection.is_some() || self.dialer.is_struggling() {
+                        self.complain();
+                    }
+                    return self.next_wake = self.dialer.next_attempt();
+                }
                 Poll::Ready(Ok(connection)) => {
                     self.hang_up(&Error::unanswered(self.patience), events);
                     self.connection = Some(connection);
                     self.generation += 1;
                 }
-                Poll::Ready(Err(refusal)) => self.report(&refusal, events),
+                Poll::Ready(Err(refusal)) => {
+                    self.complain();
+                    self.report(&refusal, events);
+                }
             }
         }
+    }
+
+    fn complain(&mut self) {
+        (self.is_ailing, self.complaint) = (true, Some(self.patience));
     }
 
     /// Fails the queued requests that a failed attempt to connect speaks for.
@@ -153,55 +199,99 @@ impl Link {
 
     /// Writes what the backlog has ready, and says whether there was any.
     fn take_off(&mut self, now: Time) -> bool {
-        let Some(connection) = &self.connection else {
-            return false;
+        let commands = match &self.connection {
+            Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => {
+                open.commands.clone()
+            }
+            _ => return false,
         };
-        let before = self.flights_sent;
-        while let Some(batches) = self.backlog.next_flight(self.per_slot) {
-            let mut pipeline = redis::Pipeline::new();
-            for parcels in &batches {
-                pipeline.add_command(batch(parcels).encode(&self.space, self.per_slot, |script| {
-                    let is_cached = self.cached.iter().any(|&sent| std::ptr::eq(sent, script));
-                    self.cached.extend((!is_cached).then_some(script));
-                    is_cached && !parcels.iter().any(|parcel| parcel.with_source)
-                }));
+        let (before, replicas) = (self.flights_sent, self.endpoint.min_replicas);
+        let mut to_confirm = Vec::new();
+        while let Some(mut batches) = self.backlog.next_flight(self.per_slot) {
+            if replicas > 0 && batches.iter().any(|b| Confirmation::is_needed_by(b)) {
+                to_confirm.append(&mut batches);
+            } else {
+                self.write(commands.clone(), batches, None, now);
             }
-            if self.flights.is_empty() {
-                self.silent_since = now;
-            }
-            self.flights_sent += 1;
-            let (number, count) = (self.flights_sent, batches.len());
-            let mut commands = connection.commands.clone();
-            let replies = async move {
-                let replies = commands.send_packed_commands(&pipeline, 0, count).await;
-                (number, replies)
-            };
-            self.replies.push(replies.boxed());
-            let flight = Flight {
-                batches,
-                sent: now,
-                per_slot: self.per_slot,
-            };
-            self.flights.insert(number, flight);
+        }
+        // Last, so that the releases do not wait for the replicas.
+        if !to_confirm.is_empty() {
+            self.confirming = Some(Confirmation::new(replicas, self.patience));
+            self.write(commands, to_confirm, self.confirming, now);
         }
         self.flights_sent > before
     }
 
+    fn write(
+        &mut self,
+        mut commands: MultiplexedConnection,
+        batches: Vec<Vec<Parcel>>,
+        confirmation: Option<Confirmation>,
+        now: Time,
+    ) {
+        let mut pipeline = redis::Pipeline::new();
+        for parcels in &batches {
+            // It covers only the very next command on the connection.
+            if parcels[0].asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(batch(parcels).encode(&self.space, self.per_slot, |script| {
+                let is_cached = self.cached.iter().any(|&sent| std::ptr::eq(sent, script));
+                self.cached.extend((!is_cached).then_some(script));
+                is_cached && !parcels.iter().any(|parcel| parcel.with_source)
+            }));
+        }
+        if let Some(confirmation) = confirmation {
+            pipeline.add_command(confirmation.command());
+        }
+        if self.flights.is_empty() {
+            self.silent_since = now;
+        }
+        self.flights_sent += 1;
+        let (number, count) = (self.flights_sent, pipeline.len());
+        let replies = async move {
+            let replies = commands.send_packed_commands(&pipeline, 0, count).await;
+            (number, replies)
+        };
+        self.replies.push(replies.boxed());
+        let flight = Flight {
+            batches,
+            sent: now,
+            per_slot: self.per_slot,
+            confirmation,
+        };
+        self.flights.insert(number, flight);
+    }
+
     fn land(&mut self, number: u64, replies: RedisResult<Vec<Value>>, events: &mut Vec<Event>) {
-        let replies = match replies {
+        let mut replies = match replies {
             Ok(replies) => replies,
             Err(error) => return self.hang_up(&Fault::from_redis(&error, None).error, events),
         };
         let Some(flight) = self.flights.remove(&number) else {
             return;
         };
+        let shortfall = flight.confirmation.and_then(|confirmation| {
+            self.confirming = None;
+            confirmation.shortfall(replies.pop())
+        });
         let mut broken = None;
-        let replies = replies.into_iter().chain(std::iter::repeat(Value::Nil));
-        for (parcels, reply) in flight.batches.into_iter().zip(replies) {
+        let mut replies = replies.into_iter();
+        for parcels in flight.batches {
             self.backlog.landed(&parcels);
+            let reply = replies.nth(parcels[0].asking.into()).unwrap_or(Value::Nil);
             let decoded = batch(&parcels).decode(reply);
             let results = match decoded {
-                Ok(results) => results,
+                Ok(results) => {
+                    self.is_ailing = false;
+                    results
+                }
+                Err(Fault {
+                    redirect: Some(to), ..
+                }) if self.endpoint.role == Role::Shard => {
+                    self.redirect(&to, parcels, events);
+                    continue;
+                }
                 Err(fault) if self.mend(&fault, &parcels, flight.per_slot) => {
                     for mut parcel in parcels {
                         parcel.alone |= fault.mend == Some(Mend::SendAlone);
@@ -213,6 +303,10 @@ impl Link {
                 Err(fault) => vec![Err(fault); parcels.len()],
             };
             for (parcel, result) in parcels.iter().zip(results) {
+                let result = result.and_then(|reply| match &shortfall {
+                    Some(fault) if gives_a_lease(&parcel.request.op, &reply) => Err(fault.clone()),
+                    _ => Ok(reply),
+                });
                 events.push(match result {
                     Ok(reply) => {
                         let sent = flight.sent;
@@ -220,8 +314,10 @@ impl Link {
                     }
                     Err(fault) => {
                         let event = failure(parcel, &fault.error, true);
-                        if fault.mend == Some(Mend::Reconnect) {
-                            broken = Some(fault.error);
+                        match fault.mend {
+                            Some(Mend::Reconnect) => broken = Some(fault.error),
+                            Some(Mend::LookElsewhere) => self.complain(),
+                            _ => {}
                         }
                         event
                     }
@@ -247,6 +343,7 @@ impl Link {
     /// Closes the connection. Whatever was written to it has an unknown outcome.
     fn hang_up(&mut self, error: &Error, events: &mut Vec<Event>) {
         self.connection = None;
+        self.confirming = None;
         self.cached.clear();
         self.replies.clear();
         for flight in std::mem::take(&mut self.flights).into_values() {

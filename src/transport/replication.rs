@@ -1,0 +1,73 @@
+//! Makes a grant or a renewal count only once enough replicas have it.
+//!
+//! 1. `WAIT` speaks for the writes of its own connection, so it ends the very write that it is to
+//!    confirm. A repeated acquire sets its key again for that reason.
+//! 2. `WAIT` blocks its connection, and several add up. So a link writes nothing while one is out,
+//!    and all that became ready meanwhile shares the next.
+//! 3. A hand-off is written by another client's connection, so its message is only a reason to ask.
+
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::backlog::Parcel;
+use crate::protocol::{Fault, Op, Reply, Step};
+use crate::{Error, ErrorKind};
+
+/// An idle server notices a timeout only at its next tick.
+const SERVER_TICK: Duration = Duration::from_millis(100);
+
+/// One `WAIT`.
+#[derive(Clone, Copy)]
+pub(super) struct Confirmation {
+    replicas: u32,
+    timeout: Duration,
+}
+
+impl Confirmation {
+    /// For requests of the given `patience`.
+    pub(super) fn new(replicas: u32, patience: Duration) -> Self {
+        // To the server, zero means no limit.
+        let timeout = Duration::from_millis((patience / 2).as_millis().max(1) as u64);
+        Self { replicas, timeout }
+    }
+
+    pub(super) fn is_needed_by(batch: &[Parcel]) -> bool {
+        may_grant(&batch[0].request.op)
+    }
+
+    pub(super) fn command(self) -> Cmd {
+        let (mut command, ms) = (redis::cmd("WAIT"), self.timeout.as_millis() as u64);
+        command.arg(self.replicas).arg(ms);
+        command
+    }
+
+    /// How long a healthy server may stay silent over it.
+    pub(super) fn longest(self) -> Duration {
+        self.timeout + SERVER_TICK
+    }
+
+    /// Reads its reply, and gives the reason why the writes before it do not count.
+    pub(super) fn shortfall(self, reply: Option<Value>) -> Option<Fault> {
+        let Self { replicas, timeout } = self;
+        match reply {
+            Some(Value::Int(count)) if count >= replicas.into() => None,
+            Some(Value::Int(count)) => {
+                let cause = format!("{count} of {replicas} replicas confirmed within {timeout:?}");
+                let remedy = "check the replicas, or lower min_replicas";
+                Some(Error::new(ErrorKind::NotReplicated, cause, remedy).into())
+            }
+            Some(Value::ServerError(error)) => Some(Fault::from_server(&error)),
+            _ => Some(Fault::nonsense()),
+        }
+    }
+}
+
+fn may_grant(op: &Op) -> bool {
+    matches!(op, Op::Claim(_, Step::Acquire { .. } | Step::Renew { .. }))
+}
+
+/// Whether a lease would rest on this reply.
+pub(super) fn gives_a_lease(op: &Op, reply: &Reply) -> bool {
+    may_grant(op) && matches!(reply, Reply::Granted { .. } | Reply::Found(true))
+}
