@@ -37,7 +37,9 @@ impl Client {
     /// Starts a client with other options.
     ///
     /// The URL is `redis://[user:password@]host[:port][/db]` or
-    /// `unix:///path[?db=N&user=U&pass=P]`.
+    /// `unix:///path[?db=N&user=U&pass=P]` for one server. Sentinel takes
+    /// `redis+sentinel://[user:password@]host,host/service[/db]`, and Cluster
+    /// `redis+cluster://[user:password@]host,host`. `rediss` in place of `redis` turns on TLS.
     pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
         ClientBuilder::new(url.as_ref())
     }

@@ -91,3 +91,7 @@ pub use locks::{MultiGuard, MultiLock, Mutex, Owner, RwLock, Semaphore};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/database-load.md")]
 struct DatabaseLoadGuide;
+
+#[cfg(all(doctest, feature = "sentinel", feature = "tls"))]
+#[doc = include_str!("../docs/deployments.md")]
+struct DeploymentsGuide;

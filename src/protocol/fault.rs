@@ -66,7 +66,7 @@ const KNOWN: &[(&str, ErrorKind, Option<Mend>, &str)] = &[
     ("non local key", ErrorKind::Unavailable, None, RETRY),
     ("max number of clients", ErrorKind::Unavailable, Some(Mend::Reconnect), "raise the server's maxclients"),
     ("MOVED ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
-    ("ASK ", ErrorKind::Unsupported, None, "the server is one node of a cluster: use a redis+cluster:// URL"),
+    ("ASK ", ErrorKind::Unsupported, Some(Mend::SendAlone), "the server is one node of a cluster: use a redis+cluster:// URL"),
     ("cluster support disabled", ErrorKind::InvalidInput, None, "the server is not part of a cluster: use a redis:// URL"),
     ("No such master", ErrorKind::InvalidInput, None, "end the URL with the name that the sentinels monitor"),
     ("OOM ", ErrorKind::Refused, None, "free memory on the server, or raise its maxmemory"),

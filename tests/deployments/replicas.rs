@@ -89,12 +89,14 @@ async fn the_error_waits_for_the_key_to_go_however_slow_the_link() {
 async fn a_hand_off_counts_only_once_it_is_confirmed() {
     let (primary, replica) = pair().await;
     let (holder, client) = (primary.client().await, confirming(&primary).await);
+    // With a longer TTL than its waiting lease, a waiter would renew a hand-off anyway.
+    let mutex = client.mutex("job").ttl(secs(10));
     let guard = hold(&holder.mutex("job")).await;
-    let waiter = primary.enqueue(&client.mutex("job")).await;
+    let waiter = primary.enqueue(&mutex).await;
     guard.release().await.unwrap();
     let guard = granted(waiter).await;
     assert_eq!(replica.get("job"), primary.get("job"));
-    let waiter = primary.enqueue(&client.mutex("job")).await;
+    let waiter = primary.enqueue(&mutex).await;
 
     replica.freeze().unwrap();
     guard.release().await.unwrap();

@@ -288,7 +288,7 @@ impl Link {
                 }
                 Err(Fault {
                     redirect: Some(to), ..
-                }) if self.endpoint.role == Role::Shard => {
+                }) if self.follows(&to, &parcels) => {
                     self.redirect(&to, parcels, events);
                     continue;
                 }

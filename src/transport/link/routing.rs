@@ -8,6 +8,7 @@ use super::{Link, failure};
 use crate::Error;
 use crate::protocol::Redirect;
 use crate::transport::backlog::Parcel;
+use crate::transport::endpoint::Role;
 use crate::transport::{Event, Request};
 
 /// Nodes that are handing a slot over may point at each other for a moment.
@@ -75,6 +76,12 @@ impl Link {
         queued
     }
 
+    /// Redis 6.2 says `ASK` to a whole batch when only some of its keys have left. The others would
+    /// seem to have vanished on the new node, so such a batch is first sent here again, singly.
+    pub(super) fn follows(&self, to: &Redirect, parcels: &[Parcel]) -> bool {
+        self.endpoint.role == Role::Shard && (!to.is_ask || parcels.len() == 1)
+    }
+
     pub(super) fn redirect(
         &mut self,
         to: &Redirect,
@@ -88,7 +95,6 @@ impl Link {
                 continue;
             }
             let parcel = Parcel {
-                // In a slot that is moving, each key may be on either side.
                 alone: to.is_ask,
                 asking: to.is_ask,
                 detours: parcel.detours + 1,
