@@ -115,7 +115,7 @@ impl Sentinel {
     }
 
     /// Waits until the replica follows the primary and all three sentinels know it, so that another
-    /// failover can succeed. Every server must be running.
+    /// failover can succeed. Every server must be running. After a failover this takes about 20 s.
     pub fn settle(&self) -> io::Result<()> {
         let is_ready = |sentinel| {
             let list = |what| ask::<Vec<Fields>>(sentinel, &["SENTINEL", what, SERVICE]);

@@ -8,11 +8,16 @@ async fn pair() -> (Redis, Redis) {
     let primary = Redis::start_with(&["--repl-diskless-sync-delay", "0"]);
     let replica = Redis::start();
     replica.run(&["REPLICAOF", "127.0.0.1", &primary.addr().port().to_string()]);
-    eventually("the replica", || {
-        primary.run(&["PUBLISH", "any", "write"]);
-        primary.query::<u32>(&["WAIT", "1", "50"]) == 1
-    })
-    .await;
+    let is_linked = || {
+        replica
+            .query::<String>(&["INFO"])
+            .contains("master_link_status:up")
+    };
+    eventually("the first copy", is_linked).await;
+    // The stream of writes starts up to a second after that.
+    primary.run(&["SET", "marker", ""]);
+    eventually("the stream", || replica.exists("marker")).await;
+    primary.delete("marker");
     (primary, replica)
 }
 
@@ -111,7 +116,7 @@ async fn a_hand_off_counts_only_once_it_is_confirmed() {
 #[tokio::test]
 async fn a_holder_on_a_deposed_primary_is_told_before_the_promoted_replica_grants() {
     let (primary, replica) = pair().await;
-    let ttl = secs(4);
+    let ttl = secs(6);
     let confirmed = hold(&confirming(&primary).await.mutex("confirmed").ttl(ttl)).await;
     let trusting = hold(&primary.client().await.mutex("trusting").ttl(ttl)).await;
     eventually("replication", || replica.exists("trusting")).await;
@@ -132,7 +137,6 @@ async fn requests_that_are_ready_together_share_a_wait() {
     let (primary, replica) = pair().await;
     let client = confirming(&primary).await;
     let mutexes: Vec<_> = (0..500).map(|n| client.mutex(format!("job-{n}"))).collect();
-    let before = waits(&primary);
 
     // Whatever comes while the first WAIT is out has to share the next.
     replica.freeze().unwrap();
@@ -142,7 +146,7 @@ async fn requests_that_are_ready_together_share_a_wait() {
     for result in results {
         assert_fails(result, ErrorKind::NotReplicated);
     }
-    let count = waits(&primary) - before;
+    let count = waits(&primary);
     assert!((1..=3).contains(&count), "{count} WAITs");
     assert_eq!(primary.leftovers(), [""; 0]);
 }
