@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::claim::Releaser;
 use super::registry::Command;
 use super::{Spec, Tenure, Watchdog};
+use crate::clock::Time;
 use crate::protocol::{Draft, Id};
 use crate::{Error, LossReason};
 
@@ -29,7 +30,10 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    pub(super) fn new(tenure: Arc<Tenure>, tether: Tether) -> Self {
+    pub(super) fn new(tenure: Arc<Tenure>, tether: Tether, spec: &Spec) -> Self {
+        if !spec.min_hold.is_zero() {
+            tenure.update(|term| term.keep(spec, Time::now()));
+        }
         let tenure = scopeguard::guard(tenure, (|tenure| _ = tenure.release()) as fn(Arc<Tenure>));
         Self { tenure, tether }
     }

@@ -91,7 +91,9 @@ impl Watchdog {
         let tether = hold::tether(self.clone(), id);
         let closed = |_| Err(Error::closed().about(spec.name()));
         let over = match answer.await.unwrap_or_else(closed) {
-            Ok(Verdict::Granted(tenure)) => return Ok(Verdict::Granted(Hold::new(tenure, tether))),
+            Ok(Verdict::Granted(tenure)) => {
+                return Ok(Verdict::Granted(Hold::new(tenure, tether, spec)));
+            }
             Ok(Verdict::Busy) => Ok(Verdict::Busy),
             Ok(Verdict::Cached { entry, sent }) => Ok(Verdict::Cached { entry, sent }),
             Err(error) => Err(error),

@@ -45,7 +45,13 @@ impl Tenure {
         let now = Time::now();
         for member in members {
             let _ = member.group.set(group.clone());
-            member.update(|term| term.restart(spec, now));
+        }
+        let loss = members.iter().find_map(|member| member.loss());
+        for member in members {
+            member.update(|term| match loss {
+                Some(reason) => term.lose(now, reason),
+                None => term.restart(spec, now),
+            });
         }
     }
 

@@ -136,7 +136,7 @@ impl Term {
             grace: spec.grace(),
             hold_ends: now + spec.max_hold.unwrap_or(Duration::MAX),
             idle_timeout: spec.idle_timeout.unwrap_or(Duration::MAX),
-            kept_until: now + spec.min_hold,
+            kept_until: Time::ZERO,
             touched: now,
             loss: None,
         }
@@ -144,6 +144,12 @@ impl Term {
 
     pub(super) fn expiry(&self) -> Time {
         self.expiry
+    }
+
+    /// Starts the `min_hold`. Only the caller's side does this, once it has the grant: one that
+    /// nobody saw protected no work, and is released at once.
+    pub(super) fn keep(&mut self, spec: &Spec, now: Time) {
+        self.kept_until = now + spec.min_hold;
     }
 
     pub(super) fn kept_until(&self) -> Time {
@@ -204,6 +210,7 @@ impl Term {
     pub(super) fn restart(&mut self, spec: &Spec, now: Time) {
         if self.loss(now).is_none() {
             *self = Self::new(spec, now, self.expiry);
+            self.keep(spec, now);
         }
     }
 

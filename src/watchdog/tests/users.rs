@@ -117,6 +117,9 @@ impl Sim {
         });
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
         (spec.max_hold, spec.idle_timeout) = (limit(), limit());
+        if rng.one_in(16) {
+            spec.min_hold = up_to(rng, ttl * 2);
+        }
         // A longer grace takes its time from the outage that a lease rides out.
         if self.weather != Weather::Outages {
             spec.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
@@ -214,6 +217,9 @@ impl Sim {
                     let Some(answer) = hear(answer) else { continue };
                     let answer = answer.map(Verdict::granted);
                     user.tenure = answer.clone().ok().flatten();
+                    if let Some(tenure) = &user.tenure {
+                        tenure.update(|term| term.keep(&user.spec, self.now));
+                    }
                     (user.stage, user.unwanted_since) = match user.tenure {
                         Some(_) => (Stage::Holding, None),
                         None => (Stage::Gone, Some(self.now)),
