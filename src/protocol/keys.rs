@@ -31,6 +31,14 @@ impl Key {
         self.slot
     }
 
+    /// Where Redisson announces the release of this lock. `redisson.lua` has the same rule.
+    pub(crate) fn redisson_channel(&self) -> String {
+        match self.text.contains('{') {
+            true => format!("redisson_lock__channel:{}", self.text),
+            false => format!("redisson_lock__channel:{{{}}}", self.text),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let name = self.name();
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {

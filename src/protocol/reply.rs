@@ -34,6 +34,13 @@ pub(crate) struct Place {
     pub(crate) check_in: Duration,
 }
 
+impl Place {
+    /// How soon to ask again if no message can arrive. Those further back ask less often.
+    pub(crate) fn poll_in(&self) -> Duration {
+        self.check_in.min(Duration::from_millis(25) * self.position)
+    }
+}
+
 impl Reply {
     /// Reads one claim's element of a script's reply.
     pub(super) fn decode(kind: Kind, step: Step, value: &Value) -> Result<Self, Fault> {

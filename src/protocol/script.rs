@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use super::{Kind, Step};
 
 /// Redis has no `require`. This one runs a module on first use, so that a script's quick path does
-/// not pay for the modules that it never reaches.
-const LOADER: &str = "local modules, loaded = {}, {}
+/// not pay for the modules that it never reaches. They are the branches of `run`.
+const LOADER: &str = "local loaded, run = {}
 local function require(name)
-  loaded[name] = loaded[name] or modules[name]()
+  loaded[name] = loaded[name] or run(name)
   return loaded[name]
 end
 ";
@@ -73,9 +73,10 @@ impl Script {
     }
 
     fn assemble(modules: &[(&str, &str)], main: &str) -> Self {
-        let mut whole = String::from(if modules.is_empty() { "" } else { LOADER });
-        for (name, body) in modules {
-            whole += &format!("modules.{name} = function()\n{body}\nend\n");
+        let branch = |(name, body): &(_, _)| format!("if name == '{name}' then\n{body}\nend\n");
+        let mut whole: String = modules.iter().map(branch).collect();
+        if !modules.is_empty() {
+            whole = format!("{LOADER}function run(name)\n{whole}end\n");
         }
         whole += main;
         let lines = whole.lines().map(str::trim);

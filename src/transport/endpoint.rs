@@ -98,6 +98,11 @@ impl Endpoint {
         Self { login, ..self }
     }
 
+    pub(super) fn with_resp3(self) -> Self {
+        let login = self.login.clone();
+        self.with_login(login.set_protocol(redis::ProtocolVersion::RESP3))
+    }
+
     /// An address that this node of a cluster gave. With no host it means its own.
     pub(super) fn neighbour(&self, host: &str, port: u16) -> ConnectionAddr {
         match (&self.address, host) {

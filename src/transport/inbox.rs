@@ -15,7 +15,7 @@ use super::{Endpoint, Event, Outcome, Task, spawn};
 use crate::protocol::{Message, Reply};
 
 /// A subscriber only listens, so it must ask to find out that its socket is dead.
-const HEARTBEAT: Duration = Duration::from_secs(5);
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
 const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(250);
 /// Rights seldom change, and each refusal fills the server's ACL log.
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
@@ -91,14 +91,19 @@ async fn stay_subscribed(
             }
             Err(error) => {
                 tracing::debug!(%error, "cannot subscribe, so waiters poll");
-                match error.is_transient() {
-                    true => RETRY_AFTER_OUTAGE,
-                    false => RETRY_AFTER_REFUSAL,
-                }
+                pause_after(&error)
             }
         };
         let _ = events.send(Event::Listening(false));
         sleep(pause).await;
+    }
+}
+
+/// How long to wait before trying to subscribe again.
+pub(super) fn pause_after(error: &crate::Error) -> Duration {
+    match error.is_transient() {
+        true => RETRY_AFTER_OUTAGE,
+        false => RETRY_AFTER_REFUSAL,
     }
 }
 

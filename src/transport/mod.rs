@@ -15,6 +15,7 @@ mod dialer;
 mod endpoint;
 mod inbox;
 mod link;
+mod redisson;
 mod replication;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;
@@ -33,7 +34,7 @@ use tokio::task::JoinHandle;
 use self::url::{Deployment, Target};
 use crate::Error;
 use crate::clock::Time;
-use crate::protocol::{Id, Message, Op, Reply, Space};
+use crate::protocol::{Id, Key, Message, Op, Reply, Space};
 
 pub(crate) use endpoint::Endpoint;
 
@@ -92,6 +93,11 @@ pub(crate) trait Transport: Send {
 
     /// When to poll again even if nothing wakes the task.
     fn next_wake(&self) -> Time;
+
+    /// The one server that has this key, if there is one and it is known.
+    fn primary_of(&self, _key: &Key) -> Option<&Endpoint> {
+        None
+    }
 }
 
 /// A task that is stopped when this is dropped.
@@ -116,6 +122,12 @@ pub(crate) struct Options {
 
 /// Makes the transport for a URL. Nothing connects until the first request.
 pub(crate) fn open(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
+    Ok(Box::new(redisson::Eavesdropper::new(deployment(
+        options, space,
+    )?)))
+}
+
+fn deployment(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
     let target = Target::parse(&options.url)?;
     let mut endpoints = Endpoint::all(&target, options)?;
     match target.deployment {

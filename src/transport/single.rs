@@ -7,7 +7,7 @@ use super::inbox::Inbox;
 use super::link::Link;
 use super::{Endpoint, Event, Request, Tag, Transport};
 use crate::clock::Time;
-use crate::protocol::Space;
+use crate::protocol::{Key, Space};
 
 pub(super) struct Single {
     endpoint: Endpoint,
@@ -46,5 +46,9 @@ impl Transport for Single {
 
     fn next_wake(&self) -> Time {
         self.link.next_wake()
+    }
+
+    fn primary_of(&self, _: &Key) -> Option<&Endpoint> {
+        Some(&self.endpoint)
     }
 }

@@ -3,8 +3,10 @@
 //! Retries reorder requests, so without this a `try_lock` could find in its way the very guard that
 //! its caller has just dropped.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::protocol::{Id, Key};
 

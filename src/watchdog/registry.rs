@@ -1,7 +1,9 @@
 //! All of a client's claims and queries, and when each is next due. No I/O, and no clock.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::claim::{Claim, Input, NewClaim, Releaser};
 use super::errand::World;
@@ -77,8 +79,8 @@ impl Registry {
     pub(super) fn new(transport: Box<dyn Transport>, request_timeout: Duration) -> Self {
         Self {
             transport,
-            claims: HashMap::new(),
-            queries: HashMap::new(),
+            claims: HashMap::default(),
+            queries: HashMap::default(),
             timers: Timers::default(),
             gate: Gate::default(),
             request_timeout,

@@ -44,15 +44,18 @@ function call.draw()
   return last
 end
 
--- Runs `serve` for each claim. An error becomes that claim's reply and spares the others. It also
--- cannot keep the counter from being saved: a script that fails is not rolled back.
+-- Runs `serve` for each claim that has no reply yet. An error becomes that claim's reply and spares
+-- the others. It also cannot keep the counter from being saved: a script is not rolled back.
 ---@param serve fun(index: integer): any
+---@param replies any[]?
 ---@return any[]
-function call.each(serve)
-  local replies = {}
+function call.each(serve, replies)
+  replies = replies or {}
   for i = 1, call.count do
-    local ok, reply = pcall(serve, i)
-    replies[i] = not ok and type(reply) == 'table' and reply.err or reply
+    if not replies[i] then
+      local ok, reply = pcall(serve, i)
+      replies[i] = not ok and type(reply) == 'table' and reply.err or reply
+    end
   end
   if last then
     redis.call('SET', counter, call.digits(last))

@@ -32,15 +32,19 @@ end
 ---@return Waiter? first the first that still waits
 ---@return boolean moved whether the line moved
 local function hand_off(lock, waiters, asker)
-  local first, moved = queue.first(waiters), false
+  local first, second = queue.first(waiters)
+  local moved = false
   while first and first.kind == asker.kind and lock.fits(first) do
     local token = call.draw()
     queue.leave(waiters, first)
     lock.grant(first, token, first.expiry)
     if first.text ~= asker.text then
-      owner.tell(first, 'grant', ' ' .. first.ticket .. ' ' .. call.digits(token))
+      owner.tell(first, 'grant', ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token))
     end
-    first, moved = queue.first(waiters), true
+    first, second, moved = second, nil, true
+    if not first then
+      first, second = queue.first(waiters)
+    end
   end
   return first, moved
 end

@@ -24,13 +24,13 @@ end
 
 -- Gives the time at which to look again, or the reason why waiting makes no sense.
 ---@param key string
----@param waits_for_mutex boolean
+---@param as_redisson boolean whether the asker also waits for a mutex, and hears Java's releases
 ---@return number? ms
 ---@return string? conflict
-function foreign.judge(key, waits_for_mutex)
+function foreign.judge(key, as_redisson)
   local held = redis.call('TYPE', key).ok
   local is_mutex = held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:'
-  local kind = is_mutex and not waits_for_mutex and 'mutex' or held == 'zset' and shared_kind(key)
+  local kind = is_mutex and not as_redisson and 'mutex' or held == 'zset' and shared_kind(key)
   if kind then
     return nil, 'the name is in use as a ' .. kind
   elseif held ~= 'string' and not (held == 'hash' and is_redisson(key)) then
@@ -40,7 +40,7 @@ function foreign.judge(key, waits_for_mutex)
   if ttl < 0 then
     return nil, 'its key has no TTL, so it would never come free'
   end
-  return call.now() + math.min(ttl, POLL_MS)
+  return call.now() + (as_redisson and held == 'hash' and ttl or math.min(ttl, POLL_MS))
 end
 
 return foreign

@@ -6,17 +6,22 @@
 
 local count = #ARGV - 1
 
--- When every key holds its claim's value and nobody waits, one command frees them all.
-local plain = redis.call('EXISTS', unpack(KEYS, count + 1, 2 * count)) == 0
-if plain then
-  local replies = redis.call('MGET', unpack(KEYS, 1, count))
+local queues = redis.call('EXISTS', unpack(KEYS, count + 1, 2 * count))
+
+-- One command frees all the keys that hold their claim's value and that nobody waits for.
+local replies = {}
+if queues < count then
+  local plain = {}
+  replies = redis.call('MGET', unpack(KEYS, 1, count))
   for i = 1, count do
-    plain, replies[i] = plain and replies[i] == ARGV[i], 1
+    replies[i] = replies[i] == ARGV[i]
+      and (queues == 0 or redis.call('EXISTS', KEYS[count + i]) == 0)
+      and 1
+    plain[#plain + 1] = replies[i] and KEYS[i] or nil
   end
-  if plain then
-    redis.call('DEL', unpack(KEYS, 1, count))
+  if #plain > 0 and redis.call('DEL', unpack(plain)) == count then
     return replies
   end
 end
 
-return require('call').each(require('claim').release)
+return require('call').each(require('claim').release, replies)

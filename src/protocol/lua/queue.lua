@@ -11,7 +11,7 @@ local MAX_LEASE_MS = 10000
 local SWEEP = '400'
 
 ---@class Waiter: Owner
----@field ticket string
+---@field ticket number
 ---@field expiry number ms
 
 local queue = {}
@@ -33,20 +33,25 @@ local function sweep(key)
   redis.call('ZREM', key, unpack(dead))
 end
 
--- The first waiter that is alive.
+-- The first waiter that is alive, and the one behind it if that is alive too.
 ---@param key string
+---@return Waiter?
 ---@return Waiter?
 function queue.first(key)
   while true do
-    local text = redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'LIMIT', '0', '1')[1]
-    if not text then
+    local front = redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'WITHSCORES', 'LIMIT', '0', '2')
+    if not front[1] then
       return nil
     end
-    local waiter = owner.parse(text) --[[@as Waiter]]
-    local scores = redis.call('ZMSCORE', key, text, '~' .. text)
-    waiter.ticket, waiter.expiry = call.digits(scores[1] + 0), -scores[2]
-    if waiter.expiry > call.now() then
-      return waiter
+    local ends = redis.call('ZMSCORE', key, '~' .. front[1], '~' .. (front[3] or ''))
+    local alive = {}
+    for i = 1, #front / 2 do
+      local waiter = owner.parse(front[2 * i - 1]) --[[@as Waiter]]
+      waiter.ticket, waiter.expiry = tonumber(front[2 * i]) --[[@as number]], -ends[i]
+      alive[i] = waiter.expiry > call.now() and waiter or nil
+    end
+    if alive[1] then
+      return alive[1], alive[2]
     end
     sweep(key)
   end

@@ -26,7 +26,7 @@ use super::link::{Detour, Link};
 use super::{Endpoint, Event, Outcome, Request, Tag, Transport};
 use crate::Error;
 use crate::clock::Time;
-use crate::protocol::Space;
+use crate::protocol::{Key, Space};
 
 const SLOTS: usize = 16_384;
 
@@ -252,5 +252,10 @@ impl Transport for Router {
     fn next_wake(&self) -> Time {
         let links = self.nodes.iter().map(|node| node.link.next_wake());
         links.fold(self.scout.next_wake(), Time::min)
+    }
+
+    fn primary_of(&self, key: &Key) -> Option<&Endpoint> {
+        let owner = self.owners[usize::from(key.slot())]?;
+        Some(&self.nodes[usize::from(owner)].endpoint)
     }
 }

@@ -150,7 +150,7 @@ impl Ending {
         };
         common
             .trace
-            .log(|| tracing::debug!(token = self.token, "released"));
+            .debug(|| tracing::debug!(token = self.token, "released"));
         self.answer(answer, common);
         Some(Phase::Done)
     }

@@ -84,6 +84,13 @@ impl Trace {
         }
     }
 
+    /// Logs at debug level, at no cost where nobody listens.
+    fn debug(&self, event: impl FnOnce()) {
+        if tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current() {
+            self.log(event);
+        }
+    }
+
     fn log(&self, event: impl FnOnce()) {
         tracing::dispatcher::with_default(&self.dispatch, || self.span.in_scope(event));
     }

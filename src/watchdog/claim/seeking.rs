@@ -18,9 +18,6 @@ use crate::watchdog::errand::World;
 use crate::watchdog::term::{self, Term};
 use crate::{Error, ErrorKind};
 
-/// With no inbox, a waiter asks this often, times its position in the queue.
-const POLL: Duration = Duration::from_millis(25);
-
 pub(super) struct Seeking {
     seeker: Option<Seeker>,
     wait: Wait,
@@ -173,14 +170,14 @@ impl Seeking {
         if !self.was_queued {
             self.was_queued = true;
             let position = place.position;
-            common.trace.log(|| tracing::debug!(position, "waiting"));
+            common.trace.debug(|| tracing::debug!(position, "waiting"));
         }
         self.entry = Some((place.ticket, sent));
         (self.stuck_since, self.trouble, self.was_short) = (None, None, false);
         let check_in = match (self.ask_again, world.listening) {
             (true, _) => Duration::ZERO,
             (false, true) => place.check_in,
-            (false, false) => place.check_in.min(POLL * place.position),
+            (false, false) => place.poll_in(),
         };
         let lease = common.spec.lock.waiting_lease();
         let renewal = term::renewal_due(sent + lease, lease);
@@ -230,7 +227,7 @@ impl Seeking {
         let tenure = Arc::new(Tenure::new(common.errand.id, spec, token, term));
         let renewal = term::renewal_due(sent + lease, spec.lock.ttl);
         common.errand.schedule(renewal);
-        common.trace.log(|| tracing::debug!(token, "granted"));
+        common.trace.debug(|| tracing::debug!(token, "granted"));
         common.report(Report::Granted);
         self.answer(Ok(Verdict::Granted(tenure.clone())), common, world);
         Some(Phase::Holding(Holding::new(tenure, world.now)))
