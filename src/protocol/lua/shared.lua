@@ -13,27 +13,31 @@ local RWLOCK_PERMITS = 2 ^ 32
 
 local shared = {}
 
+-- Nothing may be written after this: a server whose clock runs on during a script deletes the key
+-- here if its last holder has just run out.
+---@param key string
+local function live_as_long_as_holders(key)
+  local last = redis.call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
+  redis.call('PEXPIREAT', key, call.digits(last + 0))
+end
+
 ---@param key string
 ---@param kind string
 ---@param foreign_until number?
 ---@param conflict string?
----@param used number
+---@param counted number? the permits in use, if the key exists
 ---@return Lock
-local function lock(key, kind, foreign_until, conflict, used)
+local function lock(key, kind, foreign_until, conflict, counted)
   local header = 'leasehold:1:' .. kind
   local limit = tonumber(string.match(kind, '^semaphore/(%d+)$')) or RWLOCK_PERMITS
-  local ours, revoked = not foreign_until and not conflict, false
+  local ours, is_new = not foreign_until and not conflict, not counted
+  local used, ttl_is_stale = counted or 0, false
 
   ---@param claim Owner
   ---@return number?
   local function token_of(claim)
     local score = ours and used > 0 and redis.call('ZSCORE', key, '~' .. claim.text)
     return score and -score or nil
-  end
-
-  local function live_as_long_as_holders()
-    local last = redis.call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
-    redis.call('PEXPIREAT', key, call.digits(last + 0))
   end
 
   return {
@@ -46,19 +50,21 @@ local function lock(key, kind, foreign_until, conflict, used)
       local total = token_of(claim) and used or used + claim.permits
       redis.call('ZADD', key, call.digits(-total), header, call.digits(ends), claim.text,
         call.digits(-token), '~' .. claim.text)
-      used = total
-      live_as_long_as_holders()
+      if is_new then
+        redis.call('PEXPIRE', key, call.digits(claim.ttl))
+      end
+      used, is_new, ttl_is_stale = total, false, not is_new or ends ~= call.now() + claim.ttl
     end,
     revoke = function(claim)
       redis.call('ZREM', key, claim.text, '~' .. claim.text)
-      used, revoked = used - claim.permits, true
+      used, ttl_is_stale = used - claim.permits, true
       redis.call('ZADD', key, call.digits(-used), header)
     end,
     close = function()
-      if revoked and used == 0 then
+      if ttl_is_stale and used == 0 then
         redis.call('DEL', key)
-      elseif revoked then
-        live_as_long_as_holders()
+      elseif ttl_is_stale then
+        live_as_long_as_holders(key)
       end
     end,
     expiry = function()
@@ -86,7 +92,7 @@ function shared.open(key, asker)
   if redis.call('EXISTS', key) == 1 then
     foreign_until, conflict = require('foreign').judge(key, false)
   end
-  return lock(key, asker.kind, foreign_until, conflict, 0)
+  return lock(key, asker.kind, foreign_until, conflict, nil)
 end
 
 -- Whether the grant with this token is still there.
@@ -107,9 +113,8 @@ function shared.renew(key, claim, token)
     return false
   end
   -- This write comes first, since a server that is out of memory allows it and then the rest.
-  local ttl = tonumber(ARGV[#ARGV]) --[[@as number]]
-  redis.call('PEXPIRE', key, call.digits(math.max(ttl, redis.call('PTTL', key))))
-  redis.call('ZADD', key, call.digits(call.now() + ttl), claim.text)
+  redis.call('PEXPIRE', key, call.digits(math.max(claim.ttl, redis.call('PTTL', key))))
+  redis.call('ZADD', key, call.digits(call.now() + claim.ttl), claim.text)
   return true
 end
 
