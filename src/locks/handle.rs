@@ -97,8 +97,7 @@ macro_rules! options {
         /// which several hosts start at about the same time runs once. By default it is zero.
         ///
         /// A release that comes sooner does not wait: it leaves the key with the rest of this time
-        /// as its TTL. A waiter may find that out only at its next renewal, at most 3.3 s later. The
-        /// key of a holder that dies still goes within its own TTL.
+        /// as its TTL. The key of a holder that dies still goes within its own TTL.
         pub fn min_hold(mut self, time: std::time::Duration) -> Self {
             self.0.spec.min_hold = time;
             self

@@ -58,7 +58,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
             _ => None,
         });
         // A renewal declares only the lock's key, so that it works while a slot migrates.
-        let renewing = matches!(step, Step::Renew { .. } | Step::Linger { .. });
+        let renewing = matches!(step, Step::Renew { .. });
         let reads_entry = lock.kind == Kind::Load && matches!(step, Step::Acquire { .. });
         command.arg(match renewing {
             true => self.0.len(),
@@ -103,7 +103,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
             }
             (Step::Acquire { wait }, _) => command.arg(ttl).arg(wait).arg(space.inboxes()),
             (Step::Renew { .. }, _) => command.arg(ttl),
-            (Step::Linger { ms, .. }, _) => command.arg(ms),
+            (Step::Linger { ms, .. }, _) => command.arg(ms).arg(space.inboxes()),
             (Step::Release { .. }, _) => command.arg(space.inboxes()),
         };
     }

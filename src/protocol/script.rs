@@ -46,10 +46,11 @@ impl Script {
         match (kind, step) {
             (Mutex, Acquire { .. }) => claim_script!("mutex_acquire", "mutex"),
             (Load, Acquire { .. }) => claim_script!("cache_acquire", "mutex", "entry"),
-            (Mutex | Load, Renew { .. } | Linger { .. }) => script!("mutex_renew"),
+            (_, Linger { .. }) => claim_script!("linger", "mutex", "shared", "redisson"),
+            (Mutex | Load, Renew { .. }) => script!("mutex_renew"),
             (Mutex | Load, Release { .. }) => claim_script!("mutex_release", "mutex"),
             (_, Acquire { .. }) => claim_script!("acquire", "shared", "redisson"),
-            (_, Renew { .. } | Linger { .. }) => {
+            (_, Renew { .. }) => {
                 script!("renew", "call", "owner", "shared", "redisson")
             }
             (_, Release { .. }) => claim_script!("release", "shared", "redisson"),

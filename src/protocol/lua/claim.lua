@@ -14,6 +14,7 @@ local queue = require('queue')
 ---@field revoke fun(claim: Owner) removes a grant that is there
 ---@field close fun() finishes writing
 ---@field expiry fun(): number the soonest that a holder could be gone unannounced
+---@field announce fun()? has waiters that are not in the queue look at the key again
 
 local claim = {}
 
@@ -22,6 +23,12 @@ local claim = {}
 ---@return Lock
 local function open(index, asker)
   return owner.module_of(asker).open(KEYS[index], asker)
+end
+
+-- A server that is out of memory allows this write, and then the rest of the script's.
+---@param index integer
+local function begin_writing(index)
+  redis.call('PEXPIRE', KEYS[index], call.digits(math.max(redis.call('PTTL', KEYS[index]), 1)))
 end
 
 -- Grants the lock to waiters for as long as the first one fits. A grant ends when its waiter's
@@ -72,11 +79,11 @@ function claim.acquire(index, wait)
   local first, moved = hand_off(lock, waiters, asker)
   local token = lock.token_of(asker)
   if not token and first and first.kind ~= asker.kind then
-    error('CONFLICT the name is being waited for as a ' .. first.kind, 0)
+    local kind = require('foreign').describe(first.kind)
+    error('CONFLICT the name is being waited for as a ' .. kind, 0)
   end
   if token then
-    -- A server that is out of memory allows this write, and then the rest of the script's.
-    redis.call('PEXPIRE', KEYS[index], call.digits(math.max(redis.call('PTTL', KEYS[index]), 1)))
+    begin_writing(index)
   end
   token = token or not first and lock.fits(asker) and call.draw() or nil
   if token then
@@ -91,12 +98,30 @@ function claim.acquire(index, wait)
     return token
   end
 
-  local soonest = math.max(lock.expiry(), first and behind and first.expiry or 0, call.now())
+  -- One that would fit beside the holders is kept out only by those ahead of it.
+  local room_at = lock.fits(asker) and 0 or lock.expiry()
+  local soonest = math.max(room_at, first and behind and first.expiry or 0, call.now())
   if not wait then
     return 0
   end
   local ticket, position = queue.join(waiters, asker)
   return { ticket, position, soonest - call.now() + 1 }
+end
+
+-- Writes a grant to a held key without regard to the queue. It may end sooner than the first waiter
+-- expects any to.
+---@param index integer
+---@param lock Lock
+---@param asker Owner
+---@param token number
+---@param ms number
+---@return number token
+local function set_grant(index, lock, asker, token, ms)
+  begin_writing(index)
+  lock.grant(asker, token, call.now() + ms)
+  lock.close()
+  alert(lock, queue.first(KEYS[call.count + index]))
+  return token
 end
 
 -- Grants a read lock beside the write grant that it is to replace, ahead of the queue. Replies with
@@ -109,11 +134,24 @@ function claim.join_writer(index, writer)
   local lock = open(index, asker)
   local token = lock.token_of(asker)
     or require('shared').has_grant(KEYS[index], writer) and call.draw()
-  if token then
-    lock.grant(asker, token, call.now() + asker.ttl)
+  return token and set_grant(index, lock, asker, token, asker.ttl) or 0
+end
+
+-- Leaves a grant to run out in `ms`. Replies with 1 if it was there, or else 0.
+---@param index integer
+---@param ms number
+---@return integer
+function claim.linger(index, ms)
+  local asker, token = owner.parse_grant(ARGV[index])
+  local lock = open(index, asker)
+  if not token or lock.token_of(asker) ~= token then
+    return 0
   end
-  lock.close()
-  return token or 0
+  set_grant(index, lock, asker, token, ms)
+  if lock.announce then
+    lock.announce()
+  end
+  return 1
 end
 
 -- The argument is `leasehold:1:token:owner` to give up that grant, or an owner alone to give up

@@ -22,6 +22,13 @@ local function shared_kind(key)
   return string.match(header or '', '^leasehold:1:(.*)$')
 end
 
+-- A kind, as an owner has it, in words.
+---@param kind string
+---@return string
+function foreign.describe(kind)
+  return (string.gsub(kind, '^semaphore/(%d+)$', 'semaphore of %1 permits'))
+end
+
 -- Gives the time at which to look again, or the reason why waiting makes no sense.
 ---@param key string
 ---@param as_redisson boolean whether the asker also waits for a mutex, and hears Java's releases
@@ -32,7 +39,7 @@ function foreign.judge(key, as_redisson)
   local is_mutex = held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:'
   local kind = is_mutex and not as_redisson and 'mutex' or held == 'zset' and shared_kind(key)
   if kind then
-    return nil, 'the name is in use as a ' .. kind
+    return nil, 'the name is in use as a ' .. foreign.describe(kind)
   elseif held ~= 'string' and not (held == 'hash' and is_redisson(key)) then
     return nil, 'its key holds a ' .. held .. ', which is not a lock'
   end

@@ -61,6 +61,9 @@ function redisson.open(key, asker)
     expiry = function()
       return expiry or call.now()
     end,
+    announce = function()
+      announce(key)
+    end,
     must_ask = true,
   }
 end

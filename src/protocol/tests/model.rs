@@ -81,7 +81,13 @@ impl Model {
                 self.acquire(now, asker, wait)
             }
             Step::Renew { token } => self.renew(owner, token, expiry),
-            Step::Linger { token, ms } => self.renew(owner, token, now + u64::from(ms)),
+            Step::Linger { token, ms } => {
+                let reply = self.renew(owner, token, now + u64::from(ms));
+                if reply == Reply::Found(true) && self.first(now).is_some() {
+                    self.alert();
+                }
+                reply
+            }
             Step::Release { token } => Reply::Found(self.release(now, owner, token)),
         }
     }
@@ -106,7 +112,8 @@ impl Model {
             Some(token) => Reply::Granted { token },
             None if !wait => Reply::Busy,
             None => {
-                let soonest = self.next_expiry().max(ahead).unwrap_or(now);
+                let room_at = self.next_expiry().filter(|_| !self.fits(asker));
+                let soonest = room_at.max(ahead).unwrap_or(now);
                 let index = self.join(now, asker);
                 Reply::Queued(Place {
                     ticket: self.waiters[index].number,

@@ -168,7 +168,6 @@ impl Sim {
     pub(super) fn arrive(&mut self, packet: Packet) {
         let Packet { owner, sent, .. } = packet;
         let now = self.server_ms(self.now);
-        self.may_oversleep |= matches!(packet.step, Step::Linger { .. });
         let user = &self.users[&owner.id];
         let server = &mut self.names[user.name].server;
         let reply = server.serve(now, owner, &user.spec.lock, packet.step);

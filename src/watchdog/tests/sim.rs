@@ -80,7 +80,7 @@ pub(super) struct Sim {
     pub(super) users: BTreeMap<Id, User>,
     /// The users that have yet to let go, or to hear of their release.
     pub(super) active: Vec<Id>,
-    /// A client has died or a key has been left to linger, and nobody tells a waiter of either.
+    /// A client has died, and nobody tells a waiter of that.
     pub(super) may_oversleep: bool,
     /// The server's ms in a million of the clients'.
     server_rate: u128,
