@@ -6,7 +6,7 @@ use super::handle::{Handle, options};
 use crate::clock::Time;
 use crate::protocol::Key;
 use crate::watchdog::{Hold, Spec, Wait};
-use crate::{Error, MultiGuard};
+use crate::{Error, LossReason, MultiGuard};
 
 const MAX_NAMES: usize = 1024;
 
@@ -57,7 +57,8 @@ impl MultiLock {
     }
 
     /// Takes all the names if nobody holds or waits for any of them, and otherwise gives `None`.
-    /// It asks for them all at once.
+    /// It asks for them all at once, and fails with [`Lost`](crate::ErrorKind::Lost) if one is lost
+    /// before the last is granted.
     pub async fn try_lock(&self) -> Result<Option<MultiGuard>, Error> {
         Ok(self.take(Wait::No).await?.ok())
     }
@@ -71,20 +72,30 @@ impl MultiLock {
     async fn take(&self, wait: Wait) -> Result<Result<MultiGuard, &Key>, Error> {
         self.check()?;
         let started = Time::now();
+        let at_once = matches!(wait, Wait::No | Wait::For(Duration::ZERO));
+        let mut answered = false;
         loop {
-            let taken = match wait {
-                Wait::No | Wait::For(Duration::ZERO) => self.take_at_once().await?,
-                _ => self.take_in_order(wait, started).await?,
+            let taken = match at_once {
+                true => self.take_at_once().await?,
+                false => self.take_in_order(wait, started, answered).await?,
             };
             let holds = match taken {
                 Ok(holds) => holds,
                 Err(busy) => return Ok(Err(busy)),
             };
             Hold::unite(&holds, &self.0.spec);
-            let guard = MultiGuard::new(holds);
             // An earlier name may have been lost during the wait for a later one.
-            if wait == Wait::No || wait == Wait::For(Duration::ZERO) || guard.is_held() {
-                return Ok(Ok(guard));
+            // The holder's own limits do not count: a tiny one would end every attempt.
+            let lost = holds.iter().find_map(|hold| {
+                let tenure = hold.tenure();
+                let is_own = |reason: &_| matches!(reason, LossReason::MaxHold | LossReason::Idle);
+                let reason = tenure.loss().filter(|reason| !is_own(reason))?;
+                Some(tenure.error(reason))
+            });
+            match lost {
+                Some(error) if at_once => return Err(error),
+                Some(_) => answered = true,
+                None => return Ok(Ok(MultiGuard::new(holds))),
             }
         }
     }
@@ -102,6 +113,7 @@ impl MultiLock {
         &self,
         wait: Wait,
         started: Time,
+        mut answered: bool,
     ) -> Result<Result<Vec<Hold>, &Key>, Error> {
         let mut holds = Vec::with_capacity(self.1.len());
         for key in self.1.iter() {
@@ -118,11 +130,12 @@ impl MultiLock {
             match self.0.watchdog.lock(&self.member(key), left).await {
                 Ok(Some(hold)) => holds.push(hold),
                 // The server has answered for the earlier names: it is the time that ran out.
-                Err(error) if !(error.is_transient() && is_over() && !holds.is_empty()) => {
+                Err(error) if !(error.is_transient() && is_over() && answered) => {
                     return Err(error);
                 }
                 _ => return Ok(Err(key)),
             }
+            answered = true;
         }
         Ok(Ok(holds))
     }

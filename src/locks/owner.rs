@@ -94,6 +94,9 @@ impl Holdings {
         let mut table = self.table();
         if table.len() == table.capacity() {
             table.retain(|_, hold| hold.strong_count() > 0);
+            // Without room to spare, a table of live grants would be swept at every entry.
+            let live = table.len();
+            table.reserve(live);
         }
         table.insert(key.clone(), Arc::downgrade(&hold));
         drop(table);

@@ -71,7 +71,8 @@ impl RwLock {
     /// could enter. Readers at the front of the queue then enter too.
     ///
     /// The read guard has a new lease and token. The write guard's lease ends with
-    /// [`Released`](LossReason::Released).
+    /// [`Released`](LossReason::Released). Its [`min_hold`](Self::min_hold) still keeps others out,
+    /// and the read guard has none.
     ///
     /// # Errors
     ///
@@ -89,7 +90,8 @@ impl RwLock {
         let beside = Kind::ReadBeside {
             writer: writer.token,
         };
-        let reader = self.0.as_kind(beside).try_take().await?;
+        let beside = Self(self.0.as_kind(beside)).min_hold(Duration::ZERO);
+        let reader = beside.try_read().await?;
         match guard.release().await {
             Err(error) if error.kind() == ErrorKind::Lost => Err(error),
             _ => reader.ok_or_else(|| writer.error(LossReason::Vanished)),
