@@ -41,3 +41,9 @@ need_postgres() {
     install_package "A PostgreSQL server" postgresql postgresql-server postgresql@17
   fi
 }
+
+need_openssl() {
+  if ! have openssl; then
+    install_package "The openssl program" openssl openssl openssl
+  fi
+}

@@ -161,3 +161,31 @@ impl fmt::Debug for ClientBuilder {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn a_url_is_unsupported_exactly_when_its_feature_is_off_and_the_error_names_it() {
+        for (url, feature, is_on) in [
+            ("rediss://host", "`tls`", cfg!(feature = "tls")),
+            (
+                "redis+sentinel://host/app",
+                "`sentinel`",
+                cfg!(feature = "sentinel"),
+            ),
+            (
+                "redis+cluster://host",
+                "`cluster`",
+                cfg!(feature = "cluster"),
+            ),
+        ] {
+            let error = ClientBuilder::new(url).connect_lazy().err();
+            let unsupported = error.filter(|error| error.kind() == ErrorKind::Unsupported);
+            let names_it = unsupported.map(|error| error.to_string().contains(feature));
+            assert_eq!(names_it, (!is_on).then_some(true), "{url}");
+        }
+    }
+}
