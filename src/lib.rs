@@ -89,6 +89,10 @@ pub use lease::Lease;
 pub use locks::{MultiGuard, MultiLock, Mutex, Owner, RwLock, Semaphore};
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/database-load.md")]
 struct DatabaseLoadGuide;
 
