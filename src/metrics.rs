@@ -72,6 +72,18 @@ impl Metrics {
     }
 }
 
+/// Counts a call that asked a cache for a value.
+#[cfg(feature = "cache")]
+#[inline]
+pub(crate) fn report_cache_request(cache: &std::sync::Arc<str>, outcome: &'static str) {
+    #[cfg(feature = "metrics")]
+    {
+        let cache = ::metrics::SharedString::from(cache.clone());
+        ::metrics::counter!("leasehold_cache_requests_total", "cache" => cache, "outcome" => outcome)
+            .increment(1);
+    }
+}
+
 fn kind_label(kind: Kind) -> &'static str {
     match kind {
         Kind::Mutex => "mutex",

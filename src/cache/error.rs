@@ -4,6 +4,10 @@ use std::sync::Arc;
 use crate::Error;
 
 /// Why [`Cache::get_or_load`](crate::Cache::get_or_load) has no value to give.
+///
+/// It is an [`std::error::Error`] for any loader's error that can be printed, so `?` also works where
+/// that is an `anyhow::Error`, a `Box<dyn Error>` or a `String`. The loader's error is therefore in the
+/// message and in [`Load`](Self::Load), and is not the `source()`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum CacheError<E> {
@@ -32,16 +36,17 @@ impl<E> Clone for CacheError<E> {
 impl<E: fmt::Display> fmt::Display for CacheError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Load(error) => write!(f, "the loader failed: {error}"),
+            // The alternate form is the one in which `anyhow` gives its causes.
+            Self::Load(error) => write!(f, "the loader failed: {error:#}"),
             Self::Cache(error) => error.fmt(f),
         }
     }
 }
 
-impl<E: std::error::Error + 'static> std::error::Error for CacheError<E> {
+impl<E: fmt::Debug + fmt::Display> std::error::Error for CacheError<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
-            Self::Load(error) => Some(&**error),
+            Self::Load(_) => None,
             Self::Cache(error) => error.source(),
         }
     }

@@ -5,6 +5,8 @@
 //!    current. A later one may have begun after an invalidation, so it goes round again.
 //! 3. A leader that is dropped without a result sends all its followers round again, and one of
 //!    them leads.
+//! 4. A leader that steps down keeps the followers that its result will still be good for. So
+//!    however often a key is invalidated, no caller has to sit through more than two such leaders.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +17,13 @@ use tokio::sync::watch;
 use crate::clock::Time;
 use crate::protocol::Key;
 
-type Board<R> = watch::Sender<Option<(R, Time)>>;
+type Board<R> = watch::Sender<Notice<R>>;
+
+struct Notice<R> {
+    result: Option<R>,
+    /// The result is, or will be, good for callers that began no later than this.
+    current_at: Time,
+}
 
 /// The attempts under way, by key. One that nobody follows has no board yet.
 pub(super) struct Flights<R>(Mutex<HashMap<Arc<str>, Option<Board<R>>>>);
@@ -39,8 +47,8 @@ impl<R> Flights<R> {
                 flight.insert(None);
                 Role::Leader(Leader {
                     flights: self.clone(),
-                    key: key.text().clone(),
-                    result: None,
+                    key: Some(key.text().clone()),
+                    board: None,
                 })
             }
         }
@@ -58,31 +66,51 @@ impl<R> Flights<R> {
 
 pub(super) struct Leader<R> {
     flights: Arc<Flights<R>>,
-    key: Arc<str>,
-    result: Option<(R, Time)>,
+    /// While it is the key's leader.
+    key: Option<Arc<str>>,
+    /// Once it no longer is.
+    board: Option<Board<R>>,
 }
 
 impl<R> Leader<R> {
     /// Gives the result to the followers that began no later than `current_at`.
-    pub(super) fn share(mut self, result: R, current_at: Time) {
-        self.result = Some((result, current_at));
+    pub(super) fn share(mut self, result: impl FnOnce() -> R, current_at: Time) {
+        if let Some(board) = self.vacate() {
+            let result = Some(result());
+            board.send_replace(Notice { result, current_at });
+        }
+    }
+
+    /// Makes way for another leader, and keeps only the followers that began by `current_at`.
+    pub(super) fn step_down(&mut self, current_at: Time) {
+        if let Some(board) = self.vacate() {
+            board.send_modify(|notice| notice.current_at = current_at);
+        }
+    }
+
+    fn vacate(&mut self) -> Option<&Board<R>> {
+        if let Some(key) = self.key.take() {
+            self.board = self.flights.table().remove(&key).flatten();
+        }
+        self.board.as_ref()
     }
 }
 
 impl<R> Drop for Leader<R> {
     fn drop(&mut self) {
-        let board = self.flights.table().remove(&self.key);
-        if let Some(Some(board)) = board {
-            board.send_replace(self.result.take());
-        }
+        self.vacate();
     }
 }
 
-pub(super) struct Follower<R>(watch::Receiver<Option<(R, Time)>>);
+pub(super) struct Follower<R>(watch::Receiver<Notice<R>>);
 
 impl<R> Follower<R> {
     fn of(board: &mut Option<Board<R>>) -> Self {
-        Self(board.get_or_insert_with(|| Board::new(None)).subscribe())
+        let blank = Notice {
+            result: None,
+            current_at: Time::NEVER,
+        };
+        Self(board.get_or_insert_with(|| Board::new(blank)).subscribe())
     }
 
     /// The leader's result, if it is good for a caller that `began` then.
@@ -90,11 +118,9 @@ impl<R> Follower<R> {
     where
         R: Clone,
     {
-        self.0.changed().await.ok()?;
-        let posted = self.0.borrow();
-        let good = posted
-            .as_ref()
-            .filter(|(_, current_at)| began <= *current_at);
-        good.map(|(result, _)| result.clone())
+        let is_good = |notice: &Notice<R>| began <= notice.current_at;
+        let settles = |notice: &Notice<R>| notice.result.is_some() || !is_good(notice);
+        let notice = self.0.wait_for(settles).await.ok()?;
+        notice.result.as_ref().filter(|_| is_good(&notice)).cloned()
     }
 }

@@ -1,39 +1,29 @@
-//! One call's way to its value: read, then follow a load or lead one.
+//! One call's dealings with one entry: reading it, writing it, and its encoding.
 
-use std::any::Any;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::Cache;
 use super::codec::BoxError;
-use super::flights::{Flights, Follower, Leader, Role};
-use super::{Cache, CacheError};
+use super::flights::{Flights, Role};
+use super::load::Shared;
+use crate::Error;
 use crate::clock::Time;
-use crate::protocol::{CacheOp, Draft, Entry, Fault, Key, Kind, Lock, Op, Reply};
-use crate::watchdog::{Hold, Spec, Verdict, Wait};
-use crate::{Error, ErrorKind};
+use crate::protocol::{CacheOp, Draft, Entry, Fault, Key, Op, Reply};
 
 /// What all the caches of one client have under way.
 #[derive(Clone, Default)]
 pub(crate) struct UnderWay {
     reads: Arc<Flights<Result<Option<Entry>, Error>>>,
-    loads: Arc<Flights<Shared>>,
+    pub(super) loads: Arc<Flights<Shared>>,
+    /// Loads without a claim. No invalidation can revoke them, so they are only for callers that
+    /// have found the server unavailable.
+    pub(super) direct_loads: Arc<Flights<Shared>>,
     /// Nobody waits for these: they only keep a second task from being spawned.
     pub(super) refreshes: Arc<Flights<()>>,
 }
 
-/// What the leader of a load gives its followers. Each decodes for itself, so values need not be
-/// `Clone`.
-#[derive(Clone)]
-enum Shared {
-    Loaded(Option<Arc<[u8]>>),
-    Found(Entry),
-    LoaderFailed(Arc<dyn Any + Send + Sync>),
-    Failed(Error),
-}
-
 /// A value, or with `None` the knowledge that there is no such row.
-type Row<T> = Option<T>;
+pub(super) type Row<T> = Option<T>;
 
 pub(super) enum Cached<T> {
     Fresh(Row<T>),
@@ -41,10 +31,19 @@ pub(super) enum Cached<T> {
     Missing,
 }
 
+/// Where a caller's answer came from.
+pub(super) enum Served {
+    Hit,
+    Stale,
+    Miss,
+    Loaded,
+    Shared,
+}
+
 pub(super) struct Lookup<'a, T> {
-    cache: &'a Cache<T>,
+    pub(super) cache: &'a Cache<T>,
     pub(super) key: Key,
-    began: Time,
+    pub(super) began: Time,
 }
 
 impl<'a, T: 'static> Lookup<'a, T> {
@@ -76,7 +75,7 @@ impl<'a, T: 'static> Lookup<'a, T> {
                         Err(error) => Err(error),
                     };
                     let current_at = if entry.is_ok() { asked } else { Time::NEVER };
-                    leader.share(entry.clone(), current_at);
+                    leader.share(|| entry.clone(), current_at);
                     (entry?, true)
                 }
             };
@@ -90,7 +89,8 @@ impl<'a, T: 'static> Lookup<'a, T> {
                 (Ok(row), Some(false)) => return Ok(Cached::Stale(row)),
                 (Err(error), _) => {
                     if leads {
-                        Box::pin(self.evict(entry, error)).await?;
+                        // It is a miss either way, and a load tries again to remove it.
+                        let _ = Box::pin(self.evict(entry, error)).await;
                     }
                     return Ok(Cached::Missing);
                 }
@@ -98,63 +98,11 @@ impl<'a, T: 'static> Lookup<'a, T> {
         }
     }
 
-    /// Follows the load that this process has under way, which spares the server a read.
-    pub(super) async fn follow_any<E>(&self) -> Result<Option<Row<T>>, CacheError<E>>
-    where
-        E: Send + Sync + 'static,
-    {
-        match self.cache.client.caches.loads.follow(&self.key) {
-            Some(follower) => Box::pin(self.follow(follower)).await,
-            None => Ok(None),
-        }
-    }
-
-    /// Gets a fresh value from whoever loads it, or else from `loader`. With `outage`, the server
-    /// has just been found unavailable.
-    pub(super) async fn load<E, Fut>(
-        &self,
-        loader: impl FnOnce() -> Fut,
-        outage: bool,
-    ) -> Result<Row<T>, CacheError<E>>
-    where
-        Fut: Future<Output = Result<Row<T>, E>>,
-        E: Send + Sync + 'static,
-    {
-        loop {
-            let leader = match self.cache.client.caches.loads.join(&self.key) {
-                Role::Leader(leader) => leader,
-                Role::Follower(follower) => match self.follow(follower).await? {
-                    Some(row) => return Ok(row),
-                    None => continue,
-                },
-            };
-            if outage {
-                return self.lead(leader, None, loader).await;
-            }
-            match self.claim().await {
-                Ok(Verdict::Granted(hold)) => return self.lead(leader, Some(hold), loader).await,
-                Ok(Verdict::Cached { entry, sent }) => match self.decode(entry.value()) {
-                    Ok(row) => {
-                        leader.share(Shared::Found(entry), sent);
-                        return Ok(row);
-                    }
-                    Err(error) => self.evict(entry, error).await?,
-                },
-                Ok(Verdict::Busy) => return Err(self.waited_too_long().into()),
-                Err(error) if self.cache.falls_back(&error) => {
-                    return self.lead(leader, None, loader).await;
-                }
-                Err(error) => {
-                    leader.share(Shared::Failed(error.clone()), Time::NEVER);
-                    return Err(error.into());
-                }
-            }
-        }
-    }
-
     pub(super) async fn put(&self, draft: Draft) -> Result<(), Error> {
-        let key = self.key.clone();
-        self.ask(CacheOp::Put { key, draft }).await.map(drop)
+        let (key, resent) = (self.key.clone(), false);
+        self.ask(CacheOp::Put { key, draft, resent })
+            .await
+            .map(drop)
     }
 
     /// Encodes a row, and makes sure that it decodes again: one that does not would be loaded anew
@@ -173,113 +121,14 @@ impl<'a, T: 'static> Lookup<'a, T> {
         draft.map_err(|error| self.about(error))
     }
 
-    async fn claim(&self) -> Result<Verdict<Hold>, Error> {
-        let Cache {
-            client, settings, ..
-        } = self.cache;
-        let mut spec = Spec::new(Lock {
-            key: self.key.clone(),
-            kind: Kind::Load,
-            ttl: settings.lease_ttl,
-        });
-        // This frees the load even if the loader blocks its thread, where no timeout can reach it.
-        spec.max_hold = settings.load_timeout;
-        // The wait_timeout is for another's load, so it does not cut the first attempt short.
-        let first = settings.wait_timeout.map_or(Wait::Forever, |_| Wait::No);
-        let mut verdict = client.watchdog.claim(&spec, first).await;
-        if let (Ok(Verdict::Busy), Some(left)) = (&verdict, self.time_left())
-            && !left.is_zero()
-        {
-            verdict = match client.watchdog.claim(&spec, Wait::For(left)).await {
-                Err(error) if error.is_transient() => Ok(Verdict::Busy),
-                verdict => verdict,
-            };
-        }
-        verdict.map_err(|error| self.about(error))
-    }
-
-    /// The row that the leader got, or `None` to go round again.
-    async fn follow<E>(&self, follower: Follower<Shared>) -> Result<Option<Row<T>>, CacheError<E>>
-    where
-        E: Send + Sync + 'static,
-    {
-        let shared = within(self.time_left(), follower.result(self.began)).await;
-        Ok(match shared.ok_or_else(|| self.waited_too_long())? {
-            Some(Shared::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
-            Some(Shared::Found(entry)) => self.decode(entry.value()).ok(),
-            Some(Shared::LoaderFailed(error)) => match error.downcast() {
-                Ok(error) => return Err(CacheError::Load(error)),
-                Err(_) => None,
-            },
-            Some(Shared::Failed(error)) => return Err(error.into()),
-            None => None,
-        })
-    }
-
-    /// Runs the loader and stores its row, unless there is no `hold` because the server is down.
-    async fn lead<E, Fut>(
-        &self,
-        leader: Leader<Shared>,
-        hold: Option<Hold>,
-        loader: impl FnOnce() -> Fut,
-    ) -> Result<Row<T>, CacheError<E>>
-    where
-        Fut: Future<Output = Result<Row<T>, E>>,
-        E: Send + Sync + 'static,
-    {
-        let mut leader = Some(leader);
-        let (limit, mut current_at) = (self.cache.settings.load_timeout, Time::now());
-        let lost = hold.as_ref().map(|hold| hold.tenure().signal());
-        let loaded = {
-            let mut loading = pin!(within(limit, loader()));
-            // A load that is revoked goes on for its own caller, but nobody else waits for it.
-            let first = match lost {
-                Some(lost) => lost.run_until_cancelled(loading.as_mut()).await,
-                None => Some(loading.as_mut().await),
-            };
-            match first {
-                Some(loaded) => loaded,
-                None => {
-                    leader = None;
-                    loading.await
-                }
-            }
-        };
-        let share = |shared, current_at| leader.map(|leader| leader.share(shared, current_at));
-        let row = match loaded.ok_or_else(|| self.loaded_too_long())? {
-            Ok(row) => row,
-            Err(error) => {
-                let error = Arc::new(error);
-                drop(hold);
-                share(Shared::LoaderFailed(error.clone()), Time::NEVER);
-                return Err(CacheError::Load(error));
-            }
-        };
-        let draft = self.draft(row.as_ref())?;
-        let (value, storing) = (draft.value.clone(), Time::now());
-        match hold {
-            Some(hold) => match hold.release(Some(Box::new(draft))).await {
-                Ok(()) => current_at = storing,
-                Err(error) if error.kind() == ErrorKind::Lost => {}
-                Err(error) => {
-                    tracing::warn!(entry = self.key.name(), %error, "a loaded value was not cached");
-                }
-            },
-            // Nothing can say whether it has been invalidated.
-            None => current_at = Time::NEVER,
-        }
-        share(Shared::Loaded(value), current_at);
-        Ok(row)
-    }
-
-    fn decode(&self, value: Result<Option<&[u8]>, &str>) -> Result<Row<T>, BoxError> {
+    pub(super) fn decode(&self, value: Result<Option<&[u8]>, &str>) -> Result<Row<T>, BoxError> {
         value?
             .map(|bytes| self.cache.codec.decode(bytes))
             .transpose()
     }
 
     /// Removes an entry that does not decode, so that a load can replace it.
-    async fn evict(&self, entry: Entry, error: BoxError) -> Result<(), Error> {
+    pub(super) async fn evict(&self, entry: Entry, error: BoxError) -> Result<(), Error> {
         let key = self.key.clone();
         tracing::warn!(entry = key.name(), %error, "a cache entry does not decode, so it is a miss");
         self.ask(CacheOp::Evict { key, entry }).await.map(drop)
@@ -290,39 +139,7 @@ impl<'a, T: 'static> Lookup<'a, T> {
         reply.map_err(|error| self.about(error))
     }
 
-    fn time_left(&self) -> Option<Duration> {
-        let limit = self.cache.settings.wait_timeout?;
-        Some((self.began + limit).since(Time::now()))
-    }
-
-    fn waited_too_long(&self) -> Error {
-        let limit = self.cache.settings.wait_timeout.unwrap_or_default();
-        let cause = format!("another's load had not finished after {limit:?}");
-        self.about(Error::new(
-            ErrorKind::Timeout,
-            cause,
-            "raise the wait_timeout, or try again",
-        ))
-    }
-
-    fn loaded_too_long(&self) -> Error {
-        let limit = self.cache.settings.load_timeout.unwrap_or_default();
-        let cause = format!("the loader was cancelled after {limit:?}");
-        self.about(Error::new(
-            ErrorKind::Timeout,
-            cause,
-            "raise the load_timeout, or try again",
-        ))
-    }
-
-    fn about(&self, error: Error) -> Error {
+    pub(super) fn about(&self, error: Error) -> Error {
         error.about_entry(self.key.name())
-    }
-}
-
-async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
-    match limit {
-        Some(limit) => tokio::time::timeout(limit, work).await.ok(),
-        None => Some(work.await),
     }
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod error;
 mod flights;
+mod load;
 mod lookup;
 mod settings;
 
@@ -15,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
 use self::flights::Role;
-use self::lookup::{Cached, Lookup};
+use self::lookup::{Cached, Lookup, Served};
 use self::settings::Settings;
 use crate::protocol::Draft;
 use crate::{Client, Error};
@@ -50,7 +51,8 @@ pub(crate) use lookup::UnderWay;
 ///
 /// A name and a key are each 1 to 1,024 bytes of any characters, and an encoded value is at most
 /// 4 MiB. Anything else is [`InvalidInput`](crate::ErrorKind::InvalidInput). The timeouts and
-/// [`get_or_refresh`](Self::get_or_refresh) need a tokio runtime with its timer.
+/// [`get_or_refresh`](Self::get_or_refresh) need a tokio runtime with its timer. `docs/cache.md` has
+/// the stored format, and what cannot be promised.
 #[must_use = "a Cache does nothing until it is used"]
 pub struct Cache<T> {
     client: Client,
@@ -126,7 +128,8 @@ impl<T: 'static> Cache<T> {
 
     /// Loads straight from the source when Redis is [unavailable](crate::ErrorKind::Unavailable),
     /// instead of failing. The callers in a process still share one load, but each process makes its
-    /// own, nothing is stored, and no invalidation is heard. The default is to fail.
+    /// own and nothing is stored. A caller that cannot reach Redis may get a value whose load began
+    /// before an invalidation. The default is to fail.
     pub fn load_when_unavailable(mut self, load: bool) -> Self {
         self.settings.load_when_unavailable = load;
         self
@@ -136,10 +139,13 @@ impl<T: 'static> Cache<T> {
     ///
     /// `None` is a miss, or a row that is known not to exist.
     pub async fn get(&self, key: &str) -> Result<Option<T>, Error> {
-        Ok(match Lookup::new(self, key)?.read().await? {
-            Cached::Fresh(row) => row,
-            Cached::Stale(_) | Cached::Missing => None,
-        })
+        let read = async {
+            Ok(match Lookup::new(self, key)?.read().await? {
+                Cached::Fresh(row) => (row, Served::Hit),
+                Cached::Stale(_) | Cached::Missing => (None, Served::Miss),
+            })
+        };
+        self.count(read.await)
     }
 
     /// The value from the cache, or else from one call of a loader among all who ask.
@@ -147,11 +153,14 @@ impl<T: 'static> Cache<T> {
     /// The loader gives `Ok(None)` for a row that does not exist, which is cached for the
     /// [`absent_ttl`](Self::absent_ttl). Its error is shared with the callers that wait in this
     /// process, and one other process takes over. If it panics, is dropped, or its process dies, one
-    /// waiter takes over. A value that was loaded is returned even if it could not be stored.
+    /// waiter takes over. A value that was loaded is returned even if the server did not store it.
+    /// One that is too large, or does not survive the codec, is
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), and is shared like the loader's error.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops its loader, and frees the load for the next waiter.
+    /// Dropping the future drops its loader, and frees the load for the next waiter. A future that
+    /// is kept but no longer polled holds up the callers that share its attempt.
     pub async fn get_or_load<E, F, Fut>(
         &self,
         key: &str,
@@ -162,17 +171,17 @@ impl<T: 'static> Cache<T> {
         Fut: Future<Output = Result<Option<T>, E>>,
         E: Send + Sync + 'static,
     {
-        let lookup = Lookup::new(self, key)?;
-        if let Some(row) = lookup.follow_any().await? {
-            return Ok(row);
-        }
-        let outage = match lookup.read().await {
-            Ok(Cached::Fresh(row)) => return Ok(row),
-            Ok(Cached::Stale(_) | Cached::Missing) => false,
-            Err(error) if self.falls_back(&error) => true,
-            Err(error) => return Err(error.into()),
+        let serve = async {
+            let lookup = Lookup::new(self, key)?;
+            let cached = match lookup.follow_any().await {
+                Ok(Some(row)) => return Ok((row, Served::Shared)),
+                Ok(None) => lookup.read().await,
+                Err(CacheError::Cache(error)) => Err(error),
+                Err(error) => return Err(error),
+            };
+            lookup.or_load(cached, loader).await
         };
-        Box::pin(lookup.load(loader, outage)).await
+        self.count(serve.await)
     }
 
     /// As [`get_or_load`](Self::get_or_load), but an entry that is up to
@@ -189,26 +198,25 @@ impl<T: 'static> Cache<T> {
         Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
         E: fmt::Debug + Send + Sync + 'static,
     {
-        let lookup = Lookup::new(self, key)?;
-        let runtime = tokio::runtime::Handle::try_current();
-        let outage = match (lookup.read().await, runtime) {
-            (Ok(Cached::Fresh(row)), _) => return Ok(row),
-            (Ok(Cached::Stale(row)), Ok(runtime)) => {
-                if let Role::Leader(only) = self.client.caches.refreshes.join(&lookup.key) {
-                    let (cache, key) = (self.clone(), key.to_owned());
-                    let refresh = async move {
-                        cache.refresh(&key, loader).await;
-                        drop(only);
-                    };
-                    runtime.spawn(refresh.in_current_span());
+        let serve = async {
+            let lookup = Lookup::new(self, key)?;
+            let cached = match (lookup.read().await, tokio::runtime::Handle::try_current()) {
+                (Ok(Cached::Stale(row)), Ok(runtime)) => {
+                    if let Role::Leader(only) = self.client.caches.refreshes.join(&lookup.key) {
+                        let (cache, key) = (self.clone(), key.to_owned());
+                        let refresh = async move {
+                            cache.refresh(&key, loader).await;
+                            drop(only);
+                        };
+                        runtime.spawn(refresh.in_current_span());
+                    }
+                    return Ok((row, Served::Stale));
                 }
-                return Ok(row);
-            }
-            (Ok(_), _) => false,
-            (Err(error), _) if self.falls_back(&error) => true,
-            (Err(error), _) => return Err(error.into()),
+                (cached, _) => cached,
+            };
+            lookup.or_load(cached, loader).await
         };
-        Box::pin(lookup.load(loader, outage)).await
+        self.count(serve.await)
     }
 
     /// Stores a value. A load of the key that is in flight, in any process, will not overwrite it.
@@ -221,7 +229,8 @@ impl<T: 'static> Cache<T> {
     /// Removes the entry, and revokes any load of it that is in flight. No read that starts after
     /// this returns sees the old value, in any process.
     ///
-    /// Call it after the change to the source has been committed.
+    /// Call it after the change to the source has been committed. After an error the old value may
+    /// still be there, so call it again.
     pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
         Lookup::new(self, key)?.put(Draft::default()).await
     }
@@ -240,6 +249,19 @@ impl<T: 'static> Cache<T> {
                 "a stale entry was not refreshed"
             );
         }
+    }
+
+    fn count<E>(&self, result: Result<(Option<T>, Served), E>) -> Result<Option<T>, E> {
+        let outcome = match &result {
+            Ok((_, Served::Hit)) => "hit",
+            Ok((_, Served::Stale)) => "stale",
+            Ok((_, Served::Miss)) => "miss",
+            Ok((_, Served::Loaded)) => "loaded",
+            Ok((_, Served::Shared)) => "shared",
+            Err(_) => "failed",
+        };
+        crate::metrics::report_cache_request(&self.settings.name, outcome);
+        result.map(|(row, _)| row)
     }
 
     fn falls_back(&self, error: &Error) -> bool {

@@ -60,7 +60,7 @@ impl Settings {
             let cause = "a load_timeout of zero would cancel every load";
             return Err(Error::invalid(cause, "leave it unset for no limit"));
         }
-        check_ttl(self.lease_ttl)
+        check_ttl(self.lease_ttl).map_err(|error| error.leading_to("the lease_ttl is not valid"))
     }
 
     fn absent_ttl(&self) -> Duration {

@@ -72,8 +72,12 @@ pub(crate) enum CacheOp {
         token: u64,
         draft: Box<Draft>,
     },
-    /// Stores the draft, and revokes any load.
-    Put { key: Key, draft: Draft },
+    /// Stores the draft, and revokes any load. One that is `resent` voids its earlier copies.
+    Put {
+        key: Key,
+        draft: Draft,
+        resent: bool,
+    },
     /// Removes this very entry.
     Evict { key: Key, entry: Entry },
 }
@@ -83,6 +87,13 @@ impl CacheOp {
         match self {
             Self::Read { key, .. } | Self::Put { key, .. } | Self::Evict { key, .. } => key,
             Self::Store { lock, .. } => &lock.key,
+        }
+    }
+
+    /// Notes that a copy of this request may have run, or may yet.
+    pub(crate) fn mark_resent(&mut self) {
+        if let Self::Put { resent, .. } = self {
+            *resent = true;
         }
     }
 
@@ -124,10 +135,11 @@ impl CacheOp {
                 command.write_arg_fmt(Grant(*token, Owner { space, id, lock }));
                 draft.encode(&mut command, space);
             }
-            Self::Put { draft, .. } => {
+            Self::Put { key, draft, resent } => {
                 command = call(Script::cache_put());
-                load_keys(command.arg(3));
-                draft.encode(command.arg(entry), space);
+                load_keys(command.arg(4));
+                command.arg(entry).arg(space.receipt(key, id));
+                draft.encode(command.arg(resent), space);
             }
             Self::Evict { entry: seen, .. } => {
                 command = call(Script::cache_evict());

@@ -143,6 +143,12 @@ impl Space {
         self.helper("load-queue", entry, self.entry_name(entry))
     }
 
+    /// What says that this client's write `id` of an entry has been done.
+    pub(super) fn receipt(&self, entry: &Key, id: super::Id) -> String {
+        let write = format!("{}:{id}", self.client);
+        self.helper("receipt", entry, &write).to_string()
+    }
+
     fn entry_name<'a>(&self, entry: &'a Key) -> &'a str {
         &entry.text[self.prefix.len() + RESERVED.len() + CACHE.len()..]
     }

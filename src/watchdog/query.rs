@@ -40,6 +40,9 @@ impl Query {
                 may_have_run,
             }) if !may_have_run || !error.is_transient() => Err(error),
             Some(Outcome::Failed { error, .. }) => {
+                if let Op::Cache(op) = &mut self.op {
+                    op.mark_resent();
+                }
                 self.errand.failed(world.now);
                 self.trouble = Some(error);
                 return self.step(None, world);

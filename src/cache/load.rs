@@ -1,0 +1,259 @@
+//! A call that has missed: it follows the load that its process has under way, or leads one.
+//!
+//! 1. A loaded row is current as of the start of its loader. If its store is confirmed, nothing had
+//!    revoked the load, so it is current as of the store.
+//! 2. A leader gives up its claim before it shares a failure, so a caller that tries again at once
+//!    does not wait behind that claim.
+
+use std::any::Any;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::flights::{Follower, Leader, Role};
+use super::lookup::{Cached, Lookup, Row, Served};
+use super::{Cache, CacheError};
+use crate::clock::Time;
+use crate::protocol::{Entry, Kind, Lock};
+use crate::watchdog::{Hold, Spec, Verdict, Wait};
+use crate::{Error, ErrorKind};
+
+/// What the leader of a load gives its followers. Each decodes for itself, so values need not be
+/// `Clone`.
+#[derive(Clone)]
+pub(super) enum Shared {
+    Loaded(Option<Arc<[u8]>>),
+    Found(Entry),
+    LoaderFailed(Arc<dyn Any + Send + Sync>),
+    Failed(Error),
+}
+
+impl<T: 'static> Lookup<'_, T> {
+    /// Follows the load that this process has under way, which spares the server a read.
+    pub(super) async fn follow_any<E>(&self) -> Result<Option<Row<T>>, CacheError<E>>
+    where
+        E: Send + Sync + 'static,
+    {
+        match self.cache.client.caches.loads.follow(&self.key) {
+            Some(follower) => Box::pin(self.follow(follower)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The row that a read found, if it is fresh, or else one that is loaded.
+    pub(super) async fn or_load<E, Fut>(
+        &self,
+        cached: Result<Cached<T>, Error>,
+        loader: impl FnOnce() -> Fut,
+    ) -> Result<(Row<T>, Served), CacheError<E>>
+    where
+        Fut: Future<Output = Result<Row<T>, E>>,
+        E: Send + Sync + 'static,
+    {
+        let outage = match cached {
+            Ok(Cached::Fresh(row)) => return Ok((row, Served::Hit)),
+            Ok(Cached::Stale(_) | Cached::Missing) => false,
+            Err(error) if self.cache.falls_back(&error) => true,
+            Err(error) => return Err(error.into()),
+        };
+        let mut served = Served::Shared;
+        let loader = || {
+            served = Served::Loaded;
+            loader()
+        };
+        let row = Box::pin(self.load(loader, outage)).await?;
+        Ok((row, served))
+    }
+
+    /// Gets a fresh value from whoever loads it, or else from `loader`. With `outage`, the server
+    /// has just been found unavailable.
+    pub(super) async fn load<E, Fut>(
+        &self,
+        loader: impl FnOnce() -> Fut,
+        mut outage: bool,
+    ) -> Result<Row<T>, CacheError<E>>
+    where
+        Fut: Future<Output = Result<Row<T>, E>>,
+        E: Send + Sync + 'static,
+    {
+        let under_way = &self.cache.client.caches;
+        loop {
+            let role = match outage {
+                true => under_way.direct_loads.join(&self.key),
+                false => under_way.loads.join(&self.key),
+            };
+            let found = match role {
+                Role::Follower(follower) => self.follow(follower).await,
+                Role::Leader(leader) if outage => return self.lead(leader, None, loader).await,
+                Role::Leader(leader) => match self.claim().await {
+                    Ok(Verdict::Granted(hold)) => {
+                        return self.lead(leader, Some(hold), loader).await;
+                    }
+                    Ok(Verdict::Cached { entry, sent }) => {
+                        (self.adopt(leader, entry, sent).await).map_err(CacheError::Cache)
+                    }
+                    Ok(Verdict::Busy) => Err(self.waited_too_long().into()),
+                    Err(error) => Err(fail(leader, error).into()),
+                },
+            };
+            match found {
+                Ok(Some(row)) => return Ok(row),
+                Ok(None) => {}
+                Err(CacheError::Cache(error)) if self.cache.falls_back(&error) => outage = true,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn claim(&self) -> Result<Verdict<Hold>, Error> {
+        let Cache {
+            client, settings, ..
+        } = self.cache;
+        let mut spec = Spec::new(Lock {
+            key: self.key.clone(),
+            kind: Kind::Load,
+            ttl: settings.lease_ttl,
+        });
+        // This frees the load even if the loader blocks its thread, where no timeout can reach it.
+        spec.max_hold = settings.load_timeout;
+        // The wait_timeout is for another's load, so it does not cut the first attempt short.
+        let first = settings.wait_timeout.map_or(Wait::Forever, |_| Wait::No);
+        let mut verdict = client.watchdog.claim(&spec, first).await;
+        if let (Ok(Verdict::Busy), Some(left)) = (&verdict, self.time_left())
+            && !left.is_zero()
+        {
+            // `Wait::For` would sit out an outage for all of that time, instead of reporting it.
+            let waiting = client.watchdog.claim(&spec, Wait::Forever);
+            verdict = (within(Some(left), waiting).await).unwrap_or(Ok(Verdict::Busy));
+        }
+        verdict.map_err(|error| self.about(error))
+    }
+
+    /// The row of an entry that another process stored, or `None` to go round again.
+    async fn adopt(
+        &self,
+        leader: Leader<Shared>,
+        entry: Entry,
+        current_at: Time,
+    ) -> Result<Option<Row<T>>, Error> {
+        let problem = match self.decode(entry.value()) {
+            Ok(row) => {
+                leader.share(|| Shared::Found(entry), current_at);
+                return Ok(Some(row));
+            }
+            Err(problem) => problem,
+        };
+        let evicted = self.evict(entry, problem).await;
+        evicted.map(|()| None).map_err(|error| fail(leader, error))
+    }
+
+    /// The row that the leader got, or `None` to go round again.
+    async fn follow<E>(&self, follower: Follower<Shared>) -> Result<Option<Row<T>>, CacheError<E>>
+    where
+        E: Send + Sync + 'static,
+    {
+        let shared = within(self.time_left(), follower.result(self.began)).await;
+        Ok(match shared.ok_or_else(|| self.waited_too_long())? {
+            Some(Shared::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
+            Some(Shared::Found(entry)) => self.decode(entry.value()).ok(),
+            Some(Shared::LoaderFailed(error)) => match error.downcast() {
+                Ok(error) => return Err(CacheError::Load(error)),
+                Err(_) => None,
+            },
+            Some(Shared::Failed(error)) => return Err(error.into()),
+            None => None,
+        })
+    }
+
+    /// Runs the loader and stores its row, unless there is no `hold` because the server is down.
+    async fn lead<E, Fut>(
+        &self,
+        mut leader: Leader<Shared>,
+        hold: Option<Hold>,
+        loader: impl FnOnce() -> Fut,
+    ) -> Result<Row<T>, CacheError<E>>
+    where
+        Fut: Future<Output = Result<Row<T>, E>>,
+        E: Send + Sync + 'static,
+    {
+        let mut current_at = Time::now();
+        let loaded = {
+            let mut loading = pin!(within(self.cache.settings.load_timeout, loader()));
+            let in_time = match hold.as_ref().map(|hold| hold.tenure().signal()) {
+                Some(lost) => lost.run_until_cancelled(loading.as_mut()).await,
+                None => Some(loading.as_mut().await),
+            };
+            match in_time {
+                Some(loaded) => loaded,
+                // A load that is revoked goes on for the callers that were there when it started.
+                None => {
+                    leader.step_down(current_at);
+                    loading.await
+                }
+            }
+        };
+        let row = match loaded.ok_or_else(|| self.loaded_too_long())? {
+            Ok(row) => row,
+            Err(error) => {
+                let error = Arc::new(error);
+                drop(hold);
+                leader.share(|| Shared::LoaderFailed(error.clone()), Time::NEVER);
+                return Err(CacheError::Load(error));
+            }
+        };
+        let draft = match self.draft(row.as_ref()) {
+            Ok(draft) => draft,
+            // Otherwise each follower in turn would load the same row, only to have it refused.
+            Err(error) => {
+                drop(hold);
+                return Err(fail(leader, error).into());
+            }
+        };
+        let (value, storing) = (draft.value.clone(), Time::now());
+        match hold {
+            Some(hold) => match hold.release(Some(Box::new(draft))).await {
+                Ok(()) => current_at = storing,
+                Err(error) if error.kind() == ErrorKind::Lost => {}
+                Err(error) => {
+                    tracing::warn!(entry = self.key.name(), %error, "a loaded value was not cached");
+                }
+            },
+            // Nothing can say whether it has been invalidated.
+            None => current_at = Time::NEVER,
+        }
+        leader.share(|| Shared::Loaded(value), current_at);
+        Ok(row)
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        let limit = self.cache.settings.wait_timeout?;
+        Some((self.began + limit).since(Time::now()))
+    }
+
+    fn waited_too_long(&self) -> Error {
+        let limit = self.cache.settings.wait_timeout.unwrap_or_default();
+        let cause = format!("another's load had not finished after {limit:?}");
+        let remedy = "raise the wait_timeout, or try again";
+        self.about(Error::new(ErrorKind::Timeout, cause, remedy))
+    }
+
+    fn loaded_too_long(&self) -> Error {
+        let limit = self.cache.settings.load_timeout.unwrap_or_default();
+        let cause = format!("the loader was cancelled after {limit:?}");
+        let remedy = "raise the load_timeout, or try again";
+        self.about(Error::new(ErrorKind::Timeout, cause, remedy))
+    }
+}
+
+/// Gives the error to all of the leader's followers as well.
+fn fail(leader: Leader<Shared>, error: Error) -> Error {
+    leader.share(|| Shared::Failed(error.clone()), Time::NEVER);
+    error
+}
+
+async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
+    match limit {
+        Some(limit) => tokio::time::timeout(limit, work).await.ok(),
+        None => Some(work.await),
+    }
+}
