@@ -99,3 +99,7 @@ struct DatabaseLoadGuide;
 #[cfg(all(doctest, feature = "sentinel", feature = "tls"))]
 #[doc = include_str!("../docs/deployments.md")]
 struct DeploymentsGuide;
+
+#[cfg(all(doctest, feature = "cache"))]
+#[doc = include_str!("../docs/cache.md")]
+struct CacheGuide;

@@ -1,5 +1,6 @@
 //! Runs the programs in `examples/` as their users would, against real servers.
 
+mod catalog;
 mod long_load;
 mod postgres;
 mod postgres_load;
