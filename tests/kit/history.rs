@@ -34,6 +34,28 @@ impl Scene {
             .await?)
     }
 
+    async fn read(&self, who: &str) -> Result<Hold> {
+        Ok(self
+            .history
+            .shared(who, "job", self.client.rwlock("job").read())
+            .await?)
+    }
+
+    async fn write(&self, who: &str) -> Result<Hold> {
+        Ok(self
+            .history
+            .exclusive(who, "job", self.client.rwlock("job").write())
+            .await?)
+    }
+
+    async fn permits(&self, who: &str, count: u32) -> Result<Hold> {
+        let semaphore = self.client.semaphore("job", 3);
+        Ok(self
+            .history
+            .permits(who, "job", count, 3, semaphore.acquire_many(count))
+            .await?)
+    }
+
     fn revoke(&self) -> Result<()> {
         Ok(revoke(&self.server.url(), "job")?)
     }
@@ -229,5 +251,121 @@ async fn a_torn_record_is_skipped_but_an_empty_or_foreign_file_fails() -> Result
 
     file.write_all(b"\nsomething else")?;
     scene.assert_violation(&["cannot read"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn readers_pass_beside_each_other_and_after_a_downgrade() -> Result<()> {
+    let scene = Scene::start().await?;
+    let first = scene
+        .write("a")
+        .await?
+        .downgrade(&scene.client.rwlock("job"))
+        .await?;
+    let second = scene.read("b").await?;
+    // Readers' tokens fence nothing.
+    write(&second, true).await;
+    write(&first, true).await;
+    drop((first, second));
+    drop(scene.write("c").await?);
+
+    let summary = scene.history.check()?;
+    assert_eq!((summary.grants, summary.shared_grants), (4, 2));
+    let svg = scene.history.to_svg()?;
+    assert_eq!(svg.matches(", reading<").count(), 2);
+    assert!(svg.contains(">sharing<"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_writer_beside_a_reader_is_rejected_whichever_came_first() -> Result<()> {
+    let scene = Scene::start().await?;
+    let reader = scene.read("a").await?;
+    scene.read("b").await?.release().await?;
+    scene.revoke()?;
+    let _writer = scene.write("c").await?;
+    drop(reader);
+    scene.assert_violation(&["overlap: \"a\"", "reading", "\"c\""]);
+
+    let scene = Scene::start().await?;
+    let writer = scene.write("a").await?;
+    scene.revoke()?;
+    let _reader = scene.read("b").await?;
+    drop(writer);
+    scene.assert_violation(&["overlap: \"a\"", "\"b\"", "reading"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn permits_pass_up_to_the_limit_and_are_rejected_beyond_it() -> Result<()> {
+    let scene = Scene::start().await?;
+    let first = (scene.permits("a", 1).await?, scene.permits("b", 1).await?);
+    scene.permits("c", 1).await?.release().await?;
+    assert_eq!(scene.history.check()?.shared_grants, 3);
+    assert!(scene.history.to_svg()?.contains(", 1 of 3 permits<"));
+
+    // Either of the first two would fit beside it.
+    scene.revoke()?;
+    let _more = scene.permits("d", 2).await?;
+    drop(first);
+    scene.assert_violation(&["overlap", "\"a\"", "\"b\"", "\"d\"", "2 of 3 permits"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_removal_excuses_all_who_shared_the_key_but_nobody_after_them() -> Result<()> {
+    let scene = Scene::start().await?;
+    let readers = (scene.read("a").await?, scene.read("b").await?);
+    scene.revoke_on_the_record()?;
+    let late_reader = scene.read("c").await?;
+    late_reader.release().await?;
+    scene.write("d").await?.release().await?;
+    drop(readers);
+    assert_eq!(scene.history.check()?.excused_overlaps, 1);
+
+    let early_reader = scene.read("e").await?;
+    scene.revoke_on_the_record()?;
+    let late_reader = scene.read("f").await?;
+    scene.revoke()?;
+    let _writer = scene.write("g").await?;
+    drop((early_reader, late_reader));
+    scene.assert_violation(&["overlap: \"f\"", "\"g\""]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_split_excuses_every_lease_of_its_time_and_no_later_one() -> Result<()> {
+    let scene = Scene::start().await?;
+    let split = scene.history.split("servers", "two primaries");
+    let mut holds = Vec::new();
+    for who in ["a", "b"] {
+        holds.push(scene.lock(who).await?);
+        scene.revoke()?;
+    }
+    drop(split);
+    let later = scene.lock("c").await?;
+    drop(holds);
+    assert_eq!(scene.history.check()?.excused_overlaps, 2);
+
+    scene.revoke()?;
+    let _last = scene.lock("d").await?;
+    drop(later);
+    scene.assert_violation(&["overlap: \"c\"", "\"d\""]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_overlap_on_any_name_of_a_multi_lock_is_rejected() -> Result<()> {
+    let scene = Scene::start().await?;
+    let both = scene.client.multi_lock(["job", "another"]);
+    let hold = scene.history.multi("a", both.lock()).await?;
+    hold.write(async { anyhow::Ok(()) }).await?;
+    let summary = scene.history.check()?;
+    assert_eq!((summary.grants, summary.accepted_writes), (2, 2));
+
+    scene.revoke()?;
+    let _one = scene.lock("b").await?;
+    drop(hold);
+    scene.assert_violation(&["\"job\": overlap: \"a\"", "\"b\""]);
     Ok(())
 }

@@ -1,32 +1,35 @@
 //! The rules that a history must keep.
 //!
-//! Tokens give the order in which the server made its grants. Each rule walks them from the highest
-//! down, and compares each with the earliest event among those above it.
+//! Tokens give the order in which the server made its grants. The rules for tokens and writes
+//! walk them from the highest down, and compare each with the earliest event among those above it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::log::{Fault, Grant, Log, Time, Write};
+use super::log::{Grant, Log, Share, Write};
+use super::overlap::{self, Dated};
 
 /// What a history that passed its check contains. Assert on it that the test did what it meant to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Grants.
+    /// Grants. A multi-lock has one for each name.
     pub grants: usize,
+    /// Those of them that were read guards or permits.
+    pub shared_grants: usize,
     /// Leases that were seen to be lost before their guard was released.
     pub losses: usize,
-    /// Leases that overlapped a later one because a removal took their key.
+    /// Overlaps that a removal or a split explains.
     pub excused_overlaps: usize,
-    /// The longest of those overlaps. A lease without its key cannot last a TTL.
+    /// The longest overlap after a removal. A lease without its key cannot last a TTL.
     pub longest_overlap: Duration,
     /// Writes that the resource accepted.
     pub accepted_writes: usize,
     /// Writes that the resource refused.
     pub refused_writes: usize,
-    /// Faults, removals included.
+    /// Faults, removals and splits included.
     pub faults: usize,
 }
 
@@ -68,95 +71,63 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
             .iter()
             .filter(|grant| grant.name == *name)
             .collect();
-        let removals = log
-            .faults
-            .iter()
-            .filter(|fault| fault.removes.as_ref() == Some(name));
         let writes = accepted
             .iter()
             .copied()
-            .filter(|write| write.name == *name)
+            .filter(|write| write.fenced && write.name == *name)
             .collect();
         let about = |broken| Violation(format!("lock {name:?}: {broken}"));
 
-        let overlaps = check_grants(grants).map_err(about)?;
-        excused.extend(overlaps.iter().map(|overlap| overlap.length));
-        excuse(overlaps, removals.collect()).map_err(about)?;
+        let grants = check_tokens(grants).map_err(about)?;
+        excused.extend(overlap::check(&grants, &log.faults).map_err(about)?);
         check_writes(writes).map_err(about)?;
     }
     Ok(Summary {
         grants: log.grants.len(),
+        shared_grants: log
+            .grants
+            .iter()
+            .filter(|grant| grant.share != Share::All)
+            .count(),
         losses: log
             .grants
             .iter()
             .filter(|grant| grant.lost.is_some())
             .count(),
         excused_overlaps: excused.len(),
-        longest_overlap: excused.into_iter().max().unwrap_or_default(),
+        longest_overlap: excused
+            .iter()
+            .filter_map(|overlap| overlap.length)
+            .max()
+            .unwrap_or_default(),
         accepted_writes: accepted.len(),
         refused_writes: log.writes.len() - accepted.len(),
         faults: log.faults.len(),
     })
 }
 
-/// A lease that was still held after its successor had been granted.
-struct Overlap<'a> {
-    stale: &'a Grant,
-    successor: &'a Grant,
-    length: Duration,
-}
-
-fn check_grants(mut grants: Vec<&Grant>) -> Result<Vec<Overlap<'_>>, String> {
+/// Gives the grants from the lowest token up.
+fn check_tokens(mut grants: Vec<&Grant>) -> Result<Vec<Dated<'_>>, String> {
     grants.sort_by_key(|grant| Reverse(grant.token));
-    let mut overlaps = Vec::new();
     let mut successor = grants[0];
+    let mut dated = vec![(successor, successor.granted)];
     for pair in grants.windows(2) {
         let (above, grant) = (pair[0], pair[1]);
         if above.token == grant.token {
             return Err(format!("token order: {above} and {grant} share a token"));
-        }
-        if above.granted < successor.granted {
-            successor = above;
         }
         if successor.granted < grant.asked {
             return Err(format!(
                 "token order: {grant} was granted after {successor}"
             ));
         }
-        if let Some(held) = grant.held.filter(|&held| held > successor.granted) {
-            let length = Duration::from_nanos(held - successor.granted);
-            overlaps.push(Overlap {
-                stale: grant,
-                successor,
-                length,
-            });
+        if grant.granted < successor.granted {
+            successor = grant;
         }
+        dated.push((grant, successor.granted));
     }
-    Ok(overlaps)
-}
-
-/// A removal takes the key of one lease, between that grant and the next. Giving each overlap in
-/// turn the earliest removal that fits leaves the most for those after it.
-fn excuse(mut overlaps: Vec<Overlap<'_>>, mut removals: Vec<&Fault>) -> Result<(), String> {
-    let end = |removal: &Fault| removal.ended.unwrap_or(Time::MAX);
-    overlaps.sort_by_key(|overlap| overlap.successor.granted);
-    removals.sort_by_key(|removal| end(removal));
-    for Overlap {
-        stale,
-        successor,
-        length,
-    } in overlaps
-    {
-        let fits =
-            |removal: &&Fault| stale.asked <= end(removal) && removal.began <= successor.granted;
-        let Some(index) = removals.iter().position(fits) else {
-            return Err(format!(
-                "overlap: {stale} still held {length:?} after the grant to {successor}"
-            ));
-        };
-        removals.remove(index);
-    }
-    Ok(())
+    dated.reverse();
+    Ok(dated)
 }
 
 fn check_writes(mut writes: Vec<&Write>) -> Result<(), String> {
@@ -180,14 +151,32 @@ fn check_writes(mut writes: Vec<&Write>) -> Result<(), String> {
     Ok(())
 }
 
+impl Share {
+    /// What follows the token in a description of the grant.
+    pub(super) fn suffix(self) -> String {
+        match self {
+            Self::All => String::new(),
+            Self::Read { .. } => ", reading".into(),
+            Self::Permits { count, limit } => format!(", {count} of {limit} permits"),
+        }
+    }
+}
+
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} (token {})", self.who, self.token)
+        write!(
+            f,
+            "{:?} (token {}{})",
+            self.who,
+            self.token,
+            self.share.suffix()
+        )
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::log::Time;
     use super::*;
 
     fn grant(token: u64, asked: Time, granted: Time, held: Option<Time>) -> Grant {
@@ -195,6 +184,7 @@ mod tests {
             who: "a".into(),
             name: "job".into(),
             token,
+            share: Share::All,
             asked,
             granted,
             held,
@@ -235,7 +225,32 @@ mod tests {
             verdict(grants)
                 .unwrap_err()
                 .to_string()
-                .contains("(token 3)")
+                .contains("(token 1) still held 1ns")
         );
+    }
+
+    #[test]
+    fn a_grant_in_the_middle_of_a_downgrade_is_a_violation() {
+        let share = Share::Read { after: Some(1) };
+        let (writer, reader) = (
+            grant(1, 0, 1, Some(2)),
+            Grant {
+                share,
+                ..grant(3, 3, 7, Some(8))
+            },
+        );
+        verdict(vec![writer.clone(), reader.clone()]).unwrap();
+        let gap = verdict(vec![writer, grant(2, 0, 4, Some(5)), reader]);
+        assert!(gap.unwrap_err().to_string().contains("gap"));
+    }
+
+    #[test]
+    fn one_grant_of_more_permits_than_there_are_is_a_violation() {
+        let share = Share::Permits { count: 3, limit: 2 };
+        let greedy = verdict(vec![Grant {
+            share,
+            ..grant(1, 0, 1, Some(2))
+        }]);
+        assert!(greedy.unwrap_err().to_string().contains("more permits"));
     }
 }

@@ -23,12 +23,27 @@ pub(super) fn now() -> Time {
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32).as_nanos() as Time
 }
 
+/// What a grant has of its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Share {
+    All,
+    /// `after` is the token of the write grant that was downgraded to it.
+    Read {
+        after: Option<u64>,
+    },
+    Permits {
+        count: u32,
+        limit: u32,
+    },
+}
+
 /// Recorded again whenever more is known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Grant {
     pub(super) who: String,
     pub(super) name: String,
     pub(super) token: u64,
+    pub(super) share: Share,
     /// The server made the grant after this.
     pub(super) asked: Time,
     /// The server made the grant before this.
@@ -47,6 +62,18 @@ pub(super) struct Write {
     pub(super) began: Time,
     pub(super) ended: Time,
     pub(super) accepted: bool,
+    /// Whether its grant was exclusive.
+    pub(super) fenced: bool,
+}
+
+/// Which overlaps a fault explains.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Excuse {
+    Nothing,
+    /// The key of this name goes, once.
+    Removal(String),
+    /// Two servers grant without knowing of each other.
+    Split,
 }
 
 /// Recorded when it begins, and again when it ends.
@@ -54,8 +81,7 @@ pub(super) struct Write {
 pub(super) struct Fault {
     pub(super) who: String,
     pub(super) what: String,
-    /// The name whose key it removes.
-    pub(super) removes: Option<String>,
+    pub(super) excuse: Excuse,
     pub(super) began: Time,
     pub(super) ended: Option<Time>,
 }
@@ -91,7 +117,8 @@ impl Log {
         for line in fs::read(path)?.split(|&byte| byte == b'\n') {
             match serde_json::from_slice(line) {
                 Ok(Record::Grant(grant)) => {
-                    grants.insert((grant.asked, grant.token, grant.who.clone()), grant);
+                    let (who, name) = (grant.who.clone(), grant.name.clone());
+                    grants.insert((grant.asked, grant.token, who, name), grant);
                 }
                 Ok(Record::Write(write)) => writes.push(write),
                 Ok(Record::Fault(fault)) => {

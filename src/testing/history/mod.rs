@@ -3,6 +3,7 @@
 mod check;
 mod hold;
 mod log;
+mod overlap;
 mod svg;
 
 use std::fs::File;
@@ -13,8 +14,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 pub use self::check::{Summary, Violation};
 pub use self::hold::Hold;
-use self::log::{Log, Record};
-use crate::LockGuard;
+use self::log::{Excuse, Log, Record, Share};
+use crate::{LockGuard, MultiGuard};
 
 /// The grants, losses, writes and faults of a test, from any processes on one machine.
 ///
@@ -75,39 +76,67 @@ impl History {
         name: &str,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Hold, E> {
-        let asked = log::now();
-        let guard = acquire.await?;
-        let grant = log::Grant {
-            who: who.to_owned(),
-            name: name.to_owned(),
-            token: guard.fencing_token(),
-            asked,
-            granted: log::now(),
-            held: None,
-            lost: None,
-        };
-        Ok(Hold::new(self.clone(), guard, grant))
+        Hold::take(self, who, name, Share::All, acquire).await
+    }
+
+    /// Like [`exclusive`](Self::exclusive), for a read guard, which may overlap other read guards.
+    pub async fn shared<E>(
+        &self,
+        who: &str,
+        name: &str,
+        acquire: impl Future<Output = Result<LockGuard, E>>,
+    ) -> Result<Hold, E> {
+        Hold::take(self, who, name, Share::Read { after: None }, acquire).await
+    }
+
+    /// Like [`exclusive`](Self::exclusive), for `count` permits of a semaphore that has `limit`.
+    pub async fn permits<E>(
+        &self,
+        who: &str,
+        name: &str,
+        count: u32,
+        limit: u32,
+        acquire: impl Future<Output = Result<LockGuard, E>>,
+    ) -> Result<Hold, E> {
+        Hold::take(self, who, name, Share::Permits { count, limit }, acquire).await
+    }
+
+    /// Like [`exclusive`](Self::exclusive), for each name of a multi-lock.
+    pub async fn multi<E>(
+        &self,
+        who: &str,
+        acquire: impl Future<Output = Result<MultiGuard, E>>,
+    ) -> Result<Hold<MultiGuard>, E> {
+        Hold::take_all(self, who, acquire).await
     }
 
     /// Marks a fault on the timeline of `who`, from now until the result is dropped. It excuses
     /// nothing.
     pub fn fault(&self, who: &str, what: &str) -> Fault {
-        self.begin_fault(who, what, None)
+        self.begin_fault(who, what, Excuse::Nothing)
     }
 
     /// Like [`fault`](Self::fault), for one that removes the key of `name` from the server. Remove
-    /// it before dropping the result. The one lease that had the key may then overlap later ones.
+    /// it before dropping the result. The leases that had the key may then overlap later ones.
     pub fn removal(&self, who: &str, what: &str, name: &str) -> Fault {
-        self.begin_fault(who, what, Some(name.to_owned()))
+        self.begin_fault(who, what, Excuse::Removal(name.to_owned()))
+    }
+
+    /// Like [`fault`](Self::fault), for a time in which two servers both act as the primary. Any
+    /// lease from before the result is dropped may overlap those granted from now on.
+    pub fn split(&self, who: &str, what: &str) -> Fault {
+        self.begin_fault(who, what, Excuse::Split)
     }
 
     /// Checks what has been recorded so far. For each name:
     ///
     /// - Tokens rise: no two grants share one, and a grant that was asked for after another was
     ///   made has the higher one.
-    /// - Leases do not overlap: none is still held once a later one has been granted, unless a
-    ///   [`removal`](Self::removal) took its key.
-    /// - Writes are fenced: none is accepted after one with a higher token.
+    /// - Leases do not overlap: each grant fits beside the earlier leases that are still held. So
+    ///   an exclusive one is beside nobody, and permits stay within their limit. Only a
+    ///   [`removal`](Self::removal) or a [`split`](Self::split) excuses an overlap.
+    /// - Downgrades leave no gap: nobody is granted the lock between the two guards.
+    /// - Exclusive holders' writes are fenced: none is accepted after one with a higher token.
     ///
     /// A stalled thread can hide a violation, but cannot cause one to be reported.
     ///
@@ -124,12 +153,12 @@ impl History {
         Ok(svg::draw(&self.read()?))
     }
 
-    fn begin_fault(&self, who: &str, what: &str, removes: Option<String>) -> Fault {
+    fn begin_fault(&self, who: &str, what: &str, excuse: Excuse) -> Fault {
         let (who, what) = (who.to_owned(), what.to_owned());
         let fault = log::Fault {
             who,
             what,
-            removes,
+            excuse,
             began: log::now(),
             ended: None,
         };

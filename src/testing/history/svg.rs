@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::log::{Fault, Grant, Log, Time};
+use super::log::{Fault, Grant, Log, Share, Time};
 
 const SECOND: f64 = 1e9;
 const PIXELS_A_SECOND: f64 = 100.0;
@@ -19,6 +19,7 @@ const CHARACTER: f64 = 6.6;
 
 const STYLE: &str = "text{font:12px sans-serif;fill:#24292f}.grid{fill:#e6e9ed}\
     .wait{fill:#b6bec8}.held{fill:#2f6fd0;stroke:#fff;stroke-width:.4}.fault{fill:#fbd98e}\
+    .shared{fill:#4fb79a;stroke:#fff;stroke-width:.4}\
     .lost{fill:#d1242f}.accepted{fill:#0b2a5b}.refused{fill:none;stroke:#d1242f;stroke-width:2}";
 
 pub(super) fn draw(log: &Log) -> String {
@@ -48,7 +49,7 @@ pub(super) fn draw(log: &Log) -> String {
         }
         y += canvas.faults(y, log.faults.iter().filter(|fault| fault.who == who)) + 4.0;
     }
-    canvas.finish(y)
+    canvas.finish(y, log.grants.iter().any(|grant| grant.share != Share::All))
 }
 
 struct Canvas {
@@ -97,8 +98,29 @@ impl Canvas {
         let (asked, granted) = (self.x(grant.asked), self.x(grant.granted));
         self.rect("wait", asked, y + BAR / 2.0 - 1.0, granted - asked, 2.0, "");
         if let Some(held) = grant.held {
-            let title = format!("{}: token {}", grant.name, grant.token);
-            self.rect("held", granted, y, self.x(held) - granted, BAR, &title);
+            let title = format!(
+                "{}: token {}{}",
+                grant.name,
+                grant.token,
+                grant.share.suffix()
+            );
+            // A bar of permits is as high as its part of the semaphore.
+            let (class, height) = match grant.share {
+                Share::All => ("held", BAR),
+                Share::Read { .. } => ("shared", BAR),
+                Share::Permits { count, limit } => {
+                    let part = f64::from(count) / f64::from(limit.max(1));
+                    ("shared", (BAR * part).round().clamp(3.0, BAR))
+                }
+            };
+            self.rect(
+                class,
+                granted,
+                y + (BAR - height) / 2.0,
+                self.x(held) - granted,
+                height,
+                &title,
+            );
         }
         if let Some((at, reason)) = &grant.lost {
             self.loss(self.x(*at), y, reason);
@@ -138,7 +160,7 @@ impl Canvas {
         lanes_end.len() as f64 * LANE
     }
 
-    fn legend(&mut self) {
+    fn legend(&mut self, any_shared: bool) {
         let y = 12.0;
         let x = |place: u8| self.left + f64::from(place) * 125.0;
         let places = [0, 1, 2, 3, 4, 5].map(x);
@@ -159,6 +181,11 @@ impl Canvas {
         for (x, label) in places.into_iter().zip(labels) {
             self.text(x + 26.0, y + 11.0, label);
         }
+        if any_shared {
+            let x = places[5] + 80.0;
+            self.rect("shared", x, y, 20.0, BAR, "");
+            self.text(x + 26.0, y + 11.0, "sharing");
+        }
     }
 
     fn axis(&mut self, bottom: f64) {
@@ -172,10 +199,10 @@ impl Canvas {
         }
     }
 
-    fn finish(mut self, bottom: f64) -> String {
+    fn finish(mut self, bottom: f64, any_shared: bool) -> String {
         // The grid goes underneath, but its height is known only now.
         let rows = std::mem::take(&mut self.body);
-        self.legend();
+        self.legend(any_shared);
         self.axis(bottom);
         let (width, height) = ((self.x(self.end) + RIGHT).ceil(), bottom + MARGIN);
         format!(
