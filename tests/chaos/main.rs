@@ -1,61 +1,103 @@
-//! Worker processes update a fenced register under one mutex, while a seeded schedule breaks
+//! Worker processes update a fenced register under a lock, while a seeded schedule breaks
 //! everything around them. `docs/testing.md` lists the checks, and `scripts/chaos` the settings.
 
+mod crew;
+mod deployment;
 mod register;
 mod rig;
 mod schedule;
+mod settings;
 mod stalls;
+mod upheaval;
 mod worker;
+mod workload;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use leasehold::testing::{History, Program};
 
 use crate::rig::{Rig, Takeover};
 use crate::schedule::{Round, Schedule};
+use crate::settings::{Scenario, Settings};
 
-const NAME: &str = "register";
 const WORKERS: usize = 5;
 /// Short, so that a minute holds many expiries. A stall this long only adds a loss to the history.
 const TTL: Duration = Duration::from_millis(600);
+/// Outlasts a failover. With [`TTL`], no lease would live to meet the new primary's.
+const LONG_TTL: Duration = Duration::from_secs(7);
 /// Far longer than anything takes that is going to happen at all.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(60);
 
+/// One test, since the harness would run only as many at a time as there are cores.
 #[test]
 fn the_promises_hold_under_a_seeded_schedule_of_faults() -> Result<()> {
-    let program = Program::new(async |args| Ok(worker::main(args).await?));
-    let settings = Settings::from_env()?;
+    let program = &Program::new(async |[brief]| Ok(worker::main(&brief).await?));
+    let settings = &Settings::from_env()?;
     println!("chaos: seed {}", settings.seed);
 
+    let failures: Vec<_> = thread::scope(|scope| {
+        let start = |&scenario| scope.spawn(move || run_and_draw(program, settings, scenario));
+        let runs: Vec<_> = settings.scenarios.iter().map(start).collect();
+        let outcomes = runs
+            .into_iter()
+            .map(|run| run.join().expect("a run panicked"));
+        outcomes
+            .filter_map(Result::err)
+            .map(|error| format!("{error:#}"))
+            .collect()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
+
+fn run_and_draw(program: &Program<1>, settings: &Settings, scenario: Scenario) -> Result<()> {
     let history = History::new()?;
-    let outcome = run(&program, &settings, &history);
-    let seed = settings.seed;
-    let on_failure = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("chaos-{seed}.svg"));
-    if let Some(path) = settings.svg.or(outcome.is_err().then_some(on_failure)) {
+    let outcome = run(program, settings, scenario, &history);
+    let (seed, work) = (settings.seed, settings.work.as_millis());
+    let Scenario { lock, layout, .. } = scenario;
+    let file = format!("chaos-{seed}-{lock:?}-{layout:?}.svg").to_lowercase();
+    let on_failure = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(file);
+    if let Some(path) = settings
+        .svg
+        .clone()
+        .or(outcome.is_err().then_some(on_failure))
+    {
         let unwritten = || format!("cannot write {}; the run gave {outcome:?}", path.display());
         fs::write(&path, history.to_svg()?).with_context(unwritten)?;
         println!("chaos: the timeline is in {}", path.display());
     }
-    outcome.with_context(|| format!("to repeat this schedule: scripts/chaos --seed {seed}"))
+    outcome.with_context(|| {
+        format!("to repeat this schedule: scripts/chaos {scenario} --seed {seed} --work-ms {work}")
+    })
 }
 
-fn run(program: &Program<6>, settings: &Settings, history: &History) -> Result<()> {
-    let mut rig = Rig::start(program, history, settings)?;
-    let mut schedule = Schedule::new(settings.seed);
-    let (started, mut faults, mut takeovers) = (Instant::now(), 0, Vec::new());
+fn run(
+    program: &Program<1>,
+    settings: &Settings,
+    scenario: Scenario,
+    history: &History,
+) -> Result<()> {
+    let started = Instant::now();
+    let mut rig = Rig::start(program, history, settings, scenario)?;
+    let mut schedule = Schedule::new(settings.seed, scenario.layout);
+    let (mut faults, mut upheavals, mut takeovers) = (0, 0, Vec::new());
     rig.settle()?;
-    while started.elapsed() < settings.duration
+    let mut rounds = 0;
+    // However slowly it starts, a run that is meant to last gets as far as its first failover.
+    while (started.elapsed() < settings.duration || rounds < 2 && !settings.duration.is_zero())
         || faults < settings.faults
         || rig.register.count("reads")? < settings.grants
     {
         let round = schedule.next_round();
+        rounds += 1;
         faults += round.faults();
         match &round {
             Round::Storm(storm) => rig.storm(storm),
             Round::KillHolder { waiters } => rig.kill_holder(*waiters).map(|t| takeovers.extend(t)),
+            Round::Upheaval(upheaval) => rig.upheaval(*upheaval).map(|()| upheavals += 1),
         }
         .and_then(|()| rig.settle())
         .with_context(|| format!("after {:.1?}, in {round:?}", started.elapsed()))?;
@@ -64,63 +106,43 @@ fn run(program: &Program<6>, settings: &Settings, history: &History) -> Result<(
     rig.stop_and_look_for_leftovers()?;
 
     let summary = history.check()?;
+    let failovers_remove_keys = upheavals > 0 && scenario.min_replicas == 0;
     ensure!(
-        summary.longest_overlap < TTL,
+        summary.longest_overlap < if failovers_remove_keys { LONG_TTL } else { TTL },
         "overlap: a lease outlived its key by {:?}",
         summary.longest_overlap
     );
-    let (value, applied) = (rig.register.count("value")?, rig.register.count("writes")?);
+    let (total, applied) = (
+        rig.register.total(scenario.lock.names())?,
+        rig.register.count("writes")?,
+    );
     // A worker can be killed between a write and its record, so the register may know of more.
     ensure!(
-        value == applied && applied >= summary.accepted_writes as u64,
-        "lost update: the register is at {value} after {applied} increments, {} acknowledged",
+        total == applied && applied >= summary.accepted_writes as u64,
+        "lost update: the register is at {total} after {applied} increments, {} acknowledged",
         summary.accepted_writes
     );
-    println!("chaos: passed in {:.0?}: {summary:?}", started.elapsed());
+
+    let mut report = format!(
+        "chaos: {scenario} passed in {:.0?}\n  {summary:?}",
+        started.elapsed()
+    );
+    if scenario.layout.has_replicas() {
+        report += &format!("\n  {upheavals} failovers or slot moves");
+    }
     if let Some(Takeover { took, stalled }) = takeovers.iter().max_by_key(|takeover| takeover.took)
     {
-        println!(
-            "chaos: the slowest of {} takeovers took {took:.0?} with a TTL of {TTL:?} and \
+        report += &format!(
+            "\n  the slowest of {} takeovers took {took:.0?} with a TTL of {TTL:?} and \
              {stalled:.0?} of stalls",
             takeovers.len()
         );
     }
+    println!("{report}");
     Ok(())
 }
 
-/// The run goes on until it has reached all of `duration`, `faults` and `grants`.
-struct Settings {
-    seed: u64,
-    duration: Duration,
-    faults: u64,
-    grants: u64,
-    work_ms: u64,
-    svg: Option<PathBuf>,
-}
-
-impl Settings {
-    fn from_env() -> Result<Self> {
-        let number = |name: &str| {
-            let parsed = env::var(name)
-                .ok()
-                .map(|text| text.parse::<u64>())
-                .transpose();
-            parsed.with_context(|| format!("{name} must be a whole number"))
-        };
-        let (faults, grants) = (number("CHAOS_FAULTS")?, number("CHAOS_GRANTS")?);
-        let seconds = if faults.or(grants).is_some() { 0 } else { 60 };
-        Ok(Self {
-            seed: number("CHAOS_SEED")?.unwrap_or_else(|| fastrand::u64(..1_000_000)),
-            duration: Duration::from_secs(number("CHAOS_SECONDS")?.unwrap_or(seconds)),
-            faults: faults.unwrap_or(0),
-            grants: grants.unwrap_or(0),
-            work_ms: number("CHAOS_WORK_MS")?.unwrap_or(10),
-            svg: env::var_os("CHAOS_SVG").map(PathBuf::from),
-        })
-    }
-}
-
-/// Polls until `look` finds something.
+/// Polls until `look` finds something, more slowly as the wait gets long.
 fn wait_until<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let started = Instant::now();
     loop {
@@ -131,6 +153,7 @@ fn wait_until<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Res
             started.elapsed() < PATIENCE,
             "waited {PATIENCE:?} in vain until {what}"
         );
-        thread::sleep(Duration::from_millis(5));
+        let pause = started.elapsed() / 16;
+        thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use redis::{Commands, Connection, Script};
+use redis::{Commands, Connection, FromRedisValue, Script};
 
 use crate::wait_until;
 
@@ -15,17 +15,32 @@ pub struct Register {
     script: Script,
 }
 
+/// What a worker shows the register.
+pub struct Pass {
+    pub worker: usize,
+    /// Whether the grant excludes every other.
+    pub is_whole: bool,
+    /// The names that it has to itself.
+    pub tokens: Vec<(String, u64)>,
+}
+
 pub struct Reading {
-    pub value: u64,
+    /// One for each token.
+    pub values: Vec<u64>,
     /// The run wants this reader to keep the lock for so long.
     pub long_hold: Option<Duration>,
 }
 
-/// How far the run has come.
-#[derive(Clone, Copy)]
-pub enum Stage {
-    StopWorking = 1,
-    ShutDown = 2,
+/// What the run wants of all workers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Work,
+    /// Ask with `LONG_TTL`.
+    OutlastAFailover,
+    /// Ask for the whole lock and give up any part of it, so that only a dead holder is in the way.
+    TakeOver,
+    StopWorking,
+    ShutDown,
 }
 
 impl Register {
@@ -39,28 +54,31 @@ impl Register {
 
     /// Reading raises the fence too. Otherwise an old holder could write between a new holder's
     /// read and its write.
-    pub fn read(&mut self, token: u64, worker: usize) -> Result<Option<Reading>> {
-        let reply: Option<(u64, u64)> = self
-            .script
-            .key(KEY)
-            .arg(token)
-            .arg(worker)
-            .invoke(&mut self.connection)?;
-        Ok(reply.map(|(value, ms)| Reading {
-            value,
-            long_hold: (ms > 0).then(|| Duration::from_millis(ms)),
+    pub fn read(&mut self, pass: &Pass) -> Result<Option<Reading>> {
+        let reply: Option<Vec<u64>> = self.call("read", pass, std::iter::repeat(0))?;
+        Ok(reply.map(|reply| Reading {
+            values: reply[1..].to_vec(),
+            long_hold: (reply[0] > 0).then(|| Duration::from_millis(reply[0])),
         }))
     }
 
     /// Whether the write was accepted.
-    pub fn write(&mut self, token: u64, worker: usize, value: u64) -> Result<bool> {
-        Ok(self
-            .script
-            .key(KEY)
-            .arg(token)
-            .arg(worker)
-            .arg(value)
-            .invoke(&mut self.connection)?)
+    pub fn write(&mut self, pass: &Pass, values: impl Iterator<Item = u64>) -> Result<bool> {
+        self.call("write", pass, values)
+    }
+
+    fn call<T: FromRedisValue>(
+        &mut self,
+        action: &str,
+        pass: &Pass,
+        values: impl Iterator<Item = u64>,
+    ) -> Result<T> {
+        let mut call = self.script.key(KEY);
+        call.arg(action).arg(pass.worker).arg(pass.is_whole);
+        for ((name, token), value) in pass.tokens.iter().zip(values) {
+            call.arg(name).arg(token).arg(value);
+        }
+        Ok(call.invoke(&mut self.connection)?)
     }
 
     /// One of the numbers that `register.lua` keeps.
@@ -71,23 +89,42 @@ impl Register {
             .unwrap_or(0))
     }
 
-    /// Has the next holder keep the lock for `length`. Returns its index and its token.
-    pub fn order_long_hold(&mut self, length: Duration) -> Result<(usize, u64)> {
-        let before = self.count("long-token")?;
-        let () = self
+    /// The sum of the values.
+    pub fn total(&mut self, names: &[&str]) -> Result<u64> {
+        names
+            .iter()
+            .map(|name| self.count(&format!("value:{name}")))
+            .sum()
+    }
+
+    /// Has the next holder, if one comes, keep the lock for `length`.
+    pub fn offer_long_hold(&mut self, length: Duration) -> Result<()> {
+        Ok(self
             .connection
-            .hset(KEY, "long-hold", length.as_millis() as u64)?;
-        let token = wait_until("a worker takes the lock", || {
-            Ok(Some(self.count("long-token")?).filter(|&token| token != before))
+            .hset(KEY, "long-hold", length.as_millis() as u64)?)
+    }
+
+    /// Has the next holder keep the lock for `length`. Returns its index and its read's number.
+    pub fn order_long_hold(&mut self, length: Duration) -> Result<(usize, u64)> {
+        self.offer_long_hold(length)?;
+        wait_until("a worker takes the lock", || {
+            Ok((self.count("long-hold")? == 0).then_some(()))
         })?;
-        Ok((self.count("long-holder")? as usize, token))
+        Ok((
+            self.count("long-holder")? as usize,
+            self.count("long-number")?,
+        ))
     }
 
-    pub fn announce(&mut self, stage: Stage) -> Result<()> {
-        Ok(self.connection.hset(KEY, "stage", stage as u64)?)
+    pub fn announce(&mut self, order: Order) -> Result<()> {
+        Ok(self.connection.hset(KEY, "order", order as u64)?)
     }
 
-    pub fn has_reached(&mut self, stage: Stage) -> Result<bool> {
-        Ok(self.count("stage")? >= stage as u64)
+    pub fn order(&mut self) -> Result<Order> {
+        use Order::*;
+        Ok(
+            [Work, OutlastAFailover, TakeOver, StopWorking, ShutDown]
+                [self.count("order")? as usize],
+        )
     }
 }

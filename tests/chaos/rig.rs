@@ -1,34 +1,35 @@
-//! The processes and links of a run, and what each fault does to them.
+//! Everything that a run has started, and the rounds that it goes through.
 
-use std::io::ErrorKind;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use leasehold::testing::{History, Holder, Program, Proxy, Server, revoke};
-use redis::{Commands, Connection, InfoDict};
+use leasehold::testing::{History, Program, Proxy, Server};
 
-use crate::register::{Register, Stage};
-use crate::schedule::{LinkFault, ProcessFault, ServerFault, Storm, Timed};
-use crate::{NAME, PATIENCE, Settings, TTL, WORKERS, stalls, wait_until, worker};
+use crate::crew::{Worker, break_links};
+use crate::deployment::{Deployment, ask, clients, info};
+use crate::register::{Order, Register};
+use crate::schedule::Storm;
+use crate::settings::{Layout, Scenario, Settings};
+use crate::worker::{Brief, label};
+use crate::{PATIENCE, TTL, WORKERS, stalls, wait_until};
 
-/// For the work of a takeover itself: a timer, two round trips, and noticing the result.
+/// For the work of a takeover itself: a timer, a few round trips, and noticing the result.
 const MARGIN: Duration = Duration::from_millis(100);
+/// A quorum's waiters pause for a random time: up to this after a split vote, or for four times
+/// as long as their last attempt took.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Rig<'a> {
-    workers: Vec<Worker>,
-    links: Vec<Proxy>,
-    server: Server,
+    workers: Vec<Worker<'a>>,
+    /// Each worker's.
+    links: Vec<Vec<Proxy>>,
+    pub deployment: Deployment,
     pub register: Register,
     register_server: Server,
-    launcher: Launcher<'a>,
-}
-
-struct Worker {
-    index: usize,
-    url: String,
-    process: Holder,
-    pid: u32,
+    pub history: &'a History,
+    pub scenario: Scenario,
+    work: Duration,
 }
 
 pub struct Takeover {
@@ -36,84 +37,76 @@ pub struct Takeover {
     pub stalled: Duration,
 }
 
-struct Launcher<'a> {
-    program: &'a Program<6>,
-    history: &'a History,
-    settings: &'a Settings,
-    register_url: String,
-}
-
-impl Launcher<'_> {
-    fn launch(&self, index: usize, url: String) -> Result<Worker> {
-        let mut process = self.program.spawn([
-            &index.to_string(),
-            &url,
-            &self.register_url,
-            self.history.path(),
-            &self
-                .settings
-                .seed
-                .wrapping_add(1 + index as u64)
-                .to_string(),
-            &self.settings.work_ms.to_string(),
-        ])?;
-        let pid = process.wait_for("started")?.parse()?;
-        Ok(Worker {
-            index,
-            url,
-            process,
-            pid,
-        })
-    }
-
-    fn relaunch(&self, worker: &mut Worker) -> Result<()> {
-        *worker = self.launch(worker.index, worker.url.clone())?;
-        Ok(())
-    }
-}
-
 impl<'a> Rig<'a> {
     pub fn start(
-        program: &'a Program<6>,
+        program: &'a Program<1>,
         history: &'a History,
-        settings: &'a Settings,
+        settings: &Settings,
+        scenario: Scenario,
     ) -> Result<Self> {
-        let server = Server::start()?;
+        let deployment = Deployment::start(scenario.layout)?;
         let register_server = Server::start_with(&["--appendonly", "no"])?;
-        let register = Register::connect(&register_server.url())?;
-        let launcher = Launcher {
-            program,
-            history,
-            settings,
-            register_url: register_server.url(),
-        };
-        let links: Vec<_> = (0..WORKERS)
-            .map(|_| Proxy::start(server.addr()))
-            .collect::<Result<_, _>>()?;
-        let workers = links
-            .iter()
-            .enumerate()
-            .map(|(index, link)| launcher.launch(index, link.url()));
-        let workers = workers.collect::<Result<_>>()?;
+        let (mut workers, mut links) = (Vec::new(), Vec::new());
+        for index in 0..WORKERS {
+            let (url, proxies) = deployment.link()?;
+            let brief = Brief {
+                index,
+                scenario,
+                url,
+                register: register_server.url(),
+                history: history.path().to_owned(),
+                seed: settings.seed.wrapping_add(1 + index as u64),
+                work: settings.work,
+            };
+            workers.push(Worker::launch(program, brief)?);
+            links.push(proxies);
+        }
         Ok(Self {
             workers,
             links,
-            server,
-            register,
+            deployment,
+            register: Register::connect(&register_server.url())?,
             register_server,
-            launcher,
+            history,
+            scenario,
+            work: settings.work,
         })
     }
 
+    pub fn names(&self) -> &'static [&'static str] {
+        self.scenario.lock.names()
+    }
+
     /// Waits until every worker has had the lock again.
+    ///
+    /// On a machine so overloaded that a round trip takes much of a TTL, hardly any grant arrives in
+    /// time. A wait in which the workers were measured to be starved of a core proves nothing.
     pub fn settle(&mut self) -> Result<()> {
+        let pids: Vec<_> = self.workers.iter().map(|worker| worker.pid).collect();
+        let started = Instant::now();
+        loop {
+            let (outcome, stalled) = stalls::during(&pids, || self.wait_for_a_grant_each());
+            if outcome.is_ok() || stalled < PATIENCE / 2 || started.elapsed() > PATIENCE * 5 {
+                return outcome.with_context(|| format!("with {stalled:.1?} of stalls"));
+            }
+        }
+    }
+
+    fn wait_for_a_grant_each(&mut self) -> Result<()> {
         let mut reads = |index| self.register.count(&format!("reads:{index}"));
         let before: Vec<_> = (0..WORKERS).map(&mut reads).collect::<Result<_>>()?;
         for (index, before) in before.into_iter().enumerate() {
-            let what = format!("{} gets the lock again", worker::label(index));
+            let what = format!("{} gets the lock again", label(index));
             wait_until(&what, || Ok((reads(index)? > before).then_some(())))?;
         }
         Ok(())
+    }
+
+    /// An earlier silence may have left connections dead, whatever the clients did about it.
+    fn heal(&mut self) -> Result<()> {
+        self.links.iter().flatten().for_each(Proxy::cut);
+        self.deployment.settle()?;
+        self.settle()
     }
 
     pub fn storm(&mut self, storm: &Storm) -> Result<()> {
@@ -121,27 +114,21 @@ impl<'a> Rig<'a> {
             Some(length) => self.register.order_long_hold(length)?.0,
             None => 0,
         };
-        let Self {
-            workers,
-            links,
-            server,
-            launcher,
-            ..
-        } = self;
-        let (launcher, history) = (&*launcher, launcher.history);
+        let (history, names) = (self.history, self.names());
         thread::scope(|scope| {
             let mut running = Vec::new();
-            for (index, (worker, link)) in workers.iter_mut().zip(&*links).enumerate() {
+            for (index, (worker, links)) in self.workers.iter_mut().zip(&self.links).enumerate() {
                 let place = (index + WORKERS - first) % WORKERS;
                 if let Some(fault) = storm.processes[place] {
-                    running.push(scope.spawn(move || break_process(launcher, worker, fault)));
+                    running.push(scope.spawn(move || worker.suffer(history, fault)));
                 }
                 if let Some(fault) = storm.links[place] {
-                    scope.spawn(move || break_link(history, &worker::label(index), link, fault));
+                    scope.spawn(move || break_links(history, &label(index), links, fault));
                 }
             }
             if let Some(fault) = storm.server {
-                break_server(history, server, fault)?;
+                self.deployment
+                    .strike(history, names, &storm.minority, fault)?;
             }
             running
                 .into_iter()
@@ -149,204 +136,129 @@ impl<'a> Rig<'a> {
         })
     }
 
-    /// Gives nothing if a stall had cost the holder its lock before the kill.
+    /// Times how long it takes until a worker has the whole lock, which the dead one has a part of
+    /// at least. Gives nothing if a stall had cost the holder its lock before the kill.
     pub fn kill_holder(&mut self, waiters: usize) -> Result<Option<Takeover>> {
-        // An earlier silence may have left connections dead, and that would be a second fault.
-        self.links.iter().for_each(Proxy::cut);
-        self.settle()?;
-        let mut pids = vec![
-            std::process::id(),
-            pid(&self.server)?,
-            pid(&self.register_server)?,
-        ];
+        self.heal()?;
+        let servers = self
+            .deployment
+            .servers()
+            .iter()
+            .chain([&self.register_server]);
+        let mut pids = servers
+            .map(|server| info(server, "process_id"))
+            .collect::<Result<Vec<_>>>()?;
         pids.extend(self.workers.iter().map(|worker| worker.pid));
-        let (holder, token) = self.register.order_long_hold(PATIENCE)?;
-        // Long enough for the others to line up, and for a renewal.
-        sleep(TTL / 2);
+        pids.push(std::process::id());
+        let mut keys = Vec::new();
+        for &name in self.names() {
+            keys.extend(
+                self.deployment
+                    .keepers(name)?
+                    .into_iter()
+                    .map(|index| (index, name)),
+            );
+        }
+        let (holder, number) = self.register.order_long_hold(PATIENCE)?;
+        self.register.announce(Order::TakeOver)?;
+        // Long enough for the others to finish their work and line up, and for a renewal.
+        sleep(TTL / 2 + self.work);
 
         let victims: Vec<_> = (0..=waiters)
             .rev()
             .map(|place| (holder + place) % WORKERS)
             .collect();
-        let (mut marks, mut server) = (Vec::new(), connect(&self.server)?);
+        let mut marks = Vec::new();
         let (took, stalled) = stalls::during(&pids, || {
             for &index in &victims {
-                marks.push(self.launcher.history.fault(&worker::label(index), "killed"));
+                marks.push(self.history.fault(&label(index), "killed"));
                 self.workers[index].process.kill()?;
             }
             let killed = Instant::now();
-            if self.register.count("fence")? != token {
+            if self.register.count("last-whole")? > number {
                 return Ok(None);
             }
             // This part of the promise needs no allowance for stalls.
-            let left: i64 = server.pttl(NAME)?;
-            ensure!(
-                left <= TTL.as_millis() as i64,
-                "slow takeover: the key has {left} ms left"
-            );
+            for &(index, name) in &keys {
+                let left: i64 = ask(&self.deployment.servers()[index], &["PTTL", name])?;
+                ensure!(
+                    left <= TTL.as_millis() as i64,
+                    "slow takeover: the key has {left} ms left"
+                );
+            }
             // The key has about two thirds of a TTL left, or more. Polling sooner only adds stalls.
             sleep(TTL / 2);
             wait_until("another worker takes over", || {
-                Ok((self.register.count("fence")? > token).then(|| killed.elapsed()))
+                Ok((self.register.count("last-whole")? > number).then(|| killed.elapsed()))
             })
             .map(Some)
         });
-        let Some(took) = took? else {
-            return self.relaunch(&victims).map(|()| None);
-        };
-        ensure!(
-            took <= TTL + MARGIN + stalled,
-            "slow takeover: {took:?} with a TTL of {TTL:?} and only {stalled:?} of stalls"
-        );
-        self.relaunch(&victims)?;
-        Ok(Some(Takeover { took, stalled }))
-    }
-
-    fn relaunch(&mut self, victims: &[usize]) -> Result<()> {
+        let takeover = took?.map(|took| Takeover { took, stalled });
+        if let Some(Takeover { took, .. }) = takeover {
+            let excused = match self.scenario.layout {
+                Layout::Quorum => LONGEST_PAUSE + 5 * stalled,
+                _ => stalled,
+            };
+            ensure!(
+                took <= TTL + MARGIN + excused,
+                "slow takeover: {took:?} with a TTL of {TTL:?} and only {stalled:?} of stalls"
+            );
+        }
+        self.register.announce(Order::Work)?;
         victims
             .iter()
-            .try_for_each(|&index| self.launcher.relaunch(&mut self.workers[index]))
+            .try_for_each(|&index| self.workers[index].relaunch())?;
+        Ok(takeover)
     }
 
     pub fn stop_and_look_for_leftovers(&mut self) -> Result<()> {
-        // The proxies keep the server's end of a silenced connection open, whatever the client does.
-        self.links.iter().for_each(Proxy::cut);
-        self.settle()?;
-        self.register.announce(Stage::StopWorking)?;
+        self.heal()?;
+        self.register.announce(Order::StopWorking)?;
         self.wait_for_all("idle")?;
 
-        let mut server = connect(&self.server)?;
-        let mut keys = Vec::<String>::new();
-        wait_until("only the fencing counter is left", || {
-            keys = server.keys("*")?;
-            Ok(matches!(&keys[..], [key] if key.starts_with("leasehold:fence:")).then_some(()))
-        })
-        .with_context(|| format!("leftover keys: {keys:?}"))?;
+        let servers = self.deployment.servers();
+        // One for each server, or for each slot.
+        let counters = if self.scenario.layout == Layout::Cluster {
+            self.names().len()
+        } else {
+            1
+        };
+        for server in servers {
+            let mut keys = Vec::<String>::new();
+            wait_until("only fencing counters are left", || {
+                keys = ask(server, &["KEYS", "*"])?;
+                let are_counters = keys.iter().all(|key| key.starts_with("leasehold:fence:"));
+                Ok((are_counters && keys.len() <= counters).then_some(()))
+            })
+            .with_context(|| format!("leftover keys: {keys:?}"))?;
+        }
         wait_until("the idle clients run no script for a whole TTL", || {
-            redis::cmd("CONFIG").arg("RESETSTAT").exec(&mut server)?;
+            servers
+                .iter()
+                .try_for_each(|server| ask(server, &["CONFIG", "RESETSTAT"]))?;
             sleep(TTL);
-            let calls: String = redis::cmd("INFO").arg("commandstats").query(&mut server)?;
-            Ok((!calls.contains("cmdstat_eval")).then_some(()))
+            let calls = servers
+                .iter()
+                .map(|server| ask::<String>(server, &["INFO", "commandstats"]));
+            Ok((!calls.collect::<Result<String>>()?.contains("cmdstat_eval")).then_some(()))
         })?;
 
-        self.register.announce(Stage::ShutDown)?;
+        self.register.announce(Order::ShutDown)?;
         self.wait_for_all("clean")?;
-        wait_until("the clients have closed their connections", || {
-            Ok((info(&mut server, "connected_clients")? == 1).then_some(()))
+        self.deployment.everyone().try_for_each(|server| {
+            wait_until("the clients have closed their connections", || {
+                Ok(clients(server)?.is_empty().then_some(()))
+            })
         })
     }
 
     fn wait_for_all(&mut self, line: &str) -> Result<()> {
-        for worker in &mut self.workers {
+        for (index, worker) in self.workers.iter_mut().enumerate() {
             worker
                 .process
                 .wait_for(line)
-                .with_context(|| worker::label(worker.index))?;
+                .with_context(|| label(index))?;
         }
         Ok(())
     }
-}
-
-fn break_process(
-    launcher: &Launcher,
-    worker: &mut Worker,
-    timed: Timed<ProcessFault>,
-) -> Result<()> {
-    sleep(timed.after);
-    let mark = |what| launcher.history.fault(&worker::label(worker.index), what);
-    match timed.fault {
-        ProcessFault::Kill => {
-            let _mark = mark("killed");
-            worker.process.kill()?;
-            sleep(timed.lasts);
-            launcher.relaunch(worker)
-        }
-        ProcessFault::Freeze => {
-            let _mark = mark("frozen");
-            worker.process.freeze()?;
-            sleep(timed.lasts);
-            Ok(worker.process.thaw()?)
-        }
-    }
-}
-
-fn break_link(history: &History, who: &str, link: &Proxy, timed: Timed<LinkFault>) {
-    sleep(timed.after);
-    let _mark = history.fault(
-        who,
-        match timed.fault {
-            LinkFault::Cut => "link cut",
-            LinkFault::Silence => "link silent",
-            LinkFault::Delay(_) => "link slow",
-            LinkFault::DelayThenSilence(_) => "link slow, then silent",
-            LinkFault::DropReply => "reply dropped",
-            LinkFault::Fragment => "link fragmented",
-        },
-    );
-    match timed.fault {
-        LinkFault::Cut => return link.cut(),
-        LinkFault::Silence => link.silence(),
-        LinkFault::Delay(delay) => link.delay(delay),
-        LinkFault::DelayThenSilence(delay) => {
-            link.delay(delay);
-            // After the reply to a new holder's first renewal, and before it sends its second.
-            sleep(TTL / 3 + delay + TTL / 60);
-            link.silence();
-        }
-        LinkFault::DropReply => link.drop_next_reply(),
-        LinkFault::Fragment => link.fragment(7),
-    }
-    sleep(timed.lasts);
-    link.restore();
-}
-
-fn break_server(history: &History, server: &mut Server, timed: Timed<ServerFault>) -> Result<()> {
-    sleep(timed.after);
-    match timed.fault {
-        ServerFault::FlushScripts => {
-            let _mark = history.fault("server", "scripts flushed");
-            redis::cmd("SCRIPT")
-                .arg("FLUSH")
-                .exec(&mut connect(server)?)?;
-        }
-        ServerFault::DeleteKey => {
-            let _mark = history.removal("server", "key deleted", NAME);
-            match revoke(&server.url(), NAME) {
-                // The lock happened to be free.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                outcome => outcome?,
-            }
-        }
-        ServerFault::Freeze => {
-            let _mark = history.fault("server", "frozen");
-            server.freeze()?;
-            sleep(timed.lasts);
-            server.thaw()?;
-        }
-        ServerFault::Restart => {
-            let _mark = history.fault("server", "restarted");
-            server.kill()?;
-            sleep(timed.lasts / 2);
-            server.restart()?;
-        }
-        ServerFault::RestartEmpty => {
-            let _mark = history.removal("server", "restarted empty", NAME);
-            server.restart_empty()?;
-        }
-    }
-    Ok(())
-}
-
-fn connect(server: &Server) -> Result<Connection> {
-    Ok(redis::Client::open(server.url())?.get_connection()?)
-}
-
-fn info(connection: &mut Connection, field: &str) -> Result<u32> {
-    let info: InfoDict = redis::cmd("INFO").query(connection)?;
-    info.get(field)
-        .with_context(|| format!("INFO has no {field}"))
-}
-
-fn pid(server: &Server) -> Result<u32> {
-    info(&mut connect(server)?, "process_id")
 }

@@ -1,10 +1,11 @@
-//! Which faults come when. It depends on the seed alone.
+//! Which faults come when. It depends on the seed and the deployment alone.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::settings::Layout;
 use crate::{TTL, WORKERS};
 
 #[derive(Debug)]
@@ -14,6 +15,27 @@ pub enum Round {
         waiters: usize,
     },
     Storm(Box<Storm>),
+    Upheaval(Upheaval),
+}
+
+/// The lock gets another primary.
+#[derive(Clone, Copy, Debug)]
+pub struct Upheaval {
+    pub change: Change,
+    /// Whether the leases are long enough to outlast it.
+    pub long_leases: bool,
+    /// Whether one worker holds the lock through it.
+    pub long_hold: bool,
+    /// Whether the replica misses the last writes of a primary that is killed or frozen.
+    pub lag: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Planned,
+    Kill,
+    Freeze,
+    MoveSlot,
 }
 
 /// Faults that overlap. Each has a process, a link or the server to itself.
@@ -25,6 +47,8 @@ pub struct Storm {
     pub processes: [Option<Timed<ProcessFault>>; WORKERS],
     pub links: [Option<Timed<LinkFault>>; WORKERS],
     pub server: Option<Timed<ServerFault>>,
+    /// The servers of a quorum that the server's fault strikes.
+    pub minority: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +78,7 @@ pub enum LinkFault {
 #[derive(Clone, Copy, Debug)]
 pub enum ServerFault {
     FlushScripts,
+    CutClients,
     DeleteKey,
     Freeze,
     Restart,
@@ -64,6 +89,7 @@ impl Round {
     pub fn faults(&self) -> u64 {
         let count = match self {
             Self::KillHolder { waiters } => 1 + waiters,
+            Self::Upheaval(_) => 1,
             Self::Storm(storm) => {
                 storm.processes.iter().flatten().count()
                     + storm.links.iter().flatten().count()
@@ -76,18 +102,87 @@ impl Round {
 
 pub struct Schedule {
     rng: Rng,
+    layout: Layout,
     rounds: u64,
+    is_upheaval_due: bool,
+    /// Those that must still come before any comes again.
+    changes: Vec<Change>,
 }
 
 impl Schedule {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, layout: Layout) -> Self {
         Self {
             rng: Rng::with_seed(seed),
+            layout,
             rounds: 0,
+            is_upheaval_due: true,
+            changes: Vec::new(),
         }
     }
 
     pub fn next_round(&mut self) -> Round {
+        if self.layout.has_replicas() {
+            self.is_upheaval_due = !self.is_upheaval_due;
+            if self.is_upheaval_due {
+                return Round::Upheaval(self.upheaval());
+            }
+        }
+        let mut round = self.round_for_one_server();
+        if let Round::Storm(storm) = &mut round {
+            self.adapt(storm);
+        }
+        round
+    }
+
+    fn upheaval(&mut self) -> Upheaval {
+        if self.changes.is_empty() {
+            self.changes = vec![Change::Planned, Change::Kill, Change::Freeze];
+            if self.layout == Layout::Cluster {
+                self.changes.extend([Change::MoveSlot; 2]);
+            }
+        }
+        let change = self
+            .changes
+            .swap_remove(self.rng.usize(..self.changes.len()));
+        let is_sudden = matches!(change, Change::Kill | Change::Freeze);
+        Upheaval {
+            change,
+            long_leases: is_sudden && self.rng.u8(..3) > 0,
+            long_hold: self.rng.bool(),
+            lag: is_sudden && self.rng.bool(),
+        }
+    }
+
+    fn adapt(&mut self, storm: &mut Storm) {
+        use ServerFault::*;
+        if self.layout == Layout::Quorum {
+            let size = self.rng.usize(1..=2);
+            storm.minority = self.rng.choose_multiple(0..5, size);
+            if storm.server.is_none() {
+                let fault = self.pick([Freeze, Restart, RestartEmpty]);
+                storm.server = self.timed(fault);
+            }
+        }
+        if self.layout.has_replicas() {
+            // There are no proxies here, and a primary is killed only in a round of its own.
+            let link = std::mem::take(&mut storm.links)
+                .into_iter()
+                .flatten()
+                .next();
+            if storm.server.is_none() && link.is_some() {
+                storm.server = self.timed(CutClients);
+            }
+            if let Some(Timed {
+                fault: fault @ (Restart | RestartEmpty),
+                ..
+            }) = &mut storm.server
+            {
+                *fault = Freeze;
+            }
+        }
+    }
+
+    fn round_for_one_server(&mut self) -> Round {
         self.rounds += 1;
         // Two storms test the most, and chance alone would leave them out of many short runs.
         let (after, lasts) = (Duration::ZERO, TTL * 3 / 2);

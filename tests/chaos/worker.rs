@@ -5,47 +5,56 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use leasehold::testing::{History, Hold};
-use leasehold::{Client, Error, ErrorKind, LockGuard, Mutex};
-use tokio::time::{sleep, timeout};
+use leasehold::{Client, Error, ErrorKind, Lease};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
-use crate::register::{Register, Stage};
-use crate::{NAME, TTL, stalls, wait_until};
+use crate::register::{Order, Pass, Register};
+use crate::settings::{Layout, Scenario};
+use crate::workload::{Ask, Grant};
+use crate::{LONG_TTL, TTL, stalls, wait_until};
+
+/// Some errors come at once, and asking again at once would take a whole core.
+const PAUSE_AFTER_AN_ERROR: Duration = Duration::from_millis(50);
+
+/// What a worker is started with.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Brief {
+    pub index: usize,
+    pub scenario: Scenario,
+    pub url: String,
+    pub register: String,
+    pub history: String,
+    pub seed: u64,
+    pub work: Duration,
+}
 
 pub fn label(index: usize) -> String {
     format!("worker {}", index + 1)
 }
 
-pub async fn main([index, url, register, history, seed, work_ms]: [String; 6]) -> Result<()> {
+pub async fn main(brief: &str) -> Result<()> {
     let threads = || stalls::threads(std::process::id()).count();
     let threads_before = threads();
+    let brief: Brief = serde_json::from_str(brief)?;
+    let history = History::open(&brief.history)?;
+    let client = Client::builder(&brief.url)
+        .ttl(TTL)
+        .min_replicas(brief.scenario.min_replicas)
+        // Lazy, because a worker may start in the middle of a storm.
+        .connect_lazy()?;
     let mut worker = Worker {
-        index: index.parse()?,
-        register: Register::connect(&register)?,
-        rng: Rng::with_seed(seed.parse()?),
-        work_ms: work_ms.parse()?,
+        register: Register::connect(&brief.register)?,
+        rng: Rng::with_seed(brief.seed),
+        brief,
     };
-    let history = History::open(&history)?;
-    // Lazy, because a worker may start in the middle of a storm.
-    let client = Client::builder(&url).ttl(TTL).connect_lazy()?;
-    let mutex = client.mutex(NAME);
     println!("started {}", std::process::id());
-
-    let who = label(worker.index);
-    while !worker.register.has_reached(Stage::StopWorking)? {
-        match history
-            .exclusive(&who, NAME, acquire(&mutex, &mut worker.rng))
-            .await
-        {
-            Ok(hold) => worker.increment(hold).await?,
-            Err(None) => {}
-            Err(Some(error)) => tolerate(error, [ErrorKind::Timeout, ErrorKind::Unavailable])?,
-        }
-    }
+    worker.work(&client, &history).await?;
 
     // The client lives on for now, so that anything it still renews shows on the server.
     println!("idle");
     wait_until("the run ends", || {
-        Ok(worker.register.has_reached(Stage::ShutDown)?.then_some(()))
+        Ok((worker.register.order()? == Order::ShutDown).then_some(()))
     })?;
     client.shutdown().await;
     let tasks = tokio::runtime::Handle::current()
@@ -63,57 +72,126 @@ pub async fn main([index, url, register, history, seed, work_ms]: [String; 6]) -
     std::future::pending().await
 }
 
-/// Asks for the lock in one of the ways that there are. `Err(None)` is giving up without an error.
-async fn acquire(mutex: &Mutex, rng: &mut Rng) -> Result<LockGuard, Option<Error>> {
-    let limit = Duration::from_micros(rng.u64(..40_000));
-    match rng.u8(..10) {
-        0 => mutex.try_lock().await?.ok_or(None),
-        1 => Ok(mutex.lock_timeout(limit).await?),
-        2 => Ok(timeout(limit, mutex.lock()).await.map_err(|_| None)??),
-        _ => Ok(mutex.lock().await?),
-    }
-}
-
-fn tolerate(error: Error, kinds: [ErrorKind; 2]) -> Result<()> {
-    ensure!(
-        kinds.contains(&error.kind()),
-        "no fault explains this error: {error:?}"
-    );
-    Ok(())
-}
-
 struct Worker {
-    index: usize,
+    brief: Brief,
     register: Register,
     rng: Rng,
-    work_ms: u64,
 }
 
 impl Worker {
-    async fn increment(&mut self, hold: Hold) -> Result<()> {
-        let token = hold.fencing_token();
-        if let Some(reading) = self.register.read(token, self.index)? {
-            match reading.long_hold {
-                Some(length) => sleep(length).await,
-                None => sleep(Duration::from_millis(self.rng.u64(..=self.work_ms))).await,
-            }
-            // Careless on purpose: it writes even after a loss, and leaves the rest to the fence.
-            let write = async {
-                match self.register.write(token, self.index, reading.value + 1) {
-                    Ok(true) => Ok(()),
-                    Ok(false) => Err(None),
-                    Err(error) => Err(Some(error)),
-                }
+    async fn work(&mut self, client: &Client, history: &History) -> Result<()> {
+        let (who, scenario) = (&label(self.brief.index), self.brief.scenario);
+        loop {
+            let (ttl, whole_only) = match self.register.order()? {
+                Order::Work => (TTL, false),
+                Order::OutlastAFailover => (LONG_TTL, false),
+                Order::TakeOver => (TTL, true),
+                Order::StopWorking | Order::ShutDown => return Ok(()),
             };
-            if let Err(Some(error)) = hold.write(write).await {
-                return Err(error);
+            let ask = Ask {
+                client,
+                history,
+                who,
+                ttl,
+                whole_only,
+            };
+            match ask.send(scenario.lock, &mut self.rng).await {
+                Ok(grant) => self.spend(grant).await?,
+                Err(None) => continue,
+                Err(Some(error)) if error.kind() == ErrorKind::Timeout => continue,
+                Err(Some(error)) => {
+                    self.tolerate(error)?;
+                    sleep(PAUSE_AFTER_AN_ERROR).await;
+                }
+            }
+            // A quorum has no queue, so a worker that came straight back would starve the others.
+            if scenario.layout == Layout::Quorum {
+                sleep(self.brief.work.mul_f64(2.0 * self.rng.f64())).await;
             }
         }
-        if self.rng.bool() {
-            drop(hold);
-        } else if let Err(error) = hold.release().await {
-            tolerate(error, [ErrorKind::Lost, ErrorKind::Unavailable])?;
+    }
+
+    async fn spend(&mut self, grant: Grant) -> Result<()> {
+        let released = match grant {
+            Grant::Whole(hold, downgrade) => {
+                self.increment(&hold, &[hold.lease()]).await?;
+                match downgrade {
+                    Some(lock) => match hold.downgrade(&lock).await {
+                        Ok(hold) => self.share(hold).await?,
+                        Err(error) => Err(error),
+                    },
+                    None => self.let_go(hold.release()).await,
+                }
+            }
+            Grant::Part(hold) => self.share(hold).await?,
+            Grant::Names(hold) => {
+                self.increment(&hold, hold.leases()).await?;
+                self.let_go(hold.release()).await
+            }
+        };
+        match released {
+            Err(error) if error.kind() != ErrorKind::Lost => self.tolerate(error),
+            _ => Ok(()),
         }
+    }
+
+    async fn share(&mut self, hold: Hold) -> Result<Result<(), Error>> {
+        self.increment(&hold, &[]).await?;
+        Ok(self.let_go(hold.release()).await)
+    }
+
+    /// Dropping a release that has not begun drops the guard.
+    async fn let_go(
+        &mut self,
+        release: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        if self.rng.bool() {
+            release.await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds one to the value of each name that the worker has to itself.
+    async fn increment<G>(&mut self, hold: &Hold<G>, leases: &[Lease]) -> Result<()> {
+        let token = |lease: &Lease| (lease.name().to_owned(), lease.fencing_token());
+        let pass = Pass {
+            worker: self.brief.index,
+            is_whole: leases.len() == self.brief.scenario.lock.names().len(),
+            tokens: leases.iter().map(token).collect(),
+        };
+        let Some(reading) = self.register.read(&pass)? else {
+            return Ok(());
+        };
+        match reading.long_hold {
+            Some(length) => sleep(length).await,
+            None if !pass.is_whole && self.register.order()? == Order::TakeOver => {}
+            None => sleep(self.brief.work.mul_f64(self.rng.f64())).await,
+        }
+        if leases.is_empty() {
+            return Ok(());
+        }
+        // Careless on purpose: it writes even after a loss, and leaves the rest to the fence.
+        let write = async {
+            match self
+                .register
+                .write(&pass, reading.values.iter().map(|value| value + 1))
+            {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(None),
+                Err(error) => Err(Some(error)),
+            }
+        };
+        hold.write(write).await.err().flatten().map_or(Ok(()), Err)
+    }
+
+    fn tolerate(&self, error: Error) -> Result<()> {
+        let is_explained = match error.kind() {
+            ErrorKind::Unavailable => true,
+            ErrorKind::NotReplicated => self.brief.scenario.min_replicas > 0,
+            _ => false,
+        };
+        ensure!(is_explained, "no fault explains this error: {error:?}");
         Ok(())
     }
 }

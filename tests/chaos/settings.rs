@@ -1,0 +1,153 @@
+//! What to run, and for how long. `scripts/chaos` turns its flags into the variables read here.
+
+use std::env;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::value::{Error, StrDeserializer};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Mutex,
+    RwLock,
+    Semaphore,
+    Multi,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    Single,
+    Sentinel,
+    Cluster,
+    Quorum,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Scenario {
+    pub lock: Kind,
+    pub layout: Layout,
+    pub min_replicas: u32,
+}
+
+/// Every lock on one server, and each of the other deployments with and without `min_replicas`.
+const ALL: [(Kind, Layout, u32); 8] = [
+    (Kind::Mutex, Layout::Single, 0),
+    (Kind::RwLock, Layout::Single, 0),
+    (Kind::Semaphore, Layout::Single, 0),
+    (Kind::Multi, Layout::Single, 0),
+    (Kind::RwLock, Layout::Sentinel, 0),
+    (Kind::Mutex, Layout::Sentinel, 1),
+    (Kind::Multi, Layout::Cluster, 0),
+    (Kind::Semaphore, Layout::Cluster, 1),
+];
+
+/// Each run goes on until it has reached all of `duration`, `faults` and `grants`.
+pub struct Settings {
+    pub scenarios: Vec<Scenario>,
+    pub seed: u64,
+    pub duration: Duration,
+    pub faults: u64,
+    pub grants: u64,
+    pub work: Duration,
+    pub svg: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self> {
+        let scenarios = match Scenario::from_env()? {
+            Some(one) => vec![one],
+            None => ALL
+                .map(|(lock, layout, min_replicas)| Scenario {
+                    lock,
+                    layout,
+                    min_replicas,
+                })
+                .into(),
+        };
+        // Runs side by side share one core, and a last failover must fit into their minute.
+        let (seconds, work_ms) = if scenarios.len() == 1 {
+            (60, 10)
+        } else {
+            (45, 120)
+        };
+        let (faults, grants) = (number("CHAOS_FAULTS")?, number("CHAOS_GRANTS")?);
+        let seconds = if faults.or(grants).is_some() {
+            0
+        } else {
+            seconds
+        };
+        let svg = env::var_os("CHAOS_SVG").map(PathBuf::from);
+        ensure!(
+            svg.is_none() || scenarios.len() == 1,
+            "a timeline shows one run: pick a lock or a deployment"
+        );
+        Ok(Self {
+            scenarios,
+            seed: number("CHAOS_SEED")?.unwrap_or_else(|| fastrand::u64(..1_000_000)),
+            duration: Duration::from_secs(number("CHAOS_SECONDS")?.unwrap_or(seconds)),
+            faults: faults.unwrap_or(0),
+            grants: grants.unwrap_or(0),
+            work: Duration::from_millis(number("CHAOS_WORK_MS")?.unwrap_or(work_ms)),
+            svg,
+        })
+    }
+}
+
+impl Scenario {
+    fn from_env() -> Result<Option<Self>> {
+        let (lock, layout) = (choice("CHAOS_LOCK")?, choice("CHAOS_DEPLOYMENT")?);
+        let min_replicas = number("CHAOS_MIN_REPLICAS")?;
+        if (lock, layout, min_replicas) == (None, None, None) {
+            return Ok(None);
+        }
+        let one = Self {
+            lock: lock.unwrap_or(Kind::Mutex),
+            layout: layout.unwrap_or(Layout::Single),
+            min_replicas: min_replicas.unwrap_or(0),
+        };
+        let replicas = u32::from(one.layout.has_replicas());
+        ensure!(
+            one.min_replicas <= replicas,
+            "{one}: each primary has {replicas} replicas"
+        );
+        ensure!(
+            one.layout != Layout::Quorum || matches!(one.lock, Kind::Mutex | Kind::Multi),
+            "{one}: a quorum has only mutexes and multi-locks"
+        );
+        Ok(Some(one))
+    }
+}
+
+impl Layout {
+    pub fn has_replicas(self) -> bool {
+        matches!(self, Self::Sentinel | Self::Cluster)
+    }
+}
+
+/// As the flags that select it.
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flags = format!("--lock {:?} --deployment {:?}", self.lock, self.layout);
+        f.write_str(&flags.to_lowercase())?;
+        match self.min_replicas {
+            0 => Ok(()),
+            count => write!(f, " --min-replicas {count}"),
+        }
+    }
+}
+
+fn number<T: FromStr<Err = std::num::ParseIntError>>(name: &str) -> Result<Option<T>> {
+    let parsed = env::var(name).ok().map(|text| text.parse()).transpose();
+    parsed.with_context(|| format!("{name} must be a whole number"))
+}
+
+fn choice<T: for<'a> Deserialize<'a>>(name: &'static str) -> Result<Option<T>> {
+    let parse = |text: String| T::deserialize(StrDeserializer::<Error>::new(&text));
+    env::var(name).ok().map(parse).transpose().context(name)
+}
