@@ -103,3 +103,11 @@ struct DeploymentsGuide;
 #[cfg(all(doctest, feature = "cache"))]
 #[doc = include_str!("../docs/cache.md")]
 struct CacheGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/locks.md")]
+struct LocksGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/redisson.md")]
+struct RedissonGuide;
