@@ -35,6 +35,11 @@ need_redis() {
   fi
 }
 
+need_java() {
+  have javac || install_package "A JDK" default-jdk-headless java-devel openjdk
+  have mvn || install_package Maven maven maven maven
+}
+
 need_postgres() {
   # Debian keeps the server's programs off PATH.
   if ! have initdb && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then

@@ -10,20 +10,6 @@ use redis::Value;
 use crate::stories::{enqueue, has_key, query, run};
 use crate::support::*;
 
-const PAGE: &str = include_str!("../../docs/deployments.md");
-
-/// The command that creates `user`, with what the page adds for each of `uses`.
-fn rule(user: &str, uses: &[&str]) -> Vec<&'static str> {
-    let start = PAGE.find(&format!("ACL SETUSER {user} ")).unwrap();
-    let (command, _) = PAGE[start..].split_once("```").unwrap();
-    let addition = |what: &&str| {
-        let (_, rest) = PAGE.split_once(&format!("\n{what}:")).unwrap();
-        rest.lines().next().unwrap()
-    };
-    let parts = [command].into_iter().chain(uses.iter().map(addition));
-    parts.flat_map(str::split_whitespace).collect()
-}
-
 /// Uses each kind of lock, with a renewal and a hand-off. `primary` serves the hash tag `b`.
 async fn use_every_kind(client: &Client, primary: &Server) {
     let mutex = client.mutex("{b}job").ttl(SHORT_TTL);
@@ -65,7 +51,7 @@ fn assert_nothing_needed_was_denied(servers: &[Server]) {
 #[test]
 fn the_page_lists_every_command_of_the_scripts() {
     let uses = ["redisson_lock", "its sharded wake-ups"];
-    let (rule, mut calls) = (rule("app", &uses), 0);
+    let (rule, mut calls) = (acl_rule("app", &uses), 0);
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/protocol/lua")).unwrap() {
         let source = fs::read_to_string(file.unwrap().path()).unwrap();
         for call in source
@@ -87,7 +73,7 @@ async fn the_rule_is_enough_for_a_cluster_whose_slots_move() {
     for server in cluster.servers() {
         run(
             server,
-            &rule("app", &["a cluster", "min_replicas", "redisson_lock"]),
+            &acl_rule("app", &["a cluster", "min_replicas", "redisson_lock"]),
         );
     }
     let options = builder(&cluster.url().replace("://", "://app:secret@"));
@@ -112,10 +98,10 @@ async fn the_rule_is_enough_for_a_cluster_whose_slots_move() {
 async fn the_rules_are_enough_to_follow_the_sentinels() {
     let sentinel = Sentinel::start_with(&["--replica-read-only", "no"]).unwrap();
     for server in sentinel.servers() {
-        run(server, &rule("app", &["redisson_lock"]));
+        run(server, &acl_rule("app", &["redisson_lock"]));
     }
     for server in sentinel.sentinels() {
-        run(server, &rule("watcher", &[]));
+        run(server, &acl_rule("watcher", &[]));
     }
     let options = builder(&sentinel.url().replace("://", "://app:secret@")).prefix("shop:");
     let options = options.sentinel_user("watcher").sentinel_password("secret");

@@ -10,6 +10,9 @@
     reason = "each test binary uses its own share"
 )]
 
+mod acl;
+#[cfg(feature = "tls")]
+mod authority;
 mod child;
 mod garbler;
 mod logs;
@@ -21,6 +24,9 @@ use std::time::Duration;
 
 use leasehold::{Client, ClientBuilder, Error, ErrorKind, LockGuard, LossReason, Mutex};
 
+pub use self::acl::acl_rule;
+#[cfg(feature = "tls")]
+pub use self::authority::Authority;
 pub use self::child::{Child, ran_in_own_process};
 pub use self::garbler::Garbler;
 pub use self::logs::{Logs, Record};
