@@ -26,6 +26,7 @@ impl ClientBuilder {
             transport: Options {
                 url: url.to_owned(),
                 timeout: Duration::from_secs(2),
+                max_ttl: Duration::from_secs(10),
                 ..Options::default()
             },
             prefix: String::new(),
@@ -45,6 +46,18 @@ impl ClientBuilder {
     /// Sets the [TTL](crate::Mutex::ttl) of locks that set none. The default is 10 s.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = ttl;
+        self
+    }
+
+    /// Sets the longest TTL and `min_hold` on a quorum: 100 ms to 24 h, and by default 10 s. Longer
+    /// ones are refused with [`InvalidInput`](crate::ErrorKind::InvalidInput). Other deployments
+    /// have no use for it.
+    ///
+    /// A server that has been up for less than this does not vote, since it may have forgotten a
+    /// lock. So it must cover the TTLs of every process that shares a lock with this one, and a
+    /// longer one keeps a restarted server out for longer.
+    pub fn max_ttl(mut self, limit: Duration) -> Self {
+        self.transport.max_ttl = limit;
         self
     }
 
@@ -133,6 +146,7 @@ impl ClientBuilder {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option.
     pub fn connect_lazy(self) -> Result<Client, Error> {
         check_ttl(self.ttl)?;
+        check_ttl(self.transport.max_ttl).map_err(|e| e.leading_to("max_ttl is out of range"))?;
         if self.transport.timeout.is_zero() {
             let remedy = "allow the server some time to answer";
             return Err(Error::invalid("the request timeout is zero", remedy));

@@ -124,6 +124,11 @@ impl Error {
         Self::new(ErrorKind::Lost, cause, remedy).with(|detail| detail.loss = Some(reason))
     }
 
+    /// The message without its subject and remedy.
+    pub(crate) fn cause_text(&self) -> &str {
+        &self.0.cause
+    }
+
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
     }

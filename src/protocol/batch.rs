@@ -40,6 +40,9 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
                 command
             }
             Some((id, Op::Cache(op))) => op.encode(id, keys, space, counter, call),
+            Some((_, Op::Quorum(lock, motion))) => {
+                motion.encode(lock.ttl, self.0.clone(), space, counter, call)
+            }
             Some((_, Op::Ping)) | None => redis::cmd("PING"),
         }
     }
@@ -113,6 +116,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
         let decode = |(_, op): (Id, &Op), value: &Value| match (op, value) {
             (Op::Claim(lock, step), _) => Reply::decode(lock.kind, *step, value),
             (Op::Cache(op), _) => op.decode(value),
+            (Op::Quorum(_, motion), _) => motion.decode(value),
             (Op::Ping, Value::SimpleString(pong)) if pong == "PONG" => Ok(Reply::Pong),
             (Op::Ping, _) => Err(Fault::nonsense()),
         };

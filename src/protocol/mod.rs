@@ -5,6 +5,7 @@ mod batch;
 mod cache;
 mod fault;
 mod keys;
+mod quorum;
 mod reply;
 mod request;
 mod script;
@@ -17,6 +18,7 @@ pub(crate) use fault::{Fault, Mend, Redirect};
 #[cfg(feature = "cache")]
 pub(crate) use keys::MAX_NAME_BYTES;
 pub(crate) use keys::{Key, Space};
+pub(crate) use quorum::{Motion, Vote};
 pub(crate) use reply::{Handoff, Message, Place, Reply};
 pub(crate) use request::{Id, Kind, Lock, Op, Step};
 pub(crate) use script::Script;

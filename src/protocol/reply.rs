@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{Entry, Fault, Id, Kind, Step};
+use super::{Entry, Fault, Id, Kind, Step, Vote};
 
 /// Tokens and tickets stay below this, so that Lua, JSON and `BIGINT` all hold them exactly.
-const MAX_TOKEN: i64 = 1 << 53;
+pub(super) const MAX_TOKEN: i64 = 1 << 53;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Reply {
@@ -21,6 +21,11 @@ pub(crate) enum Reply {
     Found(bool),
     /// To a read of the cache, or to a claim on a load that is not needed.
     Entry(Option<Entry>),
+    /// From one server of a quorum. `server` tells its process from any other.
+    Vote {
+        server: u64,
+        vote: Vote,
+    },
 }
 
 /// A waiter's entry in the queue.
@@ -85,7 +90,7 @@ impl Reply {
 }
 
 /// A script replies with text where one claim of its batch has failed.
-fn complaint(value: &Value) -> Fault {
+pub(super) fn complaint(value: &Value) -> Fault {
     match value {
         Value::BulkString(text) => Fault::from_text(&String::from_utf8_lossy(text)),
         _ => Fault::nonsense(),

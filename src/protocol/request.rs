@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CacheOp, Key};
+use super::{CacheOp, Key, Motion};
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
 pub(crate) type Id = u64;
@@ -65,6 +65,8 @@ pub(crate) enum Op {
     Ping,
     Claim(Lock, Step),
     Cache(CacheOp),
+    /// What a quorum makes of a claim's step, for one of its servers.
+    Quorum(Lock, Motion),
 }
 
 impl Op {
@@ -72,7 +74,7 @@ impl Op {
     pub(crate) fn key(&self) -> Option<&Key> {
         match self {
             Self::Ping => None,
-            Self::Claim(lock, _) => Some(&lock.key),
+            Self::Claim(lock, _) | Self::Quorum(lock, _) => Some(&lock.key),
             Self::Cache(op) => Some(op.key()),
         }
     }
@@ -82,6 +84,9 @@ impl Op {
         let (a, a_step, b, b_step) = match (self, other) {
             (Self::Claim(a, a_step), Self::Claim(b, b_step)) => (a, a_step, b, b_step),
             (Self::Cache(a), Self::Cache(b)) => return a.batches_with(b),
+            (Self::Quorum(a, x), Self::Quorum(b, y)) => {
+                return a.ttl == b.ttl && x.batches_with(*y);
+            }
             _ => return matches!((self, other), (Self::Ping, Self::Ping)),
         };
         a.kind == b.kind

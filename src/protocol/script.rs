@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Kind, Step};
+use super::{Kind, Motion, Step};
 
 /// Redis has no `require`. This one runs a module on first use, so that a script's quick path does
 /// not pay for the modules that it never reaches. They are the branches of `run`.
@@ -54,6 +54,14 @@ impl Script {
                 script!("renew", "call", "owner", "shared", "redisson")
             }
             (_, Release { .. }) => claim_script!("release", "shared", "redisson"),
+        }
+    }
+
+    pub(super) fn of_motion(motion: Motion) -> &'static Self {
+        match motion {
+            Motion::Vote { .. } => script!("quorum_vote", "call", "foreign", "mutex"),
+            Motion::Release => script!("quorum_release"),
+            _ => script!("quorum_keep"),
         }
     }
 

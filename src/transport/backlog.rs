@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{Request, Tag};
-use crate::protocol::{Key, Op, Step};
+use crate::protocol::{Key, Motion, Op, Step};
 
 /// The most requests in one write, and so in one script call.
 const FLIGHT: usize = 128;
@@ -32,6 +32,9 @@ impl Parcel {
         match self.request.op {
             Op::Claim(_, Step::Renew { .. }) => 0,
             Op::Claim(_, Step::Release { .. }) => 1,
+            Op::Quorum(_, Motion::Vote { .. }) => 2,
+            Op::Quorum(_, Motion::Release) => 1,
+            Op::Quorum(..) => 0,
             _ => 2,
         }
     }

@@ -15,6 +15,7 @@ mod dialer;
 mod endpoint;
 mod inbox;
 mod link;
+mod quorum;
 mod redisson;
 mod replication;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
@@ -98,6 +99,16 @@ pub(crate) trait Transport: Send {
     fn primary_of(&self, _key: &Key) -> Option<&Endpoint> {
         None
     }
+
+    /// The longest that a key may be given to live.
+    fn longest_lease(&self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Whether it has finished what it does after a request's outcome, as far as is worth waiting.
+    fn is_flushed(&self) -> bool {
+        true
+    }
 }
 
 /// A task that is stopped when this is dropped.
@@ -113,6 +124,8 @@ pub(crate) struct Options {
     pub(crate) url: String,
     /// Bounds opening a connection.
     pub(crate) timeout: Duration,
+    /// How long a server of a quorum must have been up to vote.
+    pub(crate) max_ttl: Duration,
     pub(crate) min_replicas: u32,
     #[cfg(feature = "sentinel")]
     pub(crate) sentinel_login: redis::RedisConnectionInfo,
@@ -145,9 +158,6 @@ fn deployment(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>
         Deployment::Cluster => Ok(Box::new(router::Router::cluster(endpoints, space))),
         #[cfg(not(feature = "cluster"))]
         Deployment::Cluster => Err(url::needs_feature("cluster")),
-        Deployment::Quorum => {
-            let (cause, remedy) = ("this build has no Redlock", "use one server");
-            Err(Error::new(crate::ErrorKind::Unsupported, cause, remedy))
-        }
+        Deployment::Quorum => Ok(Box::new(quorum::Quorum::new(endpoints, options, &space)?)),
     }
 }

@@ -42,6 +42,7 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 pub(crate) struct Watchdog {
     commands: mpsc::UnboundedSender<Command>,
     next_id: AtomicU64,
+    longest_lease: Duration,
     stopped: CancellationToken,
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
@@ -57,6 +58,7 @@ impl Watchdog {
         let (exit, exited) = std::sync::mpsc::channel();
         let stopped = CancellationToken::new();
         let signals = (stopped.clone().drop_guard(), exit);
+        let longest_lease = transport.longest_lease();
         let registry = Registry::new(transport, request_timeout);
         let thread = thread::spawn(registry, inbound, || drop(signals)).map_err(|error| {
             let cause = format!("cannot start the client's thread: {error}");
@@ -66,6 +68,7 @@ impl Watchdog {
         Ok(Arc::new(Self {
             commands,
             next_id: AtomicU64::new(1),
+            longest_lease,
             stopped,
             exited: Mutex::new(exited),
             thread: thread.thread().id(),
@@ -79,6 +82,7 @@ impl Watchdog {
         wait: Wait,
     ) -> Result<Verdict<Hold>, Error> {
         spec.check()?;
+        spec.check_within(self.longest_lease)?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (seeker, answer) = oneshot::channel();
         self.send(Command::Claim(Box::new(NewClaim {

@@ -168,7 +168,8 @@ impl Registry {
     }
 
     pub(super) fn has_stopped(&self, now: Time) -> bool {
-        (self.stop_by).is_some_and(|stop_by| self.is_empty() || now >= stop_by)
+        (self.stop_by)
+            .is_some_and(|stop_by| self.is_empty() && self.transport.is_flushed() || now >= stop_by)
     }
 
     fn tell_all(&mut self, now: Time, input: impl Fn() -> Input) {

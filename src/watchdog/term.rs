@@ -55,6 +55,20 @@ impl Spec {
             .map_err(|error| error.about(self.name()))
     }
 
+    /// Checks that no key would be given longer to live than the transport allows.
+    pub(super) fn check_within(&self, limit: Duration) -> Result<(), Error> {
+        let (what, time) = match self.min_hold > self.lock.ttl {
+            true => ("min_hold", self.min_hold),
+            false => ("TTL", self.lock.ttl),
+        };
+        if time <= limit {
+            return Ok(());
+        }
+        let cause = format!("the {what} is {time:?} and the client's max_ttl {limit:?}");
+        let remedy = "shorten it, or raise max_ttl on every client";
+        Err(Error::invalid(cause, remedy).about(self.name()))
+    }
+
     fn check_options(&self) -> Result<(), Error> {
         let (ttl, grace) = (self.lock.ttl, self.grace());
         check_ttl(ttl)?;

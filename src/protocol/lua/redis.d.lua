@@ -16,3 +16,11 @@ function redis.call(...) end
 ---@param ... string
 ---@return any
 function redis.pcall(...) end
+
+---@param text string
+---@return string
+function redis.sha1hex(text) end
+
+---@param text string
+---@return table
+function redis.error_reply(text) end

@@ -188,4 +188,12 @@ impl Transport for Eavesdropper {
     fn next_wake(&self) -> Time {
         self.inner.next_wake()
     }
+
+    fn longest_lease(&self) -> Duration {
+        self.inner.longest_lease()
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.inner.is_flushed()
+    }
 }

@@ -1,0 +1,199 @@
+//! Redlock: a mutex on a majority of independent servers.
+//!
+//! 1. A grant or a renewal is reported only when a majority has the claim's key, and counts from the
+//!    earliest send among them. Two majorities share a server, so two leases never overlap.
+//! 2. A server that may have forgotten a key does not vote until every lease that rested on the key
+//!    is over. For that, no lease is longer than `max_ttl`.
+//! 3. A token is reported only when a majority has *sealed* it: each still had the claim's key, had
+//!    drawn no higher token for it, and now has a counter at least as high. Any later grant draws
+//!    from one of those counters.
+//! 4. No server counts twice, under whatever addresses.
+//!
+//! [`claim`] has the rounds that a request goes through, [`tally`] counts one, [`seat`] keeps a
+//! claim's requests to one server in order, and [`member`] is that server.
+
+mod claim;
+mod member;
+mod seat;
+mod tally;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use self::claim::{Claim, World};
+use self::member::Member;
+use super::{Endpoint, Event, Options, Outcome, Request, Tag, Transport};
+use crate::clock::Time;
+use crate::protocol::{Id, Kind, Op, Reply, Space, Step};
+use crate::{Error, ErrorKind};
+
+pub(super) struct Quorum {
+    members: Vec<Member>,
+    max_ttl: Duration,
+    /// Those with a request out, or that may have a key somewhere. A ping counts as a claim.
+    claims: HashMap<Id, Claim>,
+    timers: BTreeSet<(Time, Id)>,
+    /// For the next poll.
+    events: Vec<Event>,
+    /// Set once two addresses have turned out to be one server.
+    listed_twice: Option<Error>,
+}
+
+impl Quorum {
+    pub(super) fn new(
+        endpoints: Vec<Endpoint>,
+        options: &Options,
+        space: &Arc<Space>,
+    ) -> Result<Self, Error> {
+        if endpoints.len() < 3 {
+            let cause = "a quorum of fewer than three servers cannot spare any";
+            return Err(Error::invalid(cause, "list three or five servers"));
+        }
+        if options.min_replicas > 0 {
+            let cause = "a quorum's servers have no replicas for min_replicas to count";
+            let remedy = "leave it unset: a majority has every grant already";
+            return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
+        }
+        let member = |endpoint| Member::new(endpoint, space.clone());
+        Ok(Self {
+            members: endpoints.into_iter().map(member).collect(),
+            max_ttl: options.max_ttl,
+            claims: HashMap::new(),
+            timers: BTreeSet::new(),
+            // There are no messages to miss, so a waiter need not ask more often than it is told to.
+            events: vec![Event::Listening(true)],
+            listed_twice: None,
+        })
+    }
+
+    fn refusal(&self, op: &Op) -> Option<Error> {
+        let what = match op {
+            Op::Ping => return self.listed_twice.clone(),
+            Op::Claim(lock, step) => match (lock.kind, step) {
+                (Kind::Mutex, Step::Acquire { .. }) => return self.listed_twice.clone(),
+                (Kind::Mutex, _) => return None,
+                (Kind::Read | Kind::Write | Kind::ReadBeside { .. }, _) => "a read-write lock",
+                (Kind::Permits { .. }, _) => "a semaphore",
+                (Kind::Redisson, _) => "a Redisson lock",
+                (Kind::Load, _) => "the cache",
+            },
+            _ => "the cache",
+        };
+        Some(unsupported(what))
+    }
+
+    /// Applies `change` to a claim, lets it do what is due, and sets its timer or forgets it.
+    fn step<T>(
+        &mut self,
+        id: Id,
+        change: impl FnOnce(&mut Claim, &mut World<'_>) -> T,
+    ) -> Option<T> {
+        let claim = self.claims.get_mut(&id)?;
+        let mut world = World {
+            now: Time::now(),
+            members: &mut self.members,
+            max_ttl: self.max_ttl,
+            events: &mut self.events,
+        };
+        let result = change(claim, &mut world);
+        match claim.advance(&mut world) {
+            // A timer may be early, so that it need not move at every step.
+            Some(wake) if wake >= claim.timer => {}
+            Some(wake) => {
+                self.timers.remove(&(claim.timer, id));
+                self.timers.insert((wake, id));
+                claim.timer = wake;
+            }
+            None => {
+                self.timers.remove(&(claim.timer, id));
+                self.claims.remove(&id);
+            }
+        }
+        Some(result)
+    }
+
+    /// Passes on an outcome, unless its server already answers under another address.
+    fn vetted(&mut self, index: usize, outcome: Outcome) -> Outcome {
+        if let Outcome::Answered {
+            reply: Reply::Vote { server, .. },
+            ..
+        } = outcome
+            && self.members[index].run.replace(server) != Some(server)
+            && let Some(twin) = (0..self.members.len())
+                .find(|&other| other != index && self.members[other].run == Some(server))
+        {
+            let (a, b) = (&self.members[twin].address, &self.members[index].address);
+            let cause = format!("the URL lists a server twice, as {a} and as {b}");
+            self.listed_twice = Some(Error::invalid(cause, "list independent servers"));
+            self.members[index].is_twin = true;
+        }
+        match &self.listed_twice {
+            Some(error) if self.members[index].is_twin => Outcome::Failed {
+                error: error.clone(),
+                may_have_run: true,
+            },
+            _ => outcome,
+        }
+    }
+}
+
+impl Transport for Quorum {
+    fn send(&mut self, request: Request) {
+        let id = request.tag.id;
+        if let Some(error) = self.refusal(&request.op) {
+            return self.events.push(Event::Outcome(id, claim::failure(error)));
+        }
+        let size = self.members.len();
+        (self.claims.entry(id)).or_insert_with(|| Claim::new(request.clone(), size));
+        self.step(id, |claim, world| claim.begin(request, world));
+    }
+
+    fn withdraw(&mut self, tag: Tag) -> bool {
+        self.step(tag.id, Claim::withdraw).unwrap_or(false)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
+        let mut heard = Vec::new();
+        loop {
+            // Read first, so that no server is given up on without a look at what it has said.
+            let now = Time::now();
+            for index in 0..self.members.len() {
+                self.members[index].poll(cx, &mut heard);
+                for event in heard.drain(..) {
+                    if let Event::Outcome(id, outcome) = event {
+                        let outcome = self.vetted(index, outcome);
+                        self.step(id, |claim, world| claim.hear(index, outcome, world));
+                    }
+                }
+            }
+            while let Some(&(_, id)) = self.timers.first().filter(|(at, _)| *at <= now) {
+                self.timers.pop_first();
+                self.step(id, |claim, _| claim.timer = Time::NEVER);
+            }
+            if !self.members.iter().any(Member::needs_poll) {
+                return events.append(&mut self.events);
+            }
+        }
+    }
+
+    fn next_wake(&self) -> Time {
+        let timer = self.timers.first().map_or(Time::NEVER, |&(at, _)| at);
+        (self.members.iter().map(Member::next_wake)).fold(timer, Time::min)
+    }
+
+    fn longest_lease(&self) -> Duration {
+        self.max_ttl
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.members.iter().all(Member::is_flushed)
+    }
+}
+
+fn unsupported(what: &str) -> Error {
+    let cause = format!("{what} cannot be made safe on a quorum");
+    let remedy = "use a mutex, or another deployment";
+    Error::new(ErrorKind::Unsupported, cause, remedy)
+}

@@ -1,0 +1,156 @@
+//! One claim's dealings with one server.
+//!
+//! 1. The server has one of the claim's requests at a time, so a release cannot overtake a vote.
+//! 2. At most one more waits behind it: a later request replaces one that has not been sent. The
+//!    link writes only so many to a silent server, and the rest are withdrawn as their claims end,
+//!    so what is kept for such a server is bounded.
+
+use super::member::Member;
+use crate::clock::Time;
+use crate::protocol::{Motion, Op, Reply, Vote};
+use crate::transport::{Outcome, Request, Tag};
+
+/// A request that the link has.
+struct Out {
+    tag: Tag,
+    motion: Option<Motion>,
+    /// Its outcome belongs to the claim's latest round.
+    is_current: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Seat {
+    out: Option<Out>,
+    next: Option<Request>,
+    /// A request that has ended may have left the claim's key there.
+    is_marked: bool,
+    /// The server's last vote was a grant. Any other key of the claim's may have come back from an
+    /// old snapshot, so it seals nothing.
+    has_granted: bool,
+    /// In the latest round.
+    pub(super) outcome: Option<Outcome>,
+}
+
+impl Seat {
+    /// Makes `request` the one whose outcome counts.
+    pub(super) fn ask(&mut self, request: Request, member: &mut Member, now: Time) {
+        // A seal is the one request that builds on the one before.
+        if !matches!(motion(&request), Some(Motion::Seal { .. })) {
+            self.retract(member);
+        }
+        self.disown();
+        self.next = Some(request);
+        self.send_next(member, now);
+    }
+
+    /// Follows a renewal that [found no key](Self::lacks_key). The outcome counts for nothing.
+    pub(super) fn restore(&mut self, request: Request, member: &mut Member, now: Time) {
+        self.outcome = None;
+        self.ask(request, member, now);
+        self.disown();
+    }
+
+    /// Takes back a request that expiry has made needless. If the server has one, what waits behind
+    /// it stays: a frozen server may yet run a vote.
+    pub(super) fn lapse(&mut self, member: &mut Member) {
+        if self.out.take_if(|out| member.withdraw(out.tag)).is_some() {
+            self.next = None;
+        }
+    }
+
+    /// Takes back whatever has not been sent.
+    pub(super) fn retract(&mut self, member: &mut Member) {
+        self.next = None;
+        self.lapse(member);
+        self.disown();
+    }
+
+    pub(super) fn hear(&mut self, mut outcome: Outcome, member: &mut Member, now: Time) {
+        let Some(out) = self.out.take() else { return };
+        match (out.motion, &mut outcome) {
+            (Some(Motion::Vote { .. }), Outcome::Answered { reply, .. }) => {
+                let is_grant = |vote| matches!(vote, Vote::Granted { .. });
+                self.has_granted = matches!(*reply, Reply::Vote { vote, .. } if is_grant(vote));
+                self.is_marked |= self.has_granted;
+            }
+            (Some(Motion::Seal { .. }), Outcome::Answered { reply, .. }) if !self.has_granted => {
+                *reply = Reply::Found(false);
+            }
+            (Some(Motion::Release), Outcome::Answered { reply, .. }) => {
+                // After a failure in this round, it may be the first copy that removed the key.
+                if self.is_marked && self.outcome.is_some() {
+                    *reply = Reply::Found(true);
+                }
+                (self.is_marked, self.has_granted) = (false, false);
+            }
+            (
+                _,
+                Outcome::Failed {
+                    may_have_run: false,
+                    ..
+                },
+            ) => {}
+            _ => self.is_marked |= out.may_create_key(),
+        }
+        if out.is_current {
+            self.outcome = Some(outcome);
+        }
+        self.send_next(member, now);
+    }
+
+    /// Whether the claim's key may be on the server, or on its way there.
+    pub(super) fn may_have_key(&self) -> bool {
+        self.is_marked || self.may_be_creating_key()
+    }
+
+    pub(super) fn may_be_creating_key(&self) -> bool {
+        self.out.as_ref().is_some_and(Out::may_create_key)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.out.is_none()
+    }
+
+    /// Whether its last request failed in a way that another need not.
+    pub(super) fn can_retry(&self) -> bool {
+        self.is_idle()
+            && matches!(&self.outcome, Some(Outcome::Failed { error, .. }) if error.is_transient())
+    }
+
+    pub(super) fn lacks_key(&self) -> bool {
+        matches!(&self.outcome, Some(Outcome::Answered { reply, .. }) if *reply == Reply::Found(false))
+    }
+
+    fn disown(&mut self) {
+        if let Some(out) = &mut self.out {
+            out.is_current = false;
+        }
+    }
+
+    fn send_next(&mut self, member: &mut Member, now: Time) {
+        if let Some(request) = self.next.take_if(|_| self.out.is_none()) {
+            self.out = Some(Out {
+                tag: request.tag,
+                motion: motion(&request),
+                is_current: true,
+            });
+            member.send(request, now);
+        }
+    }
+}
+
+impl Out {
+    fn may_create_key(&self) -> bool {
+        matches!(
+            self.motion,
+            Some(Motion::Vote { .. } | Motion::Restore { .. })
+        )
+    }
+}
+
+fn motion(request: &Request) -> Option<Motion> {
+    match request.op {
+        Op::Quorum(_, motion) => Some(motion),
+        _ => None,
+    }
+}

@@ -1,0 +1,15 @@
+//! Redlock, tested through the public API alone.
+//!
+//! Most of the time goes on waiting for servers to be old enough to vote, so more threads than cores
+//! help: `-- --test-threads=8`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod rig;
+
+mod faults;
+mod limits;
+mod restarts;
+mod tokens;
+mod waiting;
