@@ -52,3 +52,9 @@ need_openssl() {
     install_package "The openssl program" openssl openssl openssl
   fi
 }
+
+need_ps() {
+  if ! have ps; then
+    install_package "The ps program" procps procps-ng procps
+  fi
+}

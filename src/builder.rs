@@ -16,6 +16,7 @@ use crate::{Client, Error};
 pub struct ClientBuilder {
     transport: Options,
     prefix: String,
+    label: String,
     ttl: Duration,
     metrics: Metrics,
 }
@@ -30,6 +31,7 @@ impl ClientBuilder {
                 ..Options::default()
             },
             prefix: String::new(),
+            label: String::new(),
             ttl: Duration::from_secs(10),
             metrics: Metrics::default(),
         }
@@ -40,6 +42,13 @@ impl ClientBuilder {
     /// Processes that share a lock must use the same prefix.
     pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
         self.prefix = prefix.as_ref().to_owned();
+        self
+    }
+
+    /// Sets text that [`Client::status`] shows beside this client's host and pid, such as the name
+    /// of a job. It may have up to 128 bytes of any characters. The default is none.
+    pub fn label(mut self, label: impl AsRef<str>) -> Self {
+        self.label = label.as_ref().to_owned();
         self
     }
 
@@ -151,10 +160,11 @@ impl ClientBuilder {
             let remedy = "allow the server some time to answer";
             return Err(Error::invalid("the request timeout is zero", remedy));
         }
-        let space = Arc::new(Space::new(&self.prefix)?);
-        let transport = transport::open(&self.transport, space.clone())?;
+        let space = Arc::new(Space::new(&self.prefix)?.labelled(&self.label)?);
+        let (transport, roster) = transport::open(&self.transport, space.clone())?;
         Ok(Client {
             watchdog: Watchdog::start(transport, self.transport.timeout)?,
+            roster: Arc::new(roster),
             space,
             ttl: self.ttl,
             metrics: self.metrics,
@@ -169,6 +179,7 @@ impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder")
             .field("prefix", &self.prefix)
+            .field("label", &self.label)
             .field("ttl", &self.ttl)
             .field("request_timeout", &self.transport.timeout)
             .field("min_replicas", &self.transport.min_replicas)

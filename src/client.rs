@@ -21,6 +21,7 @@ use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
+    pub(crate) roster: Arc<crate::transport::Roster>,
     pub(crate) space: Arc<Space>,
     pub(crate) ttl: Duration,
     pub(crate) metrics: Metrics,

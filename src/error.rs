@@ -129,6 +129,10 @@ impl Error {
         &self.0.cause
     }
 
+    pub(crate) fn remedy(&self) -> &'static str {
+        self.0.remedy
+    }
+
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
     }

@@ -57,6 +57,7 @@
 //! | `sentinel` | `redis+sentinel://` URLs |
 //! | `cluster` | `redis+cluster://` URLs |
 //! | `tls` | `rediss://` and `rediss+…://` URLs, with rustls |
+//! | `cli` | The `leasehold` command, with the three above |
 //! | `testing` | Private servers, faulty links and killable holders for your own tests |
 
 #![forbid(unsafe_code)]
@@ -69,6 +70,7 @@ mod client;
 mod clock;
 mod error;
 mod guard;
+pub mod inspect;
 mod lease;
 mod locks;
 mod metrics;
@@ -111,3 +113,7 @@ struct LocksGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/redisson.md")]
 struct RedissonGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operations.md")]
+struct OperationsGuide;

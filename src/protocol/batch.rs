@@ -34,6 +34,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
         let slot = keys.clone().next().map(|key| key.slot());
         let counter = || space.counter(slot.filter(|_| per_slot));
         match self.0.clone().next() {
+            Some((_, Op::Inspect(key, what))) => what.encode(key, space, counter, call),
             Some((_, Op::Claim(lock, step))) => {
                 let mut command = call(Script::of(lock.kind, *step));
                 self.encode_claims(&mut command, (lock, *step), space, counter);
@@ -114,6 +115,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
     /// Gives each request its reply, unless the command failed as a whole.
     pub(crate) fn decode(&self, value: Value) -> Result<Vec<Result<Reply, Fault>>, Fault> {
         let decode = |(_, op): (Id, &Op), value: &Value| match (op, value) {
+            (Op::Inspect(_, what), _) => what.decode(value),
             (Op::Claim(lock, step), _) => Reply::decode(lock.kind, *step, value),
             (Op::Cache(op), _) => op.decode(value),
             (Op::Quorum(_, motion), _) => motion.decode(value),

@@ -8,6 +8,8 @@ use crate::Error;
 const RESERVED: &str = "leasehold:";
 const CACHE: &str = "cache:";
 pub(crate) const MAX_NAME_BYTES: usize = 1024;
+/// Every request carries the label.
+const MAX_LABEL_BYTES: usize = 128;
 const SLOTS: usize = 16384;
 
 /// A lock's key: the client's prefix, then the user's name.
@@ -80,6 +82,15 @@ impl Space {
         })
     }
 
+    pub(crate) fn labelled(mut self, label: &str) -> Result<Self, Error> {
+        if label.len() > MAX_LABEL_BYTES {
+            let cause = format!("the label is {} bytes long", label.len());
+            return Err(Error::invalid(cause, "use a label of at most 128 bytes"));
+        }
+        self.about += label;
+        Ok(self)
+    }
+
     pub(crate) fn prefix(&self) -> &str {
         &self.prefix
     }
@@ -108,6 +119,11 @@ impl Space {
     pub(super) fn counter(&self, slot: Option<u16>) -> String {
         let tag = slot.map_or(0, tag_of);
         format!("{}{RESERVED}fence:{{{tag}}}", self.prefix)
+    }
+
+    /// A key in this slot that is never written.
+    pub(super) fn scratch(&self, slot: u16, id: &str) -> String {
+        format!("{}{RESERVED}probe:{{{}}}:{id}", self.prefix, tag_of(slot))
     }
 
     pub(super) fn queue<'a>(&'a self, key: &'a Key) -> Helper<'a> {

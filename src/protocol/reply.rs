@@ -19,6 +19,7 @@ pub(crate) enum Reply {
     Queued(Place),
     /// To a renewal or release: whether the grant was still there.
     Found(bool),
+    Sighting(Box<super::Sighting>),
     /// To a read of the cache, or to a claim on a load that is not needed.
     Entry(Option<Entry>),
     /// From one server of a quorum. `server` tells its process from any other.

@@ -63,6 +63,7 @@ pub(crate) enum Step {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     Ping,
+    Inspect(Key, super::Inspect),
     Claim(Lock, Step),
     Cache(CacheOp),
     /// What a quorum makes of a claim's step, for one of its servers.
@@ -74,6 +75,7 @@ impl Op {
     pub(crate) fn key(&self) -> Option<&Key> {
         match self {
             Self::Ping => None,
+            Self::Inspect(key, _) => Some(key),
             Self::Claim(lock, _) | Self::Quorum(lock, _) => Some(&lock.key),
             Self::Cache(op) => Some(op.key()),
         }

@@ -81,6 +81,19 @@ impl Script {
         script!("cache_evict")
     }
 
+    pub(super) fn of_inspection(what: super::Inspect) -> &'static Self {
+        match what {
+            super::Inspect::Status => script!("inspect_status", "call", "owner", "foreign", "look"),
+            super::Inspect::Break { .. } => {
+                claim_script!("inspect_break", "look", "mutex", "shared", "redisson")
+            }
+        }
+    }
+
+    pub(super) fn probe() -> &'static Self {
+        script!("inspect_probe")
+    }
+
     fn assemble(modules: &[(&str, &str)], main: &str) -> Self {
         let branch = |(name, body): &(_, _)| format!("if name == '{name}' then\n{body}\nend\n");
         let mut whole: String = modules.iter().map(branch).collect();

@@ -82,6 +82,10 @@ impl Endpoint {
         &self.address
     }
 
+    pub(super) fn user(&self) -> Option<&str> {
+        self.login.username()
+    }
+
     /// Another server, reached in the same way.
     pub(super) fn at(&self, address: ConnectionAddr) -> Self {
         Self {
@@ -194,13 +198,12 @@ impl Endpoint {
             let info: InfoDict = redis::from_redis_value_ref(section).ok()?;
             info.get::<String>(field)
         };
-        if let Some(version) = read(server, "redis_version") {
-            let numbers = version.split('.').map_while(|n| n.parse::<u32>().ok());
-            if numbers.lt([6, 2]) {
-                let cause = format!("the server's version is {version}");
-                let remedy = "use Redis or Valkey 6.2 or later";
-                return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
-            }
+        if let Some(version) = read(server, "redis_version")
+            && is_too_old(&version)
+        {
+            let cause = format!("the server's version is {version}");
+            let remedy = "use Redis or Valkey 6.2 or later";
+            return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
         }
         if let Some(policy) = read(memory, "maxmemory_policy")
             && policy != "noeviction"
@@ -227,6 +230,11 @@ impl Endpoint {
         let result = tokio::time::timeout(self.timeout, work).await;
         result.unwrap_or_else(|_| Err(Error::unanswered(self.timeout)))
     }
+}
+
+pub(crate) fn is_too_old(version: &str) -> bool {
+    let numbers = version.split('.').map_while(|n| n.parse::<u32>().ok());
+    numbers.lt([6, 2])
 }
 
 fn is_replica(hello: &Value) -> bool {

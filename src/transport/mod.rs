@@ -18,6 +18,7 @@ mod link;
 mod quorum;
 mod redisson;
 mod replication;
+mod roster;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;
 mod single;
@@ -37,7 +38,8 @@ use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Id, Key, Message, Op, Reply, Space};
 
-pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{Endpoint, is_too_old};
+pub(crate) use roster::{Duty, Roster, Server, Visit};
 
 /// Identifies a request. Among those of one [lane](backlog), the earliest `due` goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,15 +136,23 @@ pub(crate) struct Options {
 }
 
 /// Makes the transport for a URL. Nothing connects until the first request.
-pub(crate) fn open(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
-    Ok(Box::new(redisson::Eavesdropper::new(deployment(
-        options, space,
-    )?)))
+pub(crate) fn open(
+    options: &Options,
+    space: Arc<Space>,
+) -> Result<(Box<dyn Transport>, Roster), Error> {
+    let target = Target::parse(&options.url)?;
+    let endpoints = Endpoint::all(&target, options)?;
+    let roster = Roster::new(&target.deployment, &endpoints, options);
+    let transport = deployment(target, endpoints, options, space)?;
+    Ok((Box::new(redisson::Eavesdropper::new(transport)), roster))
 }
 
-fn deployment(options: &Options, space: Arc<Space>) -> Result<Box<dyn Transport>, Error> {
-    let target = Target::parse(&options.url)?;
-    let mut endpoints = Endpoint::all(&target, options)?;
+fn deployment(
+    target: Target,
+    mut endpoints: Vec<Endpoint>,
+    options: &Options,
+    space: Arc<Space>,
+) -> Result<Box<dyn Transport>, Error> {
     match target.deployment {
         Deployment::Single => Ok(Box::new(single::Single::new(endpoints.remove(0), space))),
         #[cfg(feature = "sentinel")]

@@ -122,6 +122,22 @@ impl Watchdog {
         answer.await.unwrap_or_else(|_| Err(Error::closed()))
     }
 
+    /// Runs `work` on the client's thread, so that the caller needs no runtime. Dropping the future
+    /// stops it.
+    pub(crate) async fn host<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (mut asker, answer) = oneshot::channel();
+        self.send(Command::Host(Box::pin(async move {
+            tokio::select! {
+                output = work => drop(asker.send(output)),
+                () = asker.closed() => {}
+            }
+        })));
+        answer.await.map_err(|_| Error::closed())
+    }
+
     pub(crate) async fn shutdown(&self) {
         self.send(Command::Shutdown(Duration::MAX));
         self.stopped.cancelled().await;

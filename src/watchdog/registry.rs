@@ -21,6 +21,8 @@ pub(super) enum Command {
     /// The claim's lease has new limits.
     Review(Id),
     Query(Id, Box<Op>, Asker),
+    /// Work that needs a runtime, but not the transport.
+    Host(futures_util::future::BoxFuture<'static, ()>),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),
 }
@@ -112,6 +114,8 @@ impl Registry {
                 self.queries.insert(id, Timed { item, timer });
                 self.step_query(now, id, None);
             }
+            Command::Host(_) if self.stop_by.is_some() => {}
+            Command::Host(work) => drop(tokio::spawn(work)),
             Command::Shutdown(limit) => {
                 let earlier = self.stop_by;
                 self.stop_by = Some(earlier.unwrap_or(Time::NEVER).min(now + limit));

@@ -154,13 +154,14 @@ function claim.linger(index, ms)
   return 1
 end
 
--- The argument is `leasehold:1:token:owner` to give up that grant, or an owner alone to give up
+-- `what` is `leasehold:1:token:owner` to give up that grant, or an owner alone to give up
 -- its place or whatever it has been granted. Replies with 1 if there was a grant, or else 0.
 ---@param index integer
+---@param what string
+---@param waiters string
 ---@return integer
-function claim.release(index)
-  local asker, token = owner.parse_grant(ARGV[index])
-  local waiters = KEYS[call.count + index]
+function claim.give_up(index, what, waiters)
+  local asker, token = owner.parse_grant(what)
   local lock = open(index, asker)
   local granted = lock.token_of(asker)
   local found = granted and (not token or granted == token)
@@ -185,6 +186,13 @@ function claim.release(index)
     error(problem, 0)
   end
   return found and 1 or 0
+end
+
+-- Gives up what the claim's argument names.
+---@param index integer
+---@return integer
+function claim.release(index)
+  return claim.give_up(index, ARGV[index], KEYS[call.count + index])
 end
 
 return claim

@@ -17,7 +17,7 @@ end
 -- The kind of a read-write lock or semaphore, if that is what a sorted set is.
 ---@param key string
 ---@return string?
-local function shared_kind(key)
+function foreign.shared_kind(key)
   local header = redis.call('ZRANGEBYSCORE', key, '-4294967297', '0', 'LIMIT', '0', '1')[1]
   return string.match(header or '', '^leasehold:1:(.*)$')
 end
@@ -37,7 +37,8 @@ end
 function foreign.judge(key, as_redisson)
   local held = redis.call('TYPE', key).ok
   local is_mutex = held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:'
-  local kind = is_mutex and not as_redisson and 'mutex' or held == 'zset' and shared_kind(key)
+  local kind = is_mutex and not as_redisson and 'mutex'
+    or held == 'zset' and foreign.shared_kind(key)
   if kind then
     return nil, 'the name is in use as a ' .. foreign.describe(kind)
   elseif held ~= 'string' and not (held == 'hash' and is_redisson(key)) then

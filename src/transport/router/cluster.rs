@@ -24,10 +24,10 @@ const HEAD_START: Duration = Duration::from_millis(50);
 const REFRESH: Duration = Duration::from_secs(60);
 
 /// One node's answer.
-struct Survey {
-    layout: Layout,
+pub(in crate::transport) struct Survey {
+    pub(in crate::transport) layout: Layout,
     /// Replicas too.
-    members: Vec<ConnectionAddr>,
+    pub(in crate::transport) members: Vec<ConnectionAddr>,
 }
 
 impl Router {
@@ -58,7 +58,7 @@ async fn scout(seeds: Vec<Endpoint>, mut summons: Summons, findings: Findings) {
     }
 }
 
-async fn ask_any(nodes: Vec<Endpoint>) -> Result<Survey, Error> {
+pub(in crate::transport) async fn ask_any(nodes: Vec<Endpoint>) -> Result<Survey, Error> {
     let mut nodes = nodes.into_iter().peekable();
     let (mut asked, mut errors) = (FuturesUnordered::new(), Vec::new());
     loop {

@@ -28,6 +28,11 @@ use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Key, Space};
 
+#[cfg(feature = "cluster")]
+pub(super) use self::cluster::ask_any;
+#[cfg(feature = "sentinel")]
+pub(super) use self::{scout::most_telling, sentinel::read as read_view};
+
 const SLOTS: usize = 16_384;
 
 struct Node {

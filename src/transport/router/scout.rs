@@ -80,7 +80,7 @@ impl Scout {
 }
 
 /// Of the reasons why no server could tell, the one that waiting will not mend, or else the first.
-pub(super) fn most_telling(errors: impl IntoIterator<Item = Error>) -> Error {
+pub(in crate::transport) fn most_telling(errors: impl IntoIterator<Item = Error>) -> Error {
     let error = errors.into_iter().min_by_key(Error::is_transient);
     error.unwrap_or_else(|| Error::unavailable("no server could be asked"))
 }

@@ -31,9 +31,9 @@ const ANNOUNCEMENTS: [&str; 2] = ["+promoted-slave", "+switch-master"];
 
 /// What one sentinel believes.
 #[derive(Clone, Debug, PartialEq)]
-struct View {
-    epoch: u64,
-    primary: ConnectionAddr,
+pub(in crate::transport) struct View {
+    pub(in crate::transport) epoch: u64,
+    pub(in crate::transport) primary: ConnectionAddr,
 }
 
 type Report = Result<View, Error>;
@@ -157,7 +157,7 @@ async fn converse(
     }
 }
 
-fn read(replies: &[redis::Value], sentinel: &Endpoint) -> Report {
+pub(in crate::transport) fn read(replies: &[redis::Value], sentinel: &Endpoint) -> Report {
     for reply in replies {
         if let redis::Value::ServerError(error) = reply {
             let error = Fault::from_server(error).error;

@@ -1,0 +1,160 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::server::Server;
+use crate::{exit, text};
+
+/// Runs a command under a lock on Redis, and shows who holds what.
+#[derive(Parser)]
+#[command(name = "leasehold", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Action,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command while holding a lock
+    #[command(after_help = RUN_NOTES)]
+    Run(Run),
+    /// Show who holds a lock and who waits for it
+    Status {
+        /// The lock's name
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the locks that are held or waited for
+    List {
+        /// Which names, with *, ? and [a-z] as in Redis
+        #[arg(default_value = "*")]
+        pattern: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take one grant from its holder, and serve the next waiter
+    Break {
+        /// The lock's name
+        name: String,
+        /// The grant's token, as `status` shows it
+        #[arg(long, value_name = "N")]
+        token: u64,
+    },
+    /// Check that every server is fit to keep locks
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+const RUN_NOTES: &str = "\
+A TIME is like 500ms, 30s or 1h30m. A bare number is seconds.
+
+The command gets LEASEHOLD_NAME and LEASEHOLD_FENCING_TOKEN. If the lock is lost, its process group
+gets SIGTERM, then SIGKILL.
+
+The exit status is the command's, or else:
+  75        the lock is busy, or the wait timed out
+  69        the server is unreachable, or refuses
+  74        the lock was lost
+  2         bad usage
+  126, 127  the command cannot be run, or is not found";
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The lock's name
+    pub name: String,
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+
+    /// Give up after waiting this long [default: wait for ever]
+    #[arg(short, long, visible_alias = "timeout", value_name = "TIME", value_parser = time)]
+    pub wait: Option<Duration>,
+    /// Give up at once if the lock is busy
+    #[arg(short, long, visible_alias = "nonblock", conflicts_with = "wait")]
+    pub no_wait: bool,
+    /// The exit status for giving up
+    #[arg(short = 'E', long, value_name = "N", default_value_t = exit::BUSY)]
+    pub conflict_exit_code: u8,
+
+    /// Hold a read-write lock as a reader, beside other readers
+    #[arg(short, long, group = "kind")]
+    pub shared: bool,
+    /// Hold a read-write lock as its writer
+    #[arg(short = 'x', long, group = "kind")]
+    pub exclusive: bool,
+    /// Hold one permit of a semaphore that has N
+    #[arg(long, value_name = "N", group = "kind", value_parser = clap::value_parser!(u32).range(1..))]
+    pub permits: Option<u32>,
+
+    /// How long the lock outlives a holder that dies
+    #[arg(long, value_name = "TIME", value_parser = time, default_value = "10s")]
+    pub ttl: Duration,
+    /// How long before the lock expires the job is told to stop [default: a tenth of the TTL]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    grace: Option<Duration>,
+    /// Stop the job this long after the grant
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub max_hold: Option<Duration>,
+    /// Keep the lock this long after the grant, even if the job ends sooner
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub min_hold: Option<Duration>,
+    /// Text that `status` shows beside the host and pid
+    #[arg(long, value_name = "TEXT", env = "LEASEHOLD_LABEL")]
+    pub label: Option<String>,
+}
+
+impl Run {
+    pub fn grace(&self) -> Duration {
+        self.grace.unwrap_or(self.ttl / 10)
+    }
+
+    /// How long to wait, if there is a limit.
+    pub fn patience(&self) -> Option<Duration> {
+        self.wait.or(self.no_wait.then_some(Duration::ZERO))
+    }
+}
+
+impl Args {
+    /// Reads this process's arguments, or exits with help or a complaint.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            if !error.use_stderr() {
+                error.exit();
+            }
+            // A complaint quotes the argument, which may be a URL in the wrong place.
+            let mut complaint = error.to_string();
+            for argument in std::env::args_os() {
+                if let Some((_, rest)) = argument.to_string_lossy().split_once("://")
+                    && (rest.contains('@') || rest.contains("pass="))
+                {
+                    complaint = complaint.replace(rest, "***");
+                }
+            }
+            complaint.lines().for_each(text::to_stderr);
+            std::process::exit(exit::USAGE.into())
+        })
+    }
+}
+
+/// A duration with units, or seconds as `flock` takes them.
+pub fn time(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    })
+}

@@ -1,0 +1,113 @@
+//! Takes the kind of lock that the options ask for.
+//!
+//! To `flock`, shared and exclusive holders use one lock. To the library, a mutex and a read-write
+//! lock are two kinds that conflict. So a plain run, which takes the mutex, becomes a writer while
+//! the name is in use as a read-write lock, and a reader or writer waits for a mutex to go.
+
+use std::time::Duration;
+
+use leasehold::inspect::LockKind;
+use leasehold::{Client, Error, ErrorKind, LockGuard};
+use tokio::time::{Instant, sleep};
+
+use crate::args::Run;
+use crate::exit::Failure;
+use crate::text;
+
+/// How often to look whether a mutex has gone. Its queue has no place for another kind.
+const POLL: Duration = Duration::from_millis(100);
+/// A conflict can be gone by the time of the look at it, but not this often in a row.
+const MAX_UNEXPLAINED: u32 = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Mutex,
+    Read,
+    Write,
+    Permit { of: u32 },
+}
+
+pub async fn acquire(client: &Client, args: &Run) -> Result<LockGuard, Failure> {
+    let asked = match args.permits {
+        Some(of) => Way::Permit { of },
+        None if args.shared => Way::Read,
+        None if args.exclusive => Way::Write,
+        None => Way::Mutex,
+    };
+    // Waiting rides out an outage, but a server that is not there at the start is reported at once.
+    client.ping().await?;
+
+    let started = Instant::now();
+    let left = || (args.patience()).map(|limit| limit.saturating_sub(started.elapsed()));
+    let (mut way, mut unexplained) = (asked, 0);
+    loop {
+        let wait = left().unwrap_or(Duration::MAX);
+        let conflict = match take(client, args, way, wait).await {
+            Ok(guard) => return Ok(guard),
+            Err(error) if error.kind() == ErrorKind::Timeout => break,
+            Err(error) if error.kind() == ErrorKind::Conflict => error,
+            // With no time left, the next is a single attempt, which has the request timeout.
+            Err(error) if error.kind() == ErrorKind::Unavailable && is_short(wait) => continue,
+            Err(error) => return Err(error.into()),
+        };
+        match (asked, way, client.status(&args.name).await?.kind) {
+            (Way::Mutex, Way::Mutex, Some(LockKind::RwLock)) => way = Way::Write,
+            (Way::Mutex, Way::Write, Some(LockKind::Mutex)) => way = Way::Mutex,
+            (Way::Read | Way::Write, _, Some(LockKind::Mutex | LockKind::Foreign)) => {
+                match left() {
+                    Some(Duration::ZERO) => break,
+                    left => sleep(left.unwrap_or(POLL).min(POLL)).await,
+                }
+            }
+            _ if unexplained == MAX_UNEXPLAINED => return Err(conflict.into()),
+            _ => {
+                unexplained += 1;
+                continue;
+            }
+        }
+        unexplained = 0;
+    }
+    Err(busy(client, args).await)
+}
+
+/// Whether a wait may end before a healthy server has answered.
+fn is_short(wait: Duration) -> bool {
+    !wait.is_zero() && wait < Duration::from_secs(1)
+}
+
+async fn take(client: &Client, args: &Run, way: Way, wait: Duration) -> Result<LockGuard, Error> {
+    // The kinds have the same options, but no trait in common.
+    macro_rules! tuned {
+        ($lock:expr) => {{
+            let lock = ($lock.grace(args.grace())).min_hold(args.min_hold.unwrap_or_default());
+            match args.max_hold {
+                Some(limit) => lock.max_hold(limit),
+                None => lock,
+            }
+        }};
+    }
+    let name = &args.name;
+    match way {
+        Way::Mutex => tuned!(client.mutex(name)).lock_timeout(wait).await,
+        Way::Read => tuned!(client.rwlock(name)).read_timeout(wait).await,
+        Way::Write => tuned!(client.rwlock(name)).write_timeout(wait).await,
+        Way::Permit { of } => {
+            let semaphore = tuned!(client.semaphore(name, of));
+            semaphore.acquire_timeout(wait).await
+        }
+    }
+}
+
+async fn busy(client: &Client, args: &Run) -> Failure {
+    let mut message = format!("lock {:?} is busy", args.name);
+    if let Some(limit) = args.patience().filter(|limit| !limit.is_zero()) {
+        message += &format!(" after {}", humantime::format_duration(limit));
+    }
+    // The holder's name is a courtesy, and not worth a long wait.
+    if let Ok(Ok(status)) = tokio::time::timeout(POLL * 10, client.status(&args.name)).await
+        && let Some(holders) = text::holders(&status)
+    {
+        message += &format!(": held by {holders}");
+    }
+    Failure::new(args.conflict_exit_code, message)
+}

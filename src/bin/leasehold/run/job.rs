@@ -1,0 +1,113 @@
+//! The command's process group.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::unistd::{Pid, getpgrp, getpid};
+use rustix::process::{WaitOptions, wait};
+
+use super::keeper::{Keeper, Orders};
+use super::terminal::Terminal;
+
+/// Killed on drop.
+pub struct Job {
+    /// The command leads it, so one that makes a group for itself, as `timeout` does, stays in it.
+    group: Pid,
+    status: Option<ExitStatus>,
+    /// Once the group is empty, its number may be given to another.
+    is_gone: bool,
+}
+
+impl Job {
+    /// Starts the command, which first tells the keeper its group, along with these `orders`. So
+    /// there is no moment at which it runs unwatched.
+    #[allow(unsafe_code)]
+    pub fn start(
+        mut command: Command,
+        keeper: &Keeper,
+        orders: Orders,
+        terminal: &Terminal,
+    ) -> io::Result<Self> {
+        // Orphans become our children. In a container with no init they would stay as zombies, and
+        // the group would never look empty.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_child_subreaper(true)?;
+
+        let in_front = terminal.suits_the_job();
+        let (socket, its_terminal) = (keeper.socket().try_clone()?, terminal.try_clone()?);
+        let prepare = move || {
+            let group = getpid();
+            Orders { group, ..orders }.send(&socket)?;
+            // For the day when the wrapper and the keeper are killed together.
+            #[cfg(target_os = "linux")]
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            let ttou = SigSet::from(Signal::SIGTTOU);
+            if in_front {
+                ttou.thread_block()?;
+                its_terminal.give_to(group);
+            }
+            Ok(ttou.thread_unblock()?)
+        };
+        // SAFETY: `prepare` makes only async-signal-safe system calls, and does not allocate.
+        let spawned = unsafe { command.process_group(0).pre_exec(prepare) }.spawn();
+        if spawned.is_err() && in_front {
+            terminal.give_to(getpgrp());
+        }
+        Ok(Self {
+            group: Pid::from_raw(spawned?.id() as i32),
+            status: None,
+            is_gone: false,
+        })
+    }
+
+    pub fn group(&self) -> Pid {
+        self.group
+    }
+
+    /// How the command ended, once it has been [reaped](Self::reap).
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    /// Collects the children that have ended, and gives the signal that has just stopped the command.
+    pub fn reap(&mut self) -> Option<Signal> {
+        let mut stopped = None;
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if pid.as_raw_nonzero().get() == self.group.as_raw() {
+                let status = ExitStatus::from_raw(status.as_raw());
+                stopped = status.stopped_signal();
+                self.status = stopped.is_none().then_some(status);
+            }
+        }
+        stopped.and_then(|number| Signal::try_from(number).ok())
+    }
+
+    /// Whether every process of the group has ended.
+    pub fn is_gone(&mut self) -> bool {
+        self.reap();
+        self.is_gone = self.is_gone || killpg(self.group, None) == Err(Errno::ESRCH);
+        self.is_gone
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if !self.is_gone {
+            let _ = killpg(self.group, signal);
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+/// Asks a group to end. A stopped process has to be woken to hear it.
+pub fn terminate(group: Pid) {
+    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+        let _ = killpg(group, signal);
+    }
+}

@@ -1,0 +1,246 @@
+//! Watches the job and the lease side by side.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::Duration;
+
+use leasehold::{Lease, LossReason};
+use nix::sys::signal::Signal::{self, *};
+use nix::unistd::Pid;
+use tokio::time::sleep;
+
+use super::job::{self, Job};
+use super::keeper::{Keeper, Orders, now};
+use super::signals::{self, Reach, Signals};
+use super::terminal::Terminal;
+use crate::args::Run;
+use crate::exit::{self, Exit, Failure};
+use crate::text;
+
+/// How often to look whether a group that was told to end has done so.
+const POLL: Duration = Duration::from_millis(5);
+/// How long a killed group is waited for. A process can be stuck in the kernel, or another user's.
+const LAST_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Supervisor<'a> {
+    args: &'a Run,
+    lease: Lease,
+    /// Dropped before the keeper, so that a panic cannot leave it running unwatched.
+    job: Job,
+    keeper: Keeper,
+    /// The last that the keeper was given.
+    orders: Orders,
+    signals: Signals,
+    terminal: Terminal,
+    /// The signals that came through this process, and so not from the terminal to the job alone.
+    passed_on: Vec<Signal>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn start(
+        args: &'a Run,
+        lease: Lease,
+        mut keeper: Keeper,
+        mut signals: Signals,
+        terminal: Terminal,
+    ) -> Result<Self, Failure> {
+        signals.catch(&[SIGCHLD, SIGCONT, SIGTSTP, SIGWINCH])?;
+        keeper.revive()?;
+        let orders = orders(&lease, args.grace(), Pid::this())
+            .ok_or_else(|| lost(args, "before the job could start"))?;
+
+        let program = &args.command[0];
+        let mut command = Command::new(program);
+        command
+            .args(&args.command[1..])
+            .env("LEASEHOLD_NAME", &args.name)
+            .env("LEASEHOLD_FENCING_TOKEN", lease.fencing_token().to_string());
+        let job = Job::start(command, &keeper, orders, &terminal).map_err(|error| {
+            let code = match error.kind() {
+                io::ErrorKind::NotFound => exit::NOT_FOUND,
+                _ => exit::CANNOT_RUN,
+            };
+            Failure::new(code, format!("cannot run {program:?}: {error}"))
+        })?;
+        Ok(Self {
+            orders: Orders {
+                group: job.group(),
+                ..orders
+            },
+            args,
+            lease,
+            job,
+            keeper,
+            signals,
+            terminal,
+            passed_on: Vec::new(),
+        })
+    }
+
+    /// Returns once nothing is left of the job.
+    pub async fn see_through(mut self) -> Result<Exit, Failure> {
+        let watched = self.watch().await;
+        self.end_job().await;
+        let had_terminal = self.terminal.take_from(self.job.group());
+        watched?;
+        let Some(status) = self.job.status() else {
+            return Err(lost(self.args, "and the job was stopped"));
+        };
+        let reach = match had_terminal && !self.passed_on.contains(&SIGINT) {
+            true => Reach::Group,
+            false => Reach::Process,
+        };
+        Ok(match status.signal() {
+            Some(signal) => self.terminal.exit_by(signal, reach),
+            None => Exit::Code(status.code().unwrap_or_default() as u8),
+        })
+    }
+
+    /// Returns when the command has ended, or fails when it must.
+    async fn watch(&mut self) -> Result<(), Failure> {
+        loop {
+            // In this order, a command that is found to have ended did so inside the lease.
+            let stopped = self.job.reap();
+            let orders = orders(&self.lease, self.args.grace(), self.job.group());
+            let has_struck = self.keeper.has_struck();
+            let Some(orders) = orders.filter(|_| !has_struck) else {
+                let reason = match self.lease.is_held() {
+                    true => LossReason::Expired,
+                    false => self.lease.lost().await,
+                };
+                return Err(lost(
+                    self.args,
+                    &format!("and the job was stopped: {reason}"),
+                ));
+            };
+            self.orders = orders;
+            if self.job.status().is_some() {
+                return Ok(());
+            }
+            self.keeper.tell(orders)?;
+            if let Some(signal) = stopped {
+                self.follow_stop(signal);
+            }
+            // A renewal is not announced, and one may come just before the deadline.
+            let look_again = (self.args.ttl / 20).min(self.lease.remaining());
+            tokio::select! {
+                signal = self.signals.next() => self.pass_on(signal),
+                _ = self.lease.lost() => {}
+                () = sleep(look_again) => {}
+            }
+        }
+    }
+
+    fn pass_on(&mut self, signal: Signal) {
+        match signal {
+            SIGCHLD => {}
+            SIGCONT => self.resume(),
+            _ => {
+                self.job.signal(signal);
+                if !self.passed_on.contains(&signal) {
+                    self.passed_on.push(signal);
+                }
+            }
+        }
+    }
+
+    /// Does what a shell would expect of the job if this process were not in between.
+    fn follow_stop(&mut self, signal: Signal) {
+        match signal {
+            SIGTTIN | SIGTTOU if self.terminal.is_ours() => {
+                self.terminal.give_to(self.job.group());
+                self.resume();
+            }
+            SIGTTIN | SIGTTOU if self.terminal.is_anothers() => self.suspend(Reach::Group),
+            SIGTSTP => {
+                let had_terminal = self.terminal.take_from(self.job.group());
+                if self.passed_on.contains(&SIGTSTP) {
+                    self.passed_on.retain(|&passed| passed != SIGTSTP);
+                    self.suspend(Reach::Process);
+                } else if had_terminal {
+                    self.suspend(Reach::Group);
+                } else {
+                    return;
+                }
+                // With no shell to continue it, a process is not stopped at all.
+                self.resume();
+            }
+            _ => {}
+        }
+    }
+
+    fn suspend(&self, reach: Reach) {
+        text::say(format!(
+            "lock {:?} is not renewed while suspended: resume within {}, or the job is ended",
+            self.args.name,
+            text::time(self.lease.remaining()),
+        ));
+        signals::suffer(SIGTSTP, reach);
+    }
+
+    fn resume(&self) {
+        if self.lease.is_held() {
+            if self.terminal.suits_the_job() {
+                self.terminal.give_to(self.job.group());
+            }
+            self.job.signal(SIGCONT);
+        }
+    }
+
+    /// Ends whatever is left of the group: all of it after a loss, or what the command left behind.
+    async fn end_job(&mut self) {
+        let kill_at = (now() + time_to_stop(self.args.grace())).min(self.orders.kill_at);
+        if !self.job.is_gone() && now() < kill_at {
+            job::terminate(self.job.group());
+            // If the keeper is gone, the kill below is all there is.
+            let _ = self.keeper.tell(Orders {
+                terminate_at: Duration::MAX,
+                kill_at,
+                ..self.orders
+            });
+            self.wait_for_group(kill_at).await;
+        }
+        self.job.signal(SIGKILL);
+        self.wait_for_group(now() + LAST_WAIT).await;
+        if !self.job.is_gone() {
+            let group = self.job.group();
+            text::say(format!("the process group {group} has outlived SIGKILL"));
+        }
+    }
+
+    async fn wait_for_group(&mut self, until: Duration) {
+        while !self.job.is_gone() && now() < until {
+            tokio::select! {
+                signal = self.signals.next() => if signals::FATAL.contains(&signal) {
+                    self.job.signal(signal);
+                },
+                () = sleep(POLL.min(until.saturating_sub(now()))) => {}
+            }
+        }
+    }
+}
+
+/// From SIGTERM to SIGKILL. The rest of the grace is for the kill to take effect.
+fn time_to_stop(grace: Duration) -> Duration {
+    grace * 3 / 4
+}
+
+/// What the keeper should do if it hears no more, unless the lease has ended already.
+fn orders(lease: &Lease, grace: Duration, group: Pid) -> Option<Orders> {
+    // The clock is read first, so a pause between the two readings makes the deadline earlier.
+    let (now, remaining) = (now(), lease.remaining());
+    (!remaining.is_zero()).then(|| Orders {
+        group,
+        // A wrapper that is running gets there first.
+        terminate_at: now + remaining + grace / 4,
+        kill_at: now + remaining + time_to_stop(grace),
+    })
+}
+
+fn lost(args: &Run, sequel: &str) -> Failure {
+    Failure::new(
+        exit::LOST,
+        format!("lock {:?} was lost {sequel}", args.name),
+    )
+}

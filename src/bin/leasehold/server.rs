@@ -1,0 +1,89 @@
+//! The options that say how to reach the servers.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use leasehold::{Client, ClientBuilder};
+
+use crate::args::time;
+use crate::exit::{self, Failure};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Server {
+    /// redis://, unix://, redis+sentinel://, redis+cluster:// or redis+quorum://; rediss for TLS
+    #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// What every key starts with
+    #[arg(long, global = true, env = "LEASEHOLD_PREFIX")]
+    prefix: Option<String>,
+    /// How long the server has to answer
+    #[arg(long, global = true, value_name = "TIME", value_parser = time, default_value = "2s")]
+    request_timeout: Duration,
+    /// Count a grant only once this many replicas have it
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    min_replicas: u32,
+    /// On a quorum, the longest TTL or min-hold of any client [default: 10s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = time)]
+    max_ttl: Option<Duration>,
+    /// Trust the CA certificates in this PEM file, in place of the system's
+    #[arg(long, global = true, value_name = "FILE", env = "LEASEHOLD_CACERT")]
+    cacert: Option<PathBuf>,
+    /// The client's certificate chain, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "LEASEHOLD_CERT")]
+    cert: Option<PathBuf>,
+    /// The private key of --cert, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "LEASEHOLD_KEY")]
+    key: Option<PathBuf>,
+    /// The user for the sentinels
+    #[arg(
+        long,
+        global = true,
+        value_name = "USER",
+        env = "LEASEHOLD_SENTINEL_USER"
+    )]
+    sentinel_user: Option<String>,
+    /// The password for the sentinels
+    #[arg(
+        long,
+        global = true,
+        value_name = "PASSWORD",
+        allow_hyphen_values = true
+    )]
+    #[arg(env = "LEASEHOLD_SENTINEL_PASSWORD", hide_env_values = true)]
+    sentinel_password: Option<String>,
+}
+
+impl Server {
+    pub fn builder(self) -> Result<ClientBuilder, Failure> {
+        // With a default of localhost, hosts that lack the setting would each lock for themselves.
+        let missing = || Failure::new(exit::USAGE, "no server: give --url, or set REDIS_URL");
+        let mut builder = Client::builder(self.url.ok_or_else(missing)?)
+            .prefix(self.prefix.unwrap_or_default())
+            .request_timeout(self.request_timeout)
+            .min_replicas(self.min_replicas);
+        if let Some(limit) = self.max_ttl {
+            builder = builder.max_ttl(limit);
+        }
+        if let Some(path) = &self.cacert {
+            builder = builder.tls_roots(read(path)?);
+        }
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => builder = builder.tls_identity(read(cert)?, read(key)?),
+            (None, None) => {}
+            _ => return Err(Failure::new(exit::USAGE, "--cert and --key go together")),
+        }
+        if let Some(user) = self.sentinel_user {
+            builder = builder.sentinel_user(user);
+        }
+        if let Some(password) = self.sentinel_password {
+            builder = builder.sentinel_password(password);
+        }
+        Ok(builder)
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    std::fs::read(path)
+        .map_err(|error| Failure::new(exit::USAGE, format!("cannot read {path:?}: {error}")))
+}

@@ -1,0 +1,94 @@
+//! Checks a user's rights by using them.
+
+use redis::{Cmd, Value};
+
+use super::{Exam, Note};
+use crate::protocol::{Fault, Probes};
+use crate::transport::Visit;
+use crate::{Error, ErrorKind};
+
+const EXTRAS: [&str; 3] = ["+scan", "+hexists", "+hset"];
+
+/// Whether a command is forbidden to a user who has logged in, or has been renamed away.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    let said = error.cause_text().to_lowercase();
+    error.kind() == ErrorKind::PermissionDenied && !said.contains("noauth")
+        || said.contains("unknown") && said.contains("command")
+}
+
+/// The ACL rules whose probes the server refuses. Any other error comes after the rights.
+async fn lacking(visit: &mut Visit, probes: Vec<(String, Cmd)>) -> Result<Vec<String>, Error> {
+    let (rules, commands): (Vec<_>, Vec<_>) = probes.into_iter().unzip();
+    let replies = rules.into_iter().zip(visit.send(commands).await?);
+    let refused = replies.filter(|(_, reply)| {
+        matches!(reply, Value::ServerError(error) if is_refusal(&Fault::from_server(error).error))
+    });
+    Ok(refused.map(|(rule, _)| rule).collect())
+}
+
+pub(super) async fn commands(
+    exam: &Exam<'_>,
+    visit: &mut Visit,
+    probes: &Probes,
+) -> Result<Note, Error> {
+    let rule = |name: &str, probe: &Cmd| (format!("+{}", name.to_lowercase()), probe.clone());
+    let mut direct = vec![
+        rule("eval", &probes.script()),
+        rule("evalsha", &probes.cached_script()),
+        rule("ping", &redis::cmd("PING")),
+        rule("scan", redis::cmd("SCAN").arg(0).arg("COUNT").arg(1)),
+    ];
+    if exam.server.min_replicas() > 0 {
+        direct.push(rule("wait", redis::cmd("WAIT").arg(0).arg(1)));
+    }
+    if exam.roster.is_quorum() {
+        direct.push(rule("info", redis::cmd("INFO").arg("server")));
+    }
+    // Without scripts or keys every later probe would fail too, and say nothing.
+    let mut missing = lacking(visit, direct).await?;
+    if !missing.iter().any(|rule| rule == "+eval") {
+        let keys = (format!("~{}*", exam.space.prefix()), probes.keys());
+        let keys = lacking(visit, vec![keys]).await?;
+        let in_scripts = probes.commands().map(|(name, probe)| rule(name, &probe));
+        let in_scripts = in_scripts.collect();
+        missing.extend(match keys.is_empty() {
+            true => lacking(visit, in_scripts).await?,
+            false => keys,
+        });
+    }
+    let rules = missing.join(" ");
+    let remedy = exam.grant(&rules) + ", and undo any rename-command of these";
+    Ok(if missing.is_empty() {
+        Note::ok("the user may run every command that locks need")
+    } else if missing.iter().all(|rule| EXTRAS.contains(&rule.as_str())) {
+        let detail = format!("the user lacks {rules}, which only listing or Redisson locks need");
+        Note::warning(detail, remedy)
+    } else {
+        Note::failed(format!("the user lacks {rules}"), remedy)
+    })
+}
+
+pub(super) async fn channels(exam: &Exam<'_>, visit: &mut Visit, probes: &Probes) -> Note {
+    if exam.roster.is_quorum() {
+        return Note::ok("a quorum uses none");
+    }
+    let echo = exam.server.echo(visit, &probes.channel, probes.publish());
+    match echo.await {
+        Ok(()) => Note::ok("a message from a script reached a subscriber"),
+        Err(error) => {
+            let (cause, remedy) = (error.cause_text(), error.remedy());
+            let rules = format!(
+                "&{}leasehold:inbox:* +subscribe +publish",
+                exam.space.prefix()
+            );
+            let remedy = match error.kind() {
+                ErrorKind::Unavailable => remedy.to_owned(),
+                _ => exam.grant(&rules),
+            };
+            Note::warning(
+                format!("no message gets through, so waiters poll: {cause}"),
+                remedy,
+            )
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Inspection on a quorum: every server is asked, and a majority decides.
+
+use std::cmp::Reverse;
+use std::iter::once;
+
+use futures_util::future::join_all;
+
+use super::{Holder, LockStatus};
+use crate::protocol::{Batch, Fault, Inspect, Key, Op, Reply, Space};
+use crate::transport::Server;
+use crate::{Client, Error};
+
+/// The most requests in one write.
+const FLIGHT: usize = 16;
+
+type Answer = Result<Reply, Error>;
+
+/// One result for each key.
+pub(super) async fn statuses(client: &Client, keys: Vec<Key>) -> Vec<Result<LockStatus, Error>> {
+    let ops = keys.iter().cloned();
+    let ops = ops.map(|key| Op::Inspect(key, Inspect::Status)).collect();
+    let answers = keys.iter().zip(ask_all(client, ops).await);
+    let statuses = answers.map(|(key, answers)| {
+        let views = answers.into_iter().map(|it| client.read_status(key, it?));
+        agree(views.collect())
+    });
+    statuses.collect()
+}
+
+pub(super) async fn break_grant(client: &Client, op: Op) -> Result<bool, Error> {
+    let replies = majority_of(ask_all(client, vec![op]).await.remove(0))?;
+    Ok(replies.contains(&Reply::Found(true)))
+}
+
+/// The answers, if a majority gave one.
+pub(super) fn majority_of<T>(answers: Vec<Result<T, Error>>) -> Result<Vec<T>, Error> {
+    let failed = answers.iter().filter(|answer| answer.is_err()).count();
+    match (answers.len() - failed) * 2 > answers.len() {
+        true => Ok(answers.into_iter().flatten().collect()),
+        false => (answers.into_iter().collect::<Result<_, _>>())
+            .map_err(|error| error.leading_to("too few servers of the quorum answered")),
+    }
+}
+
+/// The holder that a majority has, with the time for which it keeps one, or else a free lock.
+fn agree(views: Vec<Result<LockStatus, Error>>) -> Result<LockStatus, Error> {
+    let (size, error) = (views.len(), views.iter().find_map(|it| it.clone().err()));
+    let mut views = majority_of(views)?;
+    let (majority, silent) = (size / 2 + 1, size - views.len());
+
+    let holder = |view: &LockStatus| {
+        view.holders
+            .first()
+            .map(|it| (it.token, it.process.clone()))
+    };
+    let votes = |view: &LockStatus| views.iter().filter(|it| holder(it) == holder(view)).count();
+    let held = views.iter().filter(|view| view.holder_count > 0);
+    let leader = held.max_by_key(|view| votes(view));
+    match (leader.map_or(0, votes), leader.map(holder), error) {
+        (votes, Some(leader), _) if votes >= majority => {
+            views.retain(|view| holder(view) == leader);
+            let ttl = |holder: &Holder| holder.ttl_left;
+            views.sort_by_key(|view| Reverse(view.holders.first().and_then(ttl)));
+            Ok(views.swap_remove(majority - 1))
+        }
+        (votes, _, Some(error)) if votes + silent >= majority => {
+            Err(error.leading_to("the servers that answered do not agree"))
+        }
+        _ => Ok(LockStatus {
+            kind: None,
+            holders: Vec::new(),
+            holder_count: 0,
+            ..views.swap_remove(0)
+        }),
+    }
+}
+
+/// For each request, every server's answer.
+async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<Answer>> {
+    let (servers, space, count) = (client.roster.listed(), client.space.clone(), ops.len());
+    let asking = async move { join_all(servers.iter().map(|it| ask(it, &space, &ops))).await };
+    let by_server = client.watchdog.host(asking).await;
+    let by_server = by_server.unwrap_or_else(|closed| vec![Err(closed)]);
+    let answer = |answers: &Result<Vec<Answer>, Error>, index: usize| match answers {
+        Ok(answers) => (answers.get(index).cloned()).unwrap_or(Err(Fault::nonsense().error)),
+        Err(error) => Err(error.clone()),
+    };
+    let to_one = |index| by_server.iter().map(|it| answer(it, index)).collect();
+    (0..count).map(to_one).collect()
+}
+
+async fn ask(server: &Server, space: &Space, ops: &[Op]) -> Result<Vec<Answer>, Error> {
+    let (mut visit, mut answers) = (server.visit().await?, Vec::new());
+    for ops in ops.chunks(FLIGHT) {
+        let encode = |op| Batch(once((0, op))).encode(space, false, |_| false);
+        let commands: Vec<_> = ops.iter().map(encode).collect();
+        for (op, value) in ops.iter().zip(visit.send(commands).await?) {
+            let reply = Batch(once((0, op))).decode(value);
+            let reply = reply.and_then(|mut replies| replies.remove(0));
+            answers.push(reply.map_err(|fault| fault.error));
+        }
+    }
+    Ok(answers)
+}

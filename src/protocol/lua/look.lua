@@ -1,0 +1,96 @@
+-- Reads a lock of any kind, and changes nothing.
+
+local call = require('call')
+local owner = require('owner')
+
+-- Java's thread ids are below this, and tokens, which are times in microseconds, above.
+local LEAST_TOKEN = 1e15
+-- Bounds the waiters that one look passes over, dead ones included.
+local MOST_READ = '1000'
+
+-- An owner ('' if unknown), its token or ticket (0 if unknown), and the ms left (-1 if unlimited).
+---@alias Line {[1]: string, [2]: number, [3]: number}
+
+local look = {}
+
+-- The kind of lock that the key holds, or '' if there is no key. Fails if it is not a lock.
+---@param key string
+---@return string
+function look.kind(key)
+  local held = redis.call('TYPE', key).ok
+  if held == 'none' then
+    return ''
+  end
+  local foreign = require('foreign')
+  local kind = held == 'string' and redis.call('GETRANGE', key, '0', '11') == 'leasehold:1:'
+    and 'mutex' or held == 'zset' and foreign.shared_kind(key)
+  if kind then
+    return kind
+  end
+  local _, conflict = foreign.judge(key, true)
+  if conflict then
+    error('CONFLICT ' .. conflict, 0)
+  end
+  return held == 'hash' and 'redisson' or 'foreign'
+end
+
+-- The token of a Redisson lock that leasehold took, with the start of its client's id and the
+-- claim's number, as `redisson.lua` put them in the field.
+---@param key string
+---@return number? token
+---@return string? client
+---@return number? number
+function look.redisson(key)
+  local field = redis.call('HRANDFIELD', key)
+  local client, number, token = string.match(field, '^(%x+%-%x+%-%x+%-%x+)%-(%x+):(%d+)$')
+  if token and tonumber(token) >= LEAST_TOKEN and tonumber(token) < 2 ^ 53 then
+    return tonumber(token), (string.gsub(client, '%-', '')), tonumber(number, 16)
+  end
+end
+
+-- How many hold the lock, and at most `limit` of them.
+---@param key string
+---@param kind string
+---@param limit integer
+---@return integer count
+---@return Line[]
+function look.holders(key, kind, limit)
+  if kind == '' then
+    return 0, {}
+  elseif kind == 'mutex' then
+    local holder, token = owner.parse_grant(redis.call('GET', key))
+    return 1, { { holder.text, token or 0, redis.call('PTTL', key) } }
+  elseif kind == 'redisson' or kind == 'foreign' then
+    -- Another library's value is its proof of ownership, so it is not shown.
+    return 1, { { '', kind == 'redisson' and look.redisson(key) or 0, redis.call('PTTL', key) } }
+  end
+  local alive, lines = '(' .. call.digits(call.now()), {}
+  local found = redis.call('ZRANGEBYSCORE', key, alive, '+inf', 'WITHSCORES', 'LIMIT', '0',
+    call.digits(limit))
+  for i = 1, #found, 2 do
+    local token = -redis.call('ZSCORE', key, '~' .. found[i])
+    lines[#lines + 1] = { found[i], token, found[i + 1] - call.now() }
+  end
+  return redis.call('ZCOUNT', key, alive, '+inf'), lines
+end
+
+-- Adds the first `limit` living waiters of a queue to `lines`, and says how many there are in all.
+---@param key string
+---@param limit integer
+---@param lines Line[]
+---@return integer count
+function look.waiters(key, limit, lines)
+  local full = #lines + limit
+  for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'LIMIT', '0', MOST_READ)) do
+    local scores = redis.call('ZMSCORE', key, text, '~' .. owner.parse(text).text)
+    if -scores[2] > call.now() then
+      lines[#lines + 1] = { text, scores[1] + 0, -scores[2] - call.now() }
+    end
+    if #lines == full then
+      break
+    end
+  end
+  return redis.call('ZCOUNT', key, '-inf', '(' .. call.digits(-call.now()))
+end
+
+return look

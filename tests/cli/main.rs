@@ -1,0 +1,20 @@
+//! The built `leasehold` command as a process, and the inspection calls behind it, on real servers.
+
+#[allow(dead_code, reason = "the examples' tests use the rest")]
+#[path = "../examples/postgres.rs"]
+mod postgres;
+#[allow(dead_code, reason = "the examples' tests use the rest")]
+#[path = "../examples/program.rs"]
+mod program;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod deployments;
+mod diagnosis;
+mod inspection;
+mod lifetime;
+mod process;
+mod psql;
+mod reports;
+mod run;
+mod terminal;
