@@ -142,7 +142,7 @@ async fn permits_admit_that_many_jobs_and_another_count_is_bad_usage() {
     }
     run(&redis.url(), "--permits 2 -n pool", "").exits(75).await;
     run(&redis.url(), "--permits 3 pool", "")
-        .fails(2, "semaphore/2")
+        .fails(2, "2 permits")
         .await;
     jobs[0].finish().await;
     run(&redis.url(), "--permits 2 -n pool", "").exits(0).await;
