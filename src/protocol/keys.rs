@@ -214,9 +214,16 @@ fn tag_of(slot: u16) -> u32 {
     // Every slot has a tag below this.
     const BOUND: u32 = 110_000;
     static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-        let mut tags = vec![0; SLOTS];
-        for tag in (0..BOUND).rev() {
-            tags[usize::from(slot_of(&tag.to_string()))] = tag;
+        // This runs on the watchdog's thread, inside the first claim's lease, so it must be quick
+        // even unoptimised: each checksum continues that of the number without its last digit.
+        let empty = crc16::State::<crc16::XMODEM>::new();
+        let (mut sums, mut tags) = (Vec::with_capacity(BOUND as usize), vec![BOUND; SLOTS]);
+        for tag in 0..BOUND as usize {
+            let mut sum = if tag < 10 { empty } else { sums[tag / 10] };
+            sum.update(&[b'0' + (tag % 10) as u8]);
+            sums.push(sum);
+            let first = &mut tags[sum.get() as usize % SLOTS];
+            *first = (*first).min(tag as u32);
         }
         tags
     });
