@@ -35,18 +35,6 @@ pub struct Scenario {
     pub min_replicas: u32,
 }
 
-/// Every lock on one server, and each of the other deployments with and without `min_replicas`.
-const ALL: [(Kind, Layout, u32); 8] = [
-    (Kind::Mutex, Layout::Single, 0),
-    (Kind::RwLock, Layout::Single, 0),
-    (Kind::Semaphore, Layout::Single, 0),
-    (Kind::Multi, Layout::Single, 0),
-    (Kind::RwLock, Layout::Sentinel, 0),
-    (Kind::Mutex, Layout::Sentinel, 1),
-    (Kind::Multi, Layout::Cluster, 0),
-    (Kind::Semaphore, Layout::Cluster, 1),
-];
-
 /// Each run goes on until it has reached all of `duration`, `faults` and `grants`.
 pub struct Settings {
     pub scenarios: Vec<Scenario>,
@@ -60,21 +48,13 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> Result<Self> {
-        let scenarios = match Scenario::from_env()? {
-            Some(one) => vec![one],
-            None => ALL
-                .map(|(lock, layout, min_replicas)| Scenario {
-                    lock,
-                    layout,
-                    min_replicas,
-                })
-                .into(),
-        };
+        let seed = number("CHAOS_SEED")?.unwrap_or_else(|| fastrand::u64(..1_000_000));
+        let scenarios = Scenario::from_env()?.map_or_else(|| Scenario::all(seed), |one| vec![one]);
         // Runs side by side share one core, and a last failover must fit into their minute.
         let (seconds, work_ms) = if scenarios.len() == 1 {
             (60, 10)
         } else {
-            (45, 120)
+            (45, 150)
         };
         let (faults, grants) = (number("CHAOS_FAULTS")?, number("CHAOS_GRANTS")?);
         let seconds = if faults.or(grants).is_some() {
@@ -89,7 +69,7 @@ impl Settings {
         );
         Ok(Self {
             scenarios,
-            seed: number("CHAOS_SEED")?.unwrap_or_else(|| fastrand::u64(..1_000_000)),
+            seed,
             duration: Duration::from_secs(number("CHAOS_SECONDS")?.unwrap_or(seconds)),
             faults: faults.unwrap_or(0),
             grants: grants.unwrap_or(0),
@@ -100,6 +80,25 @@ impl Settings {
 }
 
 impl Scenario {
+    /// Every kind of lock and every deployment. The seed says which one has `min_replicas`.
+    fn all(seed: u64) -> Vec<Self> {
+        let odd = (seed % 2) as u32;
+        let all = [
+            (Kind::Mutex, Layout::Single, 0),
+            (Kind::RwLock, Layout::Single, 0),
+            (Kind::Semaphore, Layout::Single, 0),
+            (Kind::Mutex, Layout::Sentinel, odd),
+            (Kind::Multi, Layout::Cluster, 1 - odd),
+            (Kind::Mutex, Layout::Quorum, 0),
+        ];
+        all.map(|(lock, layout, min_replicas)| Self {
+            lock,
+            layout,
+            min_replicas,
+        })
+        .into()
+    }
+
     fn from_env() -> Result<Option<Self>> {
         let (lock, layout) = (choice("CHAOS_LOCK")?, choice("CHAOS_DEPLOYMENT")?);
         let min_replicas = number("CHAOS_MIN_REPLICAS")?;

@@ -40,6 +40,7 @@ pub async fn main(brief: &str) -> Result<()> {
     let history = History::open(&brief.history)?;
     let client = Client::builder(&brief.url)
         .ttl(TTL)
+        .max_ttl(TTL)
         .min_replicas(brief.scenario.min_replicas)
         // Lazy, because a worker may start in the middle of a storm.
         .connect_lazy()?;
