@@ -29,7 +29,6 @@ pub fn behaviours<'a>(scene: &Scene<'a>) -> Vec<Run<'a>> {
                     let [a, b] = [scene.a, scene.b].map(|client| client.cache(&scene.name));
                     $behaviour(&scene, a, b.clone()).await;
                     b.invalidate(KEY).await.unwrap();
-                    scene.site.assert_nothing_left_of(&scene.name).await;
                 };
                 (name, run.boxed_local())
             }),*]
@@ -106,7 +105,7 @@ async fn a_cancelled_load_is_handed_to_a_waiter(scene: &Scene<'_>, a: Cache<u32>
     let (_, loading) = begin_load(a.clone()).await;
 
     let (row, ()) = tokio::join!(promptly("the row", load(&b, KEY, 2)), async {
-        scene.site.queued(&scene.name, 1).await;
+        scene.site.queued(&scene.name).await;
         loading.abort();
     });
 

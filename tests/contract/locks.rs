@@ -21,7 +21,6 @@ pub fn behaviours<'a>(scene: &Scene<'a>, kind: Kind) -> Vec<Run<'a>> {
                     let mine = kind.lock(scene.a, &scene.name);
                     let rival = kind.rival().lock(scene.b, &scene.name);
                     $behaviour(Contest { scene: &scene, kind, mine, rival }).await;
-                    scene.site.assert_nothing_left_of(&scene.name).await;
                 };
                 (name, run.boxed_local())
             }),*]
@@ -99,7 +98,7 @@ async fn is_handed_to_a_waiter(contest: Contest<'_>) {
     let Scene { site, name, .. } = contest.scene;
     let guard = contest.mine.hold().await;
     let (lease, waiter) = (guard.lease(), tokio::spawn(contest.rival.lock()));
-    site.queued(name, 1).await;
+    site.queued(name).await;
     assert!(!waiter.is_finished());
 
     drop(guard);
@@ -125,7 +124,7 @@ async fn a_cancelled_wait_is_not_granted(contest: Contest<'_>) {
     let Scene { site, name, .. } = contest.scene;
     let guard = contest.mine.hold().await;
     let waiter = tokio::spawn(contest.rival.lock());
-    site.queued(name, 1).await;
+    site.queued(name).await;
 
     waiter.abort();
     assert!(waiter.await.unwrap_err().is_cancelled());
@@ -140,10 +139,10 @@ async fn a_deleted_key_is_reported_and_not_made_again(contest: Contest<'_>) {
 
     // A quorum's holder restores a key that a renewal finds missing on only some of the servers.
     promptly("loss", async {
-        site.revoke(name);
+        site.revoke(name).await;
         while timeout(ms(500), guard.lease().lost()).await.is_err() {
             if site.is_quorum {
-                site.revoke(name);
+                site.revoke(name).await;
             }
         }
     })

@@ -12,17 +12,20 @@ mod cache;
 mod locks;
 mod site;
 
+use std::convert::Infallible;
 use std::slice;
 
-use leasehold::testing::{Cluster, Sentinel, Server};
+use leasehold::ErrorKind;
+use leasehold::testing::{Cluster, Quorum, Sentinel, Server};
 
+use self::kind::Kind;
 use self::site::Site;
 use self::support::*;
 
 #[tokio::test]
 async fn one_server_keeps_the_contract() {
     let server = Server::start().unwrap();
-    let site = Site::new(builder(&server.url()), slice::from_ref(&server));
+    let site = Site::new(builder(&server.url()), slice::from_ref(&server)).await;
     site.assert_keeps_the_contract().await;
 }
 
@@ -32,21 +35,21 @@ async fn a_user_with_the_smallest_documented_rule_keeps_the_contract() {
     redis.run(&acl_rule("app", &["redisson_lock"]));
     let url = format!("redis://app:secret@{}", redis.addr());
 
-    let site = Site::new(builder(&url), slice::from_ref(&redis));
+    let site = Site::new(builder(&url), slice::from_ref(&redis)).await;
     site.assert_keeps_the_contract().await;
 }
 
 #[tokio::test]
 async fn sentinel_keeps_the_contract() {
     let sentinel = Sentinel::start().unwrap();
-    let site = Site::new(builder(&sentinel.url()), sentinel.servers());
+    let site = Site::new(builder(&sentinel.url()), sentinel.servers()).await;
     site.assert_keeps_the_contract().await;
 }
 
 #[tokio::test]
 async fn a_cluster_keeps_the_contract() {
     let cluster = Cluster::start().unwrap();
-    let site = Site::new(builder(&cluster.url()), cluster.servers());
+    let site = Site::new(builder(&cluster.url()), cluster.servers()).await;
     site.assert_keeps_the_contract().await;
 }
 
@@ -54,7 +57,7 @@ async fn a_cluster_keeps_the_contract() {
 async fn min_replicas_keeps_the_contract() {
     let sentinel = Sentinel::start().unwrap();
     let confirmed = builder(&sentinel.url()).min_replicas(1);
-    let mut site = Site::new(confirmed, sentinel.servers());
+    let mut site = Site::new(confirmed, sentinel.servers()).await;
     // The replica has a twelfth of the TTL to answer.
     site.short_ttl = secs(12);
     site.assert_keeps_the_contract().await;
@@ -64,6 +67,32 @@ async fn min_replicas_keeps_the_contract() {
 async fn tls_keeps_the_contract() {
     let authority = Authority::new();
     let cluster = authority.start(Cluster::start_with);
-    let site = Site::new(authority.builder(&cluster.url()), cluster.servers());
+    let site = Site::new(authority.builder(&cluster.url()), cluster.servers()).await;
+    site.assert_keeps_the_contract().await;
+}
+
+#[tokio::test]
+async fn a_quorum_keeps_the_contract_for_mutexes_and_refuses_the_rest() {
+    let (quorum, max_ttl) = (Quorum::start().unwrap(), secs(4));
+    let options = builder(&quorum.url()).max_ttl(max_ttl).ttl(max_ttl);
+    let mut site = Site::new(options, quorum.servers()).await;
+    (site.kinds, site.is_quorum) = (&[Kind::Mutex, Kind::Multi, Kind::Owned], true);
+    // A server votes once it has been up for `max_ttl`, which it reports in whole seconds.
+    tokio::time::sleep(max_ttl + secs(2)).await;
+
+    let client = site.client().await;
+    for kind in Kind::ALL.iter().filter(|kind| !site.kinds.contains(kind)) {
+        let lock = kind.lock(&client, "job");
+        assert_fails(
+            promptly("an answer", lock.lock()).await,
+            ErrorKind::Unsupported,
+        );
+        assert_fails(lock.try_lock().await, ErrorKind::Unsupported);
+    }
+    let rows = client.cache::<u32>("rows");
+    let loaded = rows.get_or_load("key", async || Ok::<_, Infallible>(Some(1)));
+    cache::assert_cache_fails(loaded.await, ErrorKind::Unsupported);
+    assert_fails(rows.invalidate("key").await, ErrorKind::Unsupported);
+
     site.assert_keeps_the_contract().await;
 }

@@ -1,14 +1,15 @@
 //! A running deployment, and the way that the behaviours are run on it.
 
-use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use leasehold::testing::Server;
 use leasehold::{Client, ClientBuilder};
-use redis::{Connection, FromRedisValue};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, FromRedisValue};
+use tokio::time::sleep;
 
 use crate::kind::Kind;
 use crate::support::*;
@@ -17,13 +18,16 @@ use crate::{cache, locks};
 /// The prefix that the documented ACL rule allows.
 const PREFIX: &str = "shop:";
 
+const POLL: Duration = ms(50);
+
 /// Names that a careless hash tag would put in another slot than their helper keys.
 pub const ODD_NAMES: [&str; 7] = ["a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é *\r\n\0'"];
 
 pub struct Site {
     builder: ClientBuilder,
-    /// To each server that holds data, bypassing the library.
-    connections: RefCell<Vec<Connection>>,
+    /// To each server that holds data, bypassing the library. They must not block: all the
+    /// behaviours share one thread.
+    connections: Vec<MultiplexedConnection>,
     pub kinds: &'static [Kind],
     /// A quorum has no queue and no cache.
     pub is_quorum: bool,
@@ -50,16 +54,18 @@ impl Scene<'_> {
 }
 
 impl Site {
-    pub fn new(builder: ClientBuilder, servers: &[Server]) -> Self {
-        let connect = |server: &Server| {
+    pub async fn new(builder: ClientBuilder, servers: &[Server]) -> Self {
+        let patient = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE));
+        let connect = async |server: &Server| {
             let client = redis::Client::open(server.url()).unwrap();
-            let connection = client.get_connection_with_timeout(PATIENCE).unwrap();
-            connection.set_read_timeout(Some(PATIENCE)).unwrap();
-            connection
+            let connection = client.get_multiplexed_async_connection_with_config(&patient);
+            connection.await.unwrap()
         };
         Self {
             builder: builder.prefix(PREFIX),
-            connections: RefCell::new(servers.iter().map(connect).collect()),
+            connections: join_all(servers.iter().map(connect)).await,
             kinds: &Kind::ALL,
             is_quorum: false,
             short_ttl: SHORT_TTL,
@@ -89,47 +95,57 @@ impl Site {
         let failed = Vec::from_iter(outcomes.await.into_iter().flatten());
 
         assert!(failed.is_empty(), "these behaviours failed: {failed:#?}");
-        self.assert_nothing_left_of("").await;
+        self.assert_nothing_is_left().await;
     }
 
-    /// Waits until no key but a fencing counter has `text` in it.
-    pub async fn assert_nothing_left_of(&self, text: &str) {
-        eventually(&format!("the keys of {text:?} to go"), || {
-            (self.keys(text).iter()).all(|key| key.contains("leasehold:fence:"))
-        })
-        .await;
-    }
-
-    /// Waits until `count` claims are in line for `name`. On a quorum it only gives them a moment.
-    pub async fn queued(&self, name: &str, count: usize) {
-        if self.is_quorum {
-            return tokio::time::sleep(ms(100)).await;
+    async fn assert_nothing_is_left(&self) {
+        let started = Instant::now();
+        loop {
+            let mut left = self.keys("").await;
+            left.retain(|key| !key.contains("leasehold:fence:"));
+            if left.is_empty() {
+                return;
+            }
+            assert!(started.elapsed() < PATIENCE, "left behind: {left:#?}");
+            sleep(POLL).await;
         }
-        eventually(&format!("{count} waiters for {name}"), || {
-            let queues = self.keys(&format!("queue:*{name}"));
-            let length = |queue: &String| self.ask(&["ZCOUNT", queue, "(0", "+inf"]);
-            queues.iter().flat_map(length).max() == Some(count)
+    }
+
+    /// Waits until a claim is in line for `name`. On a quorum it only gives it a moment.
+    pub async fn queued(&self, name: &str) {
+        let queue = format!("queue:*{name}");
+        promptly(&format!("a waiter for {name}"), async {
+            sleep(POLL).await;
+            while !self.is_quorum && self.keys(&queue).await.is_empty() {
+                sleep(POLL).await;
+            }
         })
         .await;
     }
 
     /// Deletes the lock's key wherever it is.
-    pub fn revoke(&self, name: &str) {
-        self.ask::<()>(&["DEL", &format!("{PREFIX}{name}")]);
+    pub async fn revoke(&self, name: &str) {
+        self.ask::<()>(&["DEL", &format!("{PREFIX}{name}")]).await;
     }
 
-    fn keys(&self, text: &str) -> Vec<String> {
-        self.ask::<Vec<String>>(&["KEYS", &format!("*{text}*")])
-            .concat()
+    async fn keys(&self, text: &str) -> Vec<String> {
+        let keys = self
+            .ask::<Vec<String>>(&["KEYS", &format!("*{text}*")])
+            .await;
+        keys.concat()
     }
 
     /// The replies of the servers that the command is meant for.
-    fn ask<T: FromRedisValue>(&self, command: &[&str]) -> Vec<T> {
+    async fn ask<T: FromRedisValue>(&self, command: &[&str]) -> Vec<T> {
         let mut request = redis::cmd(command[0]);
         request.arg(&command[1..]);
-        let mut connections = self.connections.borrow_mut();
-        let replies = connections.iter_mut().map(|server| request.query(server));
-        replies
+        let mut connections = self.connections.clone();
+        let replies = join_all(
+            connections
+                .iter_mut()
+                .map(|server| request.query_async(server)),
+        );
+        (replies.await.into_iter())
             .filter_map(|reply| match reply {
                 Err(error) if matches!(error.code(), Some("MOVED" | "READONLY")) => None,
                 reply => Some(reply.expect(command[0])),
