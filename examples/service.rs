@@ -5,8 +5,8 @@
 //! file stands in for the shared database.
 //!
 //! ```text
-//! cargo run --example service -- shop.db --listen 127.0.0.1:3001 &
-//! cargo run --example service -- shop.db --listen 127.0.0.1:3002 &
+//! cargo run --features metrics --example service -- shop.db --listen 127.0.0.1:3001 &
+//! cargo run --features metrics --example service -- shop.db --listen 127.0.0.1:3002 &
 //! curl -X POST 127.0.0.1:3001/buy/teapot
 //! curl 127.0.0.1:3001/metrics
 //! ```

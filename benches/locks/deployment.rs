@@ -1,16 +1,22 @@
-//! The private server under test, and what can be learnt from it.
+//! The private servers under test, and what can be learnt from them.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use leasehold::testing::Server;
 use redis::{Connection, InfoDict, cmd};
 
-/// Workers get only its URL, and rows learn about it only through these methods.
+use crate::pool::PATIENCE;
+use crate::servers::{Address, Servers};
+
+/// Workers get only its address, and rows learn about it only through these methods.
+///
+/// `empty` and `cpu_seconds` cover every primary. The others look at the first.
 pub struct Deployment {
-    server: Server,
+    pub address: Address,
+    pub first: SocketAddr,
     admin: Connection,
+    other_admins: Vec<Connection>,
 }
 
 /// What clients sent, without the commands that scripts ran.
@@ -22,30 +28,29 @@ pub struct Traffic {
 }
 
 impl Deployment {
-    pub fn single() -> Result<Self> {
-        let server = Server::start_with(&["--appendonly", "no"])?;
-        let admin = connect(&server.url())?;
-        Ok(Self { server, admin })
+    pub fn of(servers: &Servers) -> Result<Self> {
+        let primaries = servers.primaries();
+        let (&first, others) = primaries.split_first().context("there is no primary")?;
+        Ok(Self {
+            address: servers.address(),
+            first,
+            admin: connect(first)?,
+            other_admins: others.iter().copied().map(connect).collect::<Result<_>>()?,
+        })
     }
 
-    pub fn url(&self) -> String {
-        self.server.url()
-    }
-
-    pub fn addr(&self) -> SocketAddr {
-        self.server.addr()
+    fn admins(&mut self) -> impl Iterator<Item = &mut Connection> {
+        std::iter::once(&mut self.admin).chain(&mut self.other_admins)
     }
 
     pub fn empty(&mut self) -> Result<()> {
-        Ok(cmd("FLUSHALL").exec(&mut self.admin)?)
-    }
-
-    fn info(&mut self, section: &str) -> Result<InfoDict> {
-        Ok(cmd("INFO").arg(section).query(&mut self.admin)?)
+        Ok(self
+            .admins()
+            .try_for_each(|admin| cmd("FLUSHALL").exec(admin))?)
     }
 
     pub fn version(&mut self) -> Result<String> {
-        let info = self.info("server")?;
+        let info = info(&mut self.admin, "server")?;
         let named = |field, product| Some(format!("{product} {}", info.get::<String>(field)?));
         named("valkey_version", "Valkey")
             .or_else(|| named("redis_version", "Redis"))
@@ -53,15 +58,18 @@ impl Deployment {
     }
 
     pub fn cpu_seconds(&mut self) -> Result<f64> {
-        let info = self.info("cpu")?;
-        let used = ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field));
-        let total: Option<f64> = used.into_iter().sum();
-        total.context("INFO has no CPU time")
+        let seconds = |admin| {
+            let info = info(admin, "cpu")?;
+            let used = ["used_cpu_sys", "used_cpu_user"].map(|field| info.get::<f64>(field));
+            let total: Option<f64> = used.into_iter().sum();
+            total.context("INFO has no CPU time")
+        };
+        self.admins().map(seconds).sum()
     }
 
     /// How often any key's TTL has been set anew.
     pub fn renewals(&mut self) -> Result<f64> {
-        let info = self.info("commandstats")?;
+        let info = info(&mut self.admin, "commandstats")?;
         let calls = |field| {
             let stats: String = info.get(field)?;
             let (calls, _) = stats.strip_prefix("calls=")?.split_once(',')?;
@@ -105,8 +113,10 @@ impl Deployment {
         load: impl FnOnce() -> Result<T>,
     ) -> Result<(Traffic, T)> {
         const END: &str = "end-of-traffic";
-        let mut monitor = connect(&self.url())?;
+        let mut monitor = connect(self.first)?;
         cmd("MONITOR").exec(&mut monitor)?;
+        // A load may be silent for longer than this connection would wait.
+        monitor.set_read_timeout(None)?;
         std::thread::scope(|scope| {
             let counting = scope.spawn(move || {
                 let mut traffic = Traffic::default();
@@ -143,6 +153,13 @@ impl Traffic {
     }
 }
 
-pub fn connect(url: &str) -> Result<Connection> {
-    Ok(redis::Client::open(url)?.get_connection()?)
+fn info(admin: &mut Connection, section: &str) -> Result<InfoDict> {
+    Ok(cmd("INFO").arg(section).query(admin)?)
+}
+
+pub fn connect(server: SocketAddr) -> Result<Connection> {
+    let client = redis::Client::open(format!("redis://{server}"))?;
+    let connection = client.get_connection_with_timeout(PATIENCE)?;
+    connection.set_read_timeout(Some(PATIENCE))?;
+    Ok(connection)
 }

@@ -48,7 +48,7 @@ impl Link {
 
     /// The median time of a `PING`.
     pub fn round_trip(&self) -> Result<Duration> {
-        let mut connection = connect(&self.url())?;
+        let mut connection = connect(self.addr)?;
         let mut times = Vec::new();
         for _ in 0..101 {
             let sent = Instant::now();

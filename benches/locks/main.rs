@@ -11,7 +11,10 @@ mod pool;
 mod report;
 mod results;
 mod rows;
+mod servers;
 mod targets;
+mod warm_up;
+mod witness;
 mod worker;
 
 use std::path::PathBuf;
@@ -24,7 +27,9 @@ use deployment::Deployment;
 use libraries::{LIBRARIES, Library, selects};
 use pool::Pool;
 use results::Results;
-use rows::{ROWS, Row, Run};
+use rows::table::ROWS;
+use rows::{Row, Run};
+use servers::{Layout, Servers};
 
 /// Measures leasehold beside other lock libraries, and prints Markdown.
 #[derive(Parser)]
@@ -45,7 +50,7 @@ struct Flags {
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// Seconds after which a JVM's warm-up ends even if its compiler is still busy
-    #[arg(long, default_value = "40", value_parser = seconds)]
+    #[arg(long, default_value = "30", value_parser = seconds)]
     warm_up: Duration,
     /// Also draw the results in this SVG file
     #[arg(long)]
@@ -61,6 +66,14 @@ struct Flags {
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Flags {
+    fn length(&self, row: &Row) -> Duration {
+        self.seconds
+            .filter(|_| !row.length.is_zero())
+            .unwrap_or(row.length)
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -84,19 +97,40 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
+    ensure!(
+        !cfg!(feature = "metrics"),
+        "leasehold is measured without its `metrics` feature: turn that off"
+    );
     let plan = plan(&flags)?;
-    let mut deployment = Deployment::single()?;
-    let mut pool = Pool::new(flags.peers.clone(), flags.warm_up);
     let started = Instant::now();
-    let results = measure(&flags, &plan, &mut deployment, &mut pool)?;
+    let mut pool = Pool::new(flags.peers.clone(), flags.warm_up);
+    let mut servers = None;
+    report::setting(&mut deploy(Layout::Single, &mut servers)?, &pool)?;
+    let planned = |library: &&Library| {
+        plan.iter()
+            .flat_map(|(_, all)| all)
+            .any(|one| one.name == library.name)
+    };
+    report::settings(LIBRARIES.iter().filter(planned));
 
-    report::setting(&mut deployment, &pool, started.elapsed())?;
-    report::tables(&results, flags.seconds);
-    report::verdicts(&results);
-    if let Some(path) = &flags.plot {
-        std::fs::write(path, plot::svg(&results))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+    let mut results = Results::default();
+    for (row, libraries) in plan {
+        let began = Instant::now();
+        measure(
+            &flags,
+            row,
+            libraries,
+            &mut servers,
+            &mut pool,
+            &mut results,
+        );
+        report::last_row(&results, flags.length(row), began.elapsed());
+        if let Some(path) = &flags.plot {
+            std::fs::write(path, plot::svg(&results))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
     }
+    report::summary(&results, started.elapsed());
     let mut own = results.0.iter().filter(|cell| cell.library.is_ours());
     ensure!(
         own.all(|cell| cell.failure.is_none()),
@@ -121,7 +155,14 @@ fn plan(flags: &Flags) -> Result<Vec<(&'static Row, Vec<&'static Library>)>> {
     }
     let rows = ROWS
         .iter()
-        .filter(|row| flags.rows.is_empty() || selects(&flags.rows, row.name));
+        .filter(|row| flags.rows.is_empty() || selects(&flags.rows, row.name))
+        .filter(|row| {
+            let can_run = cfg!(feature = "tls") || row.layout != Layout::Tls;
+            if !can_run {
+                eprintln!("{} is left out: it needs --features tls", row.name);
+            }
+            can_run
+        });
     let with_libraries = |row: &'static Row| {
         let chosen = libraries().filter(|library| match flags.libs.as_slice() {
             [] => library.is_ours() || selects(row.peers, library.name),
@@ -132,44 +173,57 @@ fn plan(flags: &Flags) -> Result<Vec<(&'static Row, Vec<&'static Library>)>> {
     Ok(rows.map(with_libraries).collect())
 }
 
-/// Rounds are the outer loop, so that a noisy minute costs every library one run at most.
+fn deploy(layout: Layout, servers: &mut Option<Servers>) -> Result<Deployment> {
+    let running = Servers::start(layout, servers.take()).context("starting the servers")?;
+    let mut deployment = Deployment::of(&running)?;
+    deployment.empty()?;
+    // Only now, so that servers which a run has left unusable are replaced.
+    *servers = Some(running);
+    Ok(deployment)
+}
+
+/// Runs all of a row's rounds. Whatever fails costs only its library's cell.
 fn measure(
     flags: &Flags,
-    plan: &[(&'static Row, Vec<&'static Library>)],
-    deployment: &mut Deployment,
+    row: &'static Row,
+    mut libraries: Vec<&'static Library>,
+    servers: &mut Option<Servers>,
     pool: &mut Pool,
-) -> Result<Results> {
-    let mut results = Results::default();
-    for round in 0..flags.rounds.max(flags.long_rounds) {
-        for (row, libraries) in plan {
-            if round >= [flags.rounds, flags.long_rounds][usize::from(row.long)] {
+    results: &mut Results,
+) {
+    for round in 0..[flags.rounds, flags.long_rounds][usize::from(row.long)] {
+        for &library in &libraries {
+            let cell = results.entry(row, library);
+            if cell.failure.is_some() {
                 continue;
             }
-            let mut order = libraries.clone();
-            if round % 2 == 1 {
-                order.reverse();
-            }
-            for library in order {
-                let cell = results.entry(row, library);
-                if cell.failure.is_some() {
-                    continue;
-                }
-                deployment.empty()?;
-                let outcome = (row.measure)(&mut Run {
+            let began = Instant::now();
+            let outcome = deploy(row.layout, servers).and_then(|mut deployment| {
+                let mut run = Run {
+                    row,
                     library,
-                    length: flags.seconds.unwrap_or(row.length),
+                    length: flags.length(row),
                     is_first: round == 0,
-                    deployment,
+                    deployment: &mut deployment,
                     pool,
-                });
-                let progress = report::progress(&outcome);
-                eprintln!("{} {} {}: {progress}", round + 1, row.name, library.name);
-                match outcome {
-                    Ok(sample) => cell.figures.extend(sample),
-                    Err(error) => cell.failure = Some(format!("{error:#}")),
-                }
+                    workers: Vec::new(),
+                };
+                let outcome = (row.measure)(&mut run);
+                run.pool.give_back(library, run.workers);
+                outcome
+            });
+            let (progress, took) = (report::progress(&outcome), began.elapsed());
+            eprintln!(
+                "{} {} {} ({took:.1?}): {progress}",
+                round + 1,
+                row.name,
+                library.name
+            );
+            match outcome {
+                Ok(sample) => cell.figures.extend(sample),
+                Err(error) => cell.failure = Some(format!("{error:#}")),
             }
         }
+        libraries.reverse();
     }
-    Ok(results)
 }

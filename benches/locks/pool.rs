@@ -1,20 +1,20 @@
 //! Worker processes, and the driver's side of the line protocol.
 
-use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 
-use crate::libraries::{LIBRARIES, Library, Peer};
+use crate::libraries::{Kind, Library, Peer};
+use crate::servers::Address;
+use crate::warm_up;
 
-/// How long a worker may take beyond the length of its load. A Redisson waiter that misses a
-/// release sleeps out the 30 s TTL, which should count as a long wait and not as a failure.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+/// How long a worker may take beyond the length of its load.
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// One worker process. It is killed on drop, and ends by itself when the driver dies.
 pub struct Worker {
@@ -38,6 +38,12 @@ impl Answer {
     }
 }
 
+/// One figure from every answer.
+pub fn each(answers: &[Answer], figure: &str) -> Result<std::vec::IntoIter<f64>> {
+    let values = answers.iter().map(|answer| answer.get(figure));
+    Ok(values.collect::<Result<Vec<_>>>()?.into_iter())
+}
+
 /// The arguments of `cycle`.
 pub struct Cycle<'a> {
     pub name: &'a str,
@@ -46,7 +52,7 @@ pub struct Cycle<'a> {
     pub length: Duration,
     pub work: Duration,
     pub pause: Duration,
-    pub counter: Option<&'a str>,
+    pub witness: Option<&'a Path>,
 }
 
 impl Cycle<'_> {
@@ -58,9 +64,9 @@ impl Cycle<'_> {
             self.pause,
         ];
         let times = times.map(|time| time.as_micros().to_string()).join(" ");
-        let counter = self.counter.unwrap_or_default();
+        let witness = self.witness.unwrap_or(Path::new("")).display();
         Ok(format!(
-            "cycle {} {} {times} {counter}",
+            "cycle {} {} {times} {witness}",
             self.name, self.tasks
         ))
     }
@@ -95,7 +101,7 @@ impl Worker {
     pub fn answer(&mut self, within: Duration) -> Result<Answer> {
         let (line, arrived) = match self.lines.recv_timeout(within) {
             Ok(received) => received,
-            Err(RecvTimeoutError::Timeout) => bail!("did not finish in {within:.0?}"),
+            Err(RecvTimeoutError::Timeout) => bail!("did not finish in time"),
             Err(RecvTimeoutError::Disconnected) => bail!("the worker ended"),
         };
         match line.strip_prefix("ok") {
@@ -112,10 +118,32 @@ impl Worker {
         self.answer(PATIENCE)
     }
 
-    pub fn open(&mut self, library: &Library, url: &str, ttl: Option<Duration>) -> Result<()> {
-        let ttl = ttl.unwrap_or_default().as_micros();
-        self.ask(&format!("open {} {url} {ttl}", library.name))?;
+    pub fn open(
+        &mut self,
+        library: &str,
+        kind: Kind,
+        at: &Address,
+        ttl: Option<Duration>,
+    ) -> Result<()> {
+        let (ttl, kind) = (ttl.unwrap_or_default().as_micros(), kind.words());
+        let Address { url, replicas, .. } = at;
+        let certificate = at.certificate.as_deref().unwrap_or(Path::new("")).display();
+        self.ask(&format!(
+            "open {library} {url} {ttl} {kind} {replicas} {certificate}"
+        ))?;
         Ok(())
+    }
+
+    /// Has a JVM drop its client, whatever it is doing, and skips what it still had to say.
+    pub fn close(&mut self) -> Result<()> {
+        self.tell("close");
+        while self.lines.recv_timeout(PATIENCE)?.0 != "closed" {}
+        Ok(())
+    }
+
+    /// The time that a JVM has spent compiling.
+    pub fn jit_seconds(&mut self) -> Result<f64> {
+        Ok(self.ask("jit")?.get("us")? / 1e6)
     }
 
     pub fn cpu_seconds(&mut self) -> Result<f64> {
@@ -130,11 +158,23 @@ impl Drop for Worker {
     }
 }
 
-/// Starts workers, and keeps them between runs so that each JVM warms up only once.
+/// Gives all the workers one command, and one deadline for their answers.
+pub fn ask_all(workers: &mut [Worker], command: &str, length: Duration) -> Result<Vec<Answer>> {
+    workers.iter_mut().for_each(|worker| worker.tell(command));
+    let deadline = Instant::now() + length + PATIENCE;
+    let left = || deadline.saturating_duration_since(Instant::now());
+    workers
+        .iter_mut()
+        .map(|worker| worker.answer(left()))
+        .collect()
+}
+
+/// Starts workers, and keeps the JVMs between runs so that each warms up only once.
 pub struct Pool {
     directory: Option<PathBuf>,
-    warm_up: Duration,
-    resting: HashMap<Option<Peer>, Vec<Worker>>,
+    pub warm_up: Duration,
+    /// The last is the one that has run most.
+    jvms: Vec<Worker>,
 }
 
 impl Pool {
@@ -142,7 +182,7 @@ impl Pool {
         Self {
             directory,
             warm_up,
-            resting: HashMap::new(),
+            jvms: Vec::new(),
         }
     }
 
@@ -178,65 +218,25 @@ impl Pool {
         Worker::spawn(command)
     }
 
-    /// A warm worker with no client open. `url` serves to warm up a new one.
-    pub fn take(&mut self, library: &Library, url: &str) -> Result<Worker> {
-        if let Some(worker) = self.resting.entry(library.peer).or_default().pop() {
-            return Ok(worker);
+    /// A warm worker with no client open.
+    pub fn take(&mut self, library: &Library) -> Result<Worker> {
+        if !library.is_java() {
+            return self.fresh(library);
         }
-        let mut worker = self.fresh(library)?;
-        if library.peer == Some(Peer::Redisson) {
-            self.warm(&mut worker, url).context("warming up")?;
+        if let Some(jvm) = self.jvms.pop() {
+            return Ok(jvm);
         }
-        Ok(worker)
+        let mut jvm = self.fresh(library)?;
+        warm_up::new_jvm(&mut jvm, self.warm_up).context("warming up")?;
+        Ok(jvm)
     }
 
-    pub fn give_back(&mut self, library: &Library, mut worker: Worker) -> Result<()> {
-        worker.ask("close")?;
-        self.resting.entry(library.peer).or_default().push(worker);
-        Ok(())
-    }
-
-    /// Repeats [`exercise`] until the JVM's compiler has all but stopped, or the time is up.
-    fn warm(&self, worker: &mut Worker, url: &str) -> Result<()> {
-        let started = Instant::now();
-        loop {
-            let (began, before) = (Instant::now(), worker.ask("jit")?.get("us")?);
-            exercise(worker, url)?;
-            let compiling = (worker.ask("jit")?.get("us")? - before) / 1e6;
-            let share = compiling / began.elapsed().as_secs_f64();
-            let took = started.elapsed();
-            eprintln!(
-                "JVM warm-up: {took:.0?}, compiling {:.0}% of the time",
-                share * 100.0
-            );
-            if share < 0.2 || took >= self.warm_up {
-                return Ok(());
+    /// Keeps each JVM that still answers, also after a failed run, and ends the other workers.
+    pub fn give_back(&mut self, library: &Library, workers: Vec<Worker>) {
+        for mut worker in workers.into_iter().rev() {
+            if library.is_java() && worker.close().is_ok() {
+                self.jvms.push(worker);
             }
         }
     }
-}
-
-/// Takes a JVM through every path that a run will take, so that none is compiled late.
-fn exercise(worker: &mut Worker, url: &str) -> Result<()> {
-    let counter = tempfile::NamedTempFile::new()?;
-    counter.as_file().set_len(8)?;
-    let in_jvm = |library: &&Library| library.peer == Some(Peer::Redisson);
-    for library in LIBRARIES.iter().filter(in_jvm) {
-        // A short TTL, so that a waiter that misses a release soon looks again.
-        worker.open(library, url, Some(Duration::from_secs(1)))?;
-        for counter in [None, counter.path().to_str()] {
-            let cycle = Cycle {
-                name: "warm-up",
-                tasks: 4,
-                start: SystemTime::now(),
-                length: Duration::from_millis(400),
-                work: Duration::ZERO,
-                pause: Duration::from_micros(counter.map_or(0, |_| 100)),
-                counter,
-            };
-            worker.ask(&cycle.command()?).context(library.name)?;
-        }
-        worker.ask("close")?;
-    }
-    Ok(())
 }

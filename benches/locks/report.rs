@@ -8,7 +8,7 @@ use crate::deployment::Deployment;
 use crate::libraries::{LIBRARIES, Library, OURS};
 use crate::pool::Pool;
 use crate::results::{Cell, Metric, Results, Sample};
-use crate::rows::ROWS;
+use crate::rows::table::ROWS;
 use crate::targets::TARGETS;
 
 /// About three significant digits, and never an exponent.
@@ -23,7 +23,10 @@ pub fn number(value: f64) -> String {
 
 fn line<T: AsRef<str>>(columns: impl IntoIterator<Item = T>) {
     for column in columns {
-        print!("| {} ", column.as_ref().replace('|', "\\|"));
+        print!(
+            "| {} ",
+            column.as_ref().replace('|', "\\|").replace('\n', " ")
+        );
     }
     println!("|");
 }
@@ -34,7 +37,7 @@ fn head(columns: &[&str]) {
     println!("{}|", "|---".repeat(columns.len()));
 }
 
-fn settings<'a>(libraries: impl Iterator<Item = &'a Library>) {
+pub fn settings<'a>(libraries: impl Iterator<Item = &'a Library>) {
     head(&["Library", "Settings"]);
     libraries.for_each(|library| line([library.name, library.settings]));
 }
@@ -55,9 +58,9 @@ pub fn progress(outcome: &Result<Sample>) -> String {
     }
 }
 
-pub fn setting(deployment: &mut Deployment, pool: &Pool, took: Duration) -> Result<()> {
+pub fn setting(deployment: &mut Deployment, pool: &Pool) -> Result<()> {
     println!(
-        "Measured in {took:.0?} on {} cores ({} {}), with:\n",
+        "Measured on {} cores ({} {}), with:\n",
         std::thread::available_parallelism()?,
         std::env::consts::OS,
         std::env::consts::ARCH,
@@ -69,12 +72,18 @@ pub fn setting(deployment: &mut Deployment, pool: &Pool, took: Duration) -> Resu
     Ok(())
 }
 
-pub fn tables(results: &Results, length: Option<Duration>) {
-    settings(results.libraries());
-    for (cells, metrics) in results.tables() {
+/// The table of the row that ran last, and its targets.
+pub fn last_row(results: &Results, length: Duration, took: Duration) {
+    if let Some((cells, metrics)) = results.tables().last() {
         let row = cells[0].row;
-        let length = length.unwrap_or(row.length);
-        println!("\n### {}: {} ({length:?} a run)", row.name, row.work);
+        let length = match length {
+            Duration::ZERO => String::new(),
+            _ => format!("{length:?} a run, "),
+        };
+        println!(
+            "\n### {}: {} ({length}{took:.0?} in all)",
+            row.name, row.work
+        );
         let mut columns = vec!["Library", "runs"];
         columns.extend(metrics.iter().map(|metric| metric.label));
         let ratio_column = columns.len().min(3);
@@ -99,6 +108,7 @@ pub fn tables(results: &Results, length: Option<Duration>) {
             columns.insert(ratio_column, ratio.unwrap_or_default());
             line(columns);
         }
+        verdicts(results, row.name);
     }
 }
 
@@ -113,18 +123,34 @@ fn spread(cell: &Cell, metric: Metric) -> String {
     }
 }
 
-pub fn verdicts(results: &Results) {
-    println!("\n### Targets");
-    head(&["Row", "Target", "Reached", "Verdict"]);
-    for target in TARGETS {
-        if results.get(target.0, OURS).is_none() {
-            continue;
+fn verdicts(results: &Results, row: &str) {
+    let targets = TARGETS.iter().filter(|target| target.0 == row);
+    for (index, target) in targets.enumerate() {
+        if index == 0 {
+            head(&["Target", "Reached", "Verdict"]);
         }
         let (reached, verdict) = match target.judge(results) {
             Some((reached, true)) => (reached, "met"),
             Some((reached, false)) => (reached, "**missed**"),
             None => (String::new(), "not measured"),
         };
-        line([target.0, &target.text(), &reached, verdict]);
+        line([&target.text(), &reached, verdict]);
+    }
+}
+
+pub fn summary(results: &Results, took: Duration) {
+    let judged = TARGETS
+        .iter()
+        .filter_map(|target| Some((target.0, target.judge(results)?.1)));
+    let (met, missed): (Vec<_>, Vec<_>) = judged.partition(|(_, is_met)| *is_met);
+    let total = met.len() + missed.len();
+    println!(
+        "\n### Summary\n\nMet {} of the {total} targets measured, in {took:.0?}.",
+        met.len()
+    );
+    let mut rows = Vec::from_iter(missed.into_iter().map(|(row, _)| row));
+    rows.dedup();
+    if !rows.is_empty() {
+        println!("Missed in: {}.", rows.join(", "));
     }
 }

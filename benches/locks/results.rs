@@ -1,6 +1,6 @@
 //! What the runs have measured.
 
-use crate::libraries::{LIBRARIES, Library};
+use crate::libraries::Library;
 use crate::rows::Row;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +60,7 @@ impl Cell {
     }
 }
 
-/// Cells in the order of their first runs: by row, then as in [`LIBRARIES`].
+/// Cells in the order of their first runs: by row, then by library.
 #[derive(Default)]
 pub struct Results(pub Vec<Cell>);
 
@@ -99,10 +99,5 @@ impl Results {
             }
             (cells, metrics)
         })
-    }
-
-    pub fn libraries(&self) -> impl Iterator<Item = &'static Library> {
-        let has_run = |name| self.0.iter().any(|cell| cell.library.name == name);
-        LIBRARIES.iter().filter(move |one| has_run(one.name))
     }
 }

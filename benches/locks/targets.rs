@@ -3,12 +3,15 @@
 use crate::libraries::{LIBRARIES, OURS, selects};
 use crate::report::number;
 use crate::results::{Metric, Results};
-use crate::rows::UNCONTENDED;
-use crate::rows::cycling::{CYCLES, GRANTS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS};
+use crate::rows::cycling::{
+    CYCLES, GRANTS, HIT_REQUESTS, HITS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS, SERVER_CPU,
+};
 use crate::rows::holding::{
     CLIENT_LOAD, GROWTH, IDLE_CPU, IDLE_REQUESTS, LOST, MEMORY, RENEWAL_CPU, SERVER_LOAD, TAKEOVER,
     WAITING_CPU, WAITING_OPERATIONS,
 };
+use crate::rows::stampede::{ALL_REQUESTS, LAST_SERVED, LOADS};
+use crate::rows::table::{BY_HAND, REDISSON, UNCONTENDED};
 
 use Against::{Best, EveryRun, Own};
 
@@ -26,22 +29,24 @@ enum Against {
 }
 
 const POLLING: &[&str] = &["recipe-tuned", "distkit-tuned", "rslock-tuned"];
-const RLOCK: &[&str] = &["redisson-default", "redisson-tuned"];
 #[rustfmt::skip]
 const UNFAIR: &[&str] = &["recipe", "distkit", "rslock", "rueidis", "redisson-default", "redisson-tuned"];
 
 /// Growth counts as linear if ten times the locks cost at most this much more each.
 const LINEAR: f64 = 1.5;
 
+/// A cost counts as flat if ten times the waiters, readers or callers raise it by at most this.
+const FLAT: f64 = 1.25;
+
 #[rustfmt::skip]
 pub static TARGETS: &[Target] = &[
     Target("solo", MEDIAN, 1.25, Best("distkit's `try_lock`", &["distkit-tuned"])),
-    Target("solo", MEDIAN, 1.0, Best("Redisson", RLOCK)),
+    Target("solo", MEDIAN, 1.0, Best("Redisson", REDISSON)),
     Target("link", MEDIAN, 1.1, Best("the recipe", &["recipe-tuned"])),
     Target("names", CYCLES, 1.3, Best("the fastest peer", UNCONTENDED)),
     Target("hot-64", GRANTS, 2.0, Best("the best 1 ms poll", POLLING)),
     Target("hot-64", GRANTS, 2.0, Best("Redisson's fair lock", &["redisson-fair"])),
-    Target("hot-64", GRANTS, 1.0, Best("Redisson's `RLock`", RLOCK)),
+    Target("hot-64", GRANTS, 1.0, Best("Redisson's `RLock`", REDISSON)),
     Target("hot-64", LONGEST_WAIT, 0.2, Best("the best unfair peer", UNFAIR)),
     Target("hot-64", REQUESTS, 2.2, EveryRun),
     Target("hot-64", OPERATIONS, 2.2, EveryRun),
@@ -49,6 +54,29 @@ pub static TARGETS: &[Target] = &[
     Target("hot-640", OPERATIONS, 2.2, EveryRun),
     Target("hot-640", GRANTS, 0.8, Own("hot-64")),
     Target("killed", TAKEOVER, 20.0, EveryRun),
+    // The margin is for the client's `PING` every few seconds.
+    Target("cache-solo", HIT_REQUESTS, 1.01, EveryRun),
+    Target("cache-hits", MEDIAN, 1.25, Best("a bare `GET` with decoding", BY_HAND)),
+    Target("cache-hits", HITS, 0.8, Best("a bare `GET` with decoding", BY_HAND)),
+    Target("cache-stampede-1k", LOADS, 1.0, EveryRun),
+    Target("cache-stampede-1k", LAST_SERVED, 1.0, Best("the hand-written loop", BY_HAND)),
+    Target("cache-stampede-10k", LOADS, 1.0, EveryRun),
+    Target("cache-stampede-10k", LAST_SERVED, 1.0, Best("the hand-written loop", BY_HAND)),
+    Target("cache-stampede-10k", ALL_REQUESTS, FLAT, Own("cache-stampede-1k")),
+    Target("rwlock-solo", CYCLES, 1.0, Best("Redisson", REDISSON)),
+    Target("rwlock-names", CYCLES, 1.0, Best("Redisson", REDISSON)),
+    Target("rwlock-hot", GRANTS, 1.0, Best("Redisson", REDISSON)),
+    Target("rwlock-waiters-1000", SERVER_CPU, FLAT, Own("rwlock-waiters-100")),
+    Target("rwlock-waiters-1000", OPERATIONS, FLAT, Own("rwlock-waiters-100")),
+    Target("rwlock-readers-1000", RENEWAL_CPU, FLAT, Own("rwlock-readers-100")),
+    Target("rwlock-readers-1000", LOST, 0.0, EveryRun),
+    Target("semaphore-solo", CYCLES, 1.0, Best("Redisson's expirable permits", REDISSON)),
+    Target("semaphore-names", CYCLES, 1.0, Best("Redisson's expirable permits", REDISSON)),
+    Target("semaphore-hot", GRANTS, 1.0, Best("Redisson's expirable permits", REDISSON)),
+    Target("semaphore-waiters-1000", SERVER_CPU, FLAT, Own("semaphore-waiters-100")),
+    Target("semaphore-waiters-1000", OPERATIONS, FLAT, Own("semaphore-waiters-100")),
+    Target("redlock-frozen", MEDIAN, 2.0, Own("redlock-solo")),
+    Target("redlock-dead", MEDIAN, 2.0, Own("redlock-solo")),
     Target("held", LOST, 0.0, EveryRun),
     Target("held", MEMORY, 1024.0, EveryRun),
     Target("held", RENEWAL_CPU, 0.65, Best("one script per lock", &["recipe-tuned"])),

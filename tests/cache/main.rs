@@ -16,6 +16,7 @@ mod stampede;
 
 mod format;
 mod input;
+#[cfg(feature = "metrics")]
 mod metrics;
 mod outage;
 mod takeover;

@@ -1,15 +1,17 @@
 //! Rows in which tasks lock and release over and over.
 
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use tempfile::NamedTempFile;
 
 use super::Run;
+use crate::libraries::Kind;
 use crate::link::Link;
-use crate::pool::{Answer, Cycle, PATIENCE, Worker};
+use crate::pool::{Answer, Cycle, Worker, ask_all, each};
 use crate::results::{Metric, Sample};
+use crate::servers::Layout;
+use crate::warm_up::{CALM, compiling};
+use crate::witness::Witness;
 
 pub const MEDIAN: Metric = Metric::cost("median, µs");
 pub const CYCLES: Metric = Metric::rate("cycles/s");
@@ -18,8 +20,13 @@ pub const LONGEST_WAIT: Metric = Metric::cost("longest wait, ms");
 pub const REQUESTS: Metric = Metric::cost("requests per grant");
 pub const OPERATIONS: Metric = Metric::cost("operations per grant");
 const CLIENT_CPU: Metric = Metric::cost("client CPU per grant, µs");
-const SERVER_CPU: Metric = Metric::cost("server CPU per grant, µs");
+pub const SERVER_CPU: Metric = Metric::cost("server CPU per grant, µs");
 const ROUND_TRIP: Metric = Metric::cost("measured round trip, µs");
+const COMPILING: Metric = Metric::cost("JVM compiling, % of the time");
+pub const HITS: Metric = Metric::rate("hits/s");
+pub const HIT_REQUESTS: Metric = Metric::cost("requests per hit");
+const HIT_CLIENT_CPU: Metric = Metric::cost("client CPU per hit, µs");
+const HIT_SERVER_CPU: Metric = Metric::cost("server CPU per hit, µs");
 
 const NAME: &str = "cycled";
 const PROCESSES: usize = 4;
@@ -30,39 +37,45 @@ const LEAD_IN: Duration = Duration::from_millis(200);
 /// The length of the separate load whose requests are counted.
 const COUNTING: Duration = Duration::from_millis(400);
 
+/// A JVM's rehearsal of a row lasts at most this share of a new JVM's warm-up.
+const REHEARSAL: f64 = 0.05;
+
 pub fn solo(run: &mut Run) -> Result<Sample> {
-    let load = Load::new(run, &run.deployment.url(), 1, 1)?;
-    load.measure(run, |turns| Ok(vec![turns.median()?]))
+    run.warm(1, None, None)?;
+    Load::own_names(run, 1).measure(run, |turns| Ok(vec![turns.median()?, turns.rate()?]))
 }
 
 pub fn over_link(run: &mut Run) -> Result<Sample> {
-    let link = Link::start(run.deployment.addr(), Duration::from_millis(1))?;
-    let load = Load::new(run, &link.url(), 1, 1)?;
-    load.measure(run, |turns| {
+    let link = Link::start(run.deployment.first, Duration::from_millis(1))?;
+    run.warm(1, Some(&link.url().into()), None)?;
+    Load::own_names(run, 1).measure(run, |turns| {
         let round_trip = link.round_trip()?.as_secs_f64() * 1e6;
         Ok(vec![turns.median()?, (ROUND_TRIP, round_trip)])
     })
 }
 
-pub fn own_names(run: &mut Run, tasks: usize) -> Result<Sample> {
-    let load = Load::new(run, &run.deployment.url(), 1, tasks)?;
-    load.measure(run, |turns| Ok(vec![(CYCLES, turns.per_second()?)]))
+/// 256 tasks, each on a name of its own.
+pub fn own_names(run: &mut Run) -> Result<Sample> {
+    run.warm(1, None, None)?;
+    Load::own_names(run, 256).measure(run, |turns| Ok(vec![turns.rate()?, turns.median()?]))
 }
 
 pub fn one_name(run: &mut Run, tasks: usize) -> Result<Sample> {
-    let mut load = Load::new(run, &run.deployment.url(), PROCESSES, tasks / PROCESSES)?;
-    load.shared = true;
+    run.warm(PROCESSES, None, None)?;
+    let load = Load {
+        kind: run.row.kind,
+        tasks_each: tasks / PROCESSES,
+        shared: true,
+    };
     load.measure(run, |turns| {
         let longest = turns.each("longest_wait_ns")?.fold(0.0, f64::max);
-        Ok(vec![
-            (GRANTS, turns.per_second()?),
-            (LONGEST_WAIT, longest / 1e6),
-        ])
+        Ok(vec![turns.rate()?, (LONGEST_WAIT, longest / 1e6)])
     })
 }
 
+#[derive(Clone, Copy)]
 struct Load {
-    workers: Vec<Worker>,
+    kind: Kind,
     tasks_each: usize,
     /// Whether all tasks take one name.
     shared: bool,
@@ -70,52 +83,68 @@ struct Load {
 
 /// Every worker's answer to `cycle`.
 struct Turns {
+    load: Load,
     answers: Vec<Answer>,
     length: Duration,
 }
 
 impl Load {
-    fn new(run: &mut Run, url: &str, processes: usize, tasks_each: usize) -> Result<Self> {
-        let workers = (0..processes).map(|_| run.warm(url, None));
-        Ok(Self {
-            workers: workers.collect::<Result<_>>()?,
-            tasks_each,
+    fn own_names(run: &Run, tasks: usize) -> Self {
+        Self {
+            kind: run.row.kind,
+            tasks_each: tasks,
             shared: false,
-        })
+        }
     }
 
-    /// Adds the costs of a grant to the row's own `figures`.
+    /// Adds the costs of a turn to the row's own `figures`.
     fn measure(
-        mut self,
+        self,
         run: &mut Run,
         figures: impl FnOnce(&Turns) -> Result<Sample>,
     ) -> Result<Sample> {
-        let before = (self.cpu_seconds()?, run.deployment.cpu_seconds()?);
-        let turns = self.cycle(LEAD_IN, run.length)?;
-        let client = self.cpu_seconds()? - before.0;
-        let server = run.deployment.cpu_seconds()? - before.1;
-        let mut sample = figures(&turns)?;
-        sample.push((CLIENT_CPU, client * 1e6 / turns.total()?));
-        sample.push((SERVER_CPU, server * 1e6 / turns.total()?));
+        if run.is_first && run.library.is_java() {
+            self.rehearse(&mut run.workers, run.pool.warm_up.mul_f64(REHEARSAL))?;
+        }
+        let before = run.cpu_seconds()?;
+        let length = run.length;
+        let load = |workers: &mut [Worker]| self.cycle(workers, LEAD_IN, length);
+        let (jit, turns) = if run.library.is_java() {
+            compiling(&mut run.workers, load).map(|(share, turns)| (Some(share), turns))?
+        } else {
+            (None, load(&mut run.workers)?)
+        };
+        let after = run.cpu_seconds()?;
 
-        if run.is_first {
-            let load = || self.cycle(Duration::ZERO, COUNTING);
+        let [client, server, requests] = match self.kind {
+            Kind::Cache(_) => [HIT_CLIENT_CPU, HIT_SERVER_CPU, HIT_REQUESTS],
+            _ => [CLIENT_CPU, SERVER_CPU, REQUESTS],
+        };
+        let mut sample = figures(&turns)?;
+        sample.push((client, (after.0 - before.0) * 1e6 / turns.total()?));
+        sample.push((server, (after.1 - before.1) * 1e6 / turns.total()?));
+        if run.is_first && run.row.layout == Layout::Single {
+            let load = || self.cycle(&mut run.workers, Duration::ZERO, COUNTING);
             let (traffic, turns) = run.deployment.traffic(NAME, load)?;
-            sample.push((REQUESTS, traffic.requests / turns.total()?));
-            sample.push((OPERATIONS, traffic.operations / turns.total()?));
+            sample.push((requests, traffic.requests / turns.total()?));
+            if requests == REQUESTS {
+                sample.push((OPERATIONS, traffic.operations / turns.total()?));
+            }
         }
-        for worker in self.workers {
-            run.pool.give_back(run.library, worker)?;
-        }
+        sample.extend(jit.map(|share| (COMPILING, share * 100.0)));
         Ok(sample)
     }
 
-    fn cpu_seconds(&mut self) -> Result<f64> {
-        self.workers.iter_mut().map(Worker::cpu_seconds).sum()
+    /// Lets warm JVMs compile what is new in this row, such as its deployment.
+    fn rehearse(self, jvms: &mut [Worker], limit: Duration) -> Result<()> {
+        let started = Instant::now();
+        let load = |jvms: &mut [Worker]| self.cycle(jvms, Duration::ZERO, COUNTING);
+        while compiling(jvms, load)?.0 >= CALM && started.elapsed() < limit {}
+        Ok(())
     }
 
-    fn cycle(&mut self, lead_in: Duration, length: Duration) -> Result<Turns> {
-        let counter = self.shared.then(new_counter).transpose()?;
+    fn cycle(self, workers: &mut [Worker], lead_in: Duration, length: Duration) -> Result<Turns> {
+        let witness = self.shared.then(|| Witness::new(self.kind)).transpose()?;
         let (work, pause) = if self.shared { (100, 1000) } else { (0, 0) };
         let cycle = Cycle {
             name: NAME,
@@ -124,42 +153,23 @@ impl Load {
             length,
             work: Duration::from_micros(work),
             pause: Duration::from_micros(pause),
-            counter: counter.as_ref().and_then(|file| file.path().to_str()),
+            witness: witness.as_ref().map(Witness::path),
         };
-        for worker in &mut self.workers {
-            worker.tell(&cycle.command()?);
-        }
-        let answers = self.workers.iter_mut().map(|w| w.answer(length + PATIENCE));
         let turns = Turns {
-            answers: answers.collect::<Result<_>>()?,
+            load: self,
+            answers: ask_all(workers, &cycle.command()?, length)?,
             length,
         };
-        if let Some(counter) = counter {
-            let counted = u64::from_be_bytes(std::fs::read(counter)?.as_slice().try_into()?);
-            let total = turns.total()?;
-            ensure!(
-                counted as f64 == total,
-                "MUTUAL EXCLUSION BROKEN: {total} grants left the counter at {counted}"
-            );
+        if let Some(witness) = witness {
+            witness.check(turns.total()?)?;
         }
         Ok(turns)
     }
 }
 
-/// In memory where the system allows, so that no holder waits for a disk.
-fn new_counter() -> Result<NamedTempFile> {
-    let file = match Path::new("/dev/shm") {
-        memory if memory.is_dir() => NamedTempFile::new_in(memory)?,
-        _ => NamedTempFile::new()?,
-    };
-    file.as_file().set_len(8)?;
-    Ok(file)
-}
-
 impl Turns {
     fn each(&self, figure: &str) -> Result<impl Iterator<Item = f64>> {
-        let values = self.answers.iter().map(|answer| answer.get(figure));
-        Ok(values.collect::<Result<Vec<_>>>()?.into_iter())
+        each(&self.answers, figure)
     }
 
     /// All grants, those before and after the measured time included.
@@ -167,12 +177,18 @@ impl Turns {
         Ok(self.each("turns")?.sum())
     }
 
-    fn per_second(&self) -> Result<f64> {
-        Ok(self.each("grants")?.sum::<f64>() / self.length.as_secs_f64())
+    fn rate(&self) -> Result<(Metric, f64)> {
+        let metric = match self.load.kind {
+            Kind::Cache(_) => HITS,
+            _ if self.load.shared => GRANTS,
+            _ => CYCLES,
+        };
+        let grants: f64 = self.each("grants")?.sum();
+        Ok((metric, grants / self.length.as_secs_f64()))
     }
 
     fn median(&self) -> Result<(Metric, f64)> {
-        ensure!(self.per_second()? > 0.0, "no grant in the measured time");
+        ensure!(self.rate()?.1 > 0.0, "no grant in the measured time");
         Ok((MEDIAN, self.answers[0].get("median_ns")? / 1e3))
     }
 }

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Run, secs};
 use crate::pool::{PATIENCE, Worker};
@@ -99,6 +99,24 @@ pub fn many(run: &mut Run, count: u32, ttl: Duration) -> Result<Sample> {
     Ok(sample)
 }
 
+/// Holds 1,000 read guards, however many share a name, so that the renewals come at the same rate.
+pub fn readers(run: &mut Run, each_name: u32) -> Result<Sample> {
+    run.warm(1, None, Some(secs(1)))?;
+    run.workers[0].ask(&format!("hold {NAME} 1000 {}", 1000 / each_name))?;
+    let mut counters = || anyhow::Ok((run.deployment.cpu_seconds()?, run.deployment.renewals()?));
+    let before = counters()?;
+    sleep(run.length);
+    let after = counters()?;
+    ensure!(after.1 > before.1, "no renewal in the measured time");
+    Ok(vec![
+        (
+            RENEWAL_CPU,
+            (after.0 - before.0) * 1e6 / (after.1 - before.1),
+        ),
+        (LOST, run.workers[0].ask("lost")?.get("lost")?),
+    ])
+}
+
 pub fn flood(run: &mut Run) -> Result<Sample> {
     let mut holder = Holder::start(run, 1_000, secs(1))?;
     let (length, patience) = (run.length.as_micros(), 100_000);
@@ -117,20 +135,19 @@ pub fn flood(run: &mut Run) -> Result<Sample> {
 
 pub fn killed(run: &mut Run) -> Result<Sample> {
     let ttl = Some(secs(1));
-    let mut waiter = run.warm(&run.deployment.url(), ttl)?;
+    run.warm(1, None, ttl)?;
     let mut holder = run.fresh(ttl)?;
     let hold = format!("hold {NAME} 1");
     holder.ask(&hold)?;
     let key = run.deployment.first_key(NAME)?;
-    waiter.tell(&hold);
+    run.workers[0].tell(&hold);
     // A random moment, so that no library's timers line up with the kill in every run.
     sleep(run.length.mul_f64(0.5 + fastrand::f64()));
     drop(holder);
     // A renewal may still be on its way.
     sleep(Duration::from_millis(20));
     let expiry = run.deployment.expiry(&key)?;
-    let granted = waiter.answer(PATIENCE)?.arrived;
-    run.pool.give_back(run.library, waiter)?;
+    let granted = run.workers[0].answer(PATIENCE)?.arrived;
 
     // `PTTL` rounds to whole ms.
     let delay = (granted + Duration::from_millis(1))

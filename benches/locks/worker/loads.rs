@@ -1,13 +1,14 @@
 //! The loads that a worker puts on a library. `benches/README.md` defines their arguments.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{Library, Words, resident_bytes};
 
@@ -20,7 +21,13 @@ struct Cycle {
     work: Duration,
     pause: Duration,
     /// Present when the tasks share one name.
-    counter: Option<File>,
+    witness: Option<Witness>,
+}
+
+/// The file on which holders leave the evidence of their exclusion, opened in both ways.
+struct Witness {
+    counter: File,
+    journal: File,
 }
 
 #[derive(Default)]
@@ -33,21 +40,18 @@ struct Tally {
 pub(super) async fn cycle<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<String> {
     let name: String = words.next()?;
     let tasks: usize = words.next()?;
-    let start = Instant::now() + words.micros()?.saturating_sub(UNIX_EPOCH.elapsed()?);
+    let start = words.moment()?;
     let plan = Arc::new(Cycle {
         start,
         end: start + words.micros()?,
         work: words.micros()?,
         pause: words.micros()?,
-        counter: match words.rest().as_str() {
-            "" => None,
-            path => Some(File::options().read(true).write(true).open(path)?),
-        },
+        witness: words.path().map(Witness::open).transpose()?,
     });
 
     let mut running = JoinSet::new();
     for task in 0..tasks {
-        let name = match plan.counter {
+        let name = match plan.witness {
             Some(_) => format!("{name}-0"),
             None => format!("{name}-{task}"),
         };
@@ -81,8 +85,8 @@ async fn take_turns<L: Library>(library: Arc<L>, name: String, plan: Arc<Cycle>)
         }
         let guard = library.lock(&lock).await?;
         let granted = Instant::now();
-        if let Some(counter) = &plan.counter {
-            increment_slowly(counter, plan.work)?;
+        if let Some(witness) = &plan.witness {
+            witness.work(L::letter(&guard), plan.work)?;
         }
         library.release(guard).await?;
 
@@ -98,15 +102,58 @@ async fn take_turns<L: Library>(library: Arc<L>, name: String, plan: Arc<Cycle>)
     }
 }
 
-/// Works between the read and the write, so two holders at once lose an increment.
-fn increment_slowly(counter: &File, work: Duration) -> Result<()> {
-    let until = Instant::now() + work;
-    let mut bytes = [0; 8];
-    counter.read_exact_at(&mut bytes, 0)?;
-    while Instant::now() < until {
-        std::hint::spin_loop();
+impl Witness {
+    fn open(path: String) -> Result<Self> {
+        Ok(Self {
+            counter: File::options().read(true).write(true).open(&path)?,
+            journal: File::options().append(true).open(&path)?,
+        })
     }
-    Ok(counter.write_all_at(&(u64::from_be_bytes(bytes) + 1).to_be_bytes(), 0)?)
+
+    /// Works between two entries in the journal, or else between reading the counter and writing
+    /// it, so that two holders at once lose an increment.
+    fn work(&self, letter: Option<u8>, length: Duration) -> Result<()> {
+        let until = Instant::now() + length;
+        let work = || {
+            while Instant::now() < until {
+                std::hint::spin_loop();
+            }
+        };
+        if let Some(letter) = letter {
+            (&self.journal).write_all(&[letter])?;
+            work();
+            return Ok((&self.journal).write_all(&[letter.to_ascii_lowercase()])?);
+        }
+        let mut bytes = [0; 8];
+        self.counter.read_exact_at(&mut bytes, 0)?;
+        work();
+        let next = u64::from_be_bytes(bytes) + 1;
+        Ok(self.counter.write_all_at(&next.to_be_bytes(), 0)?)
+    }
+}
+
+/// Every task takes one turn on one name, all at the same moment.
+pub(super) async fn rush<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<String> {
+    let name: String = words.next()?;
+    let tasks: usize = words.next()?;
+    let start = words.moment()?;
+    let loads_before = library.loads();
+
+    let mut running = JoinSet::new();
+    for _ in 0..tasks {
+        let (library, lock) = (library.clone(), library.handle(format!("{name}-0"))?);
+        running.spawn(async move {
+            sleep_until(start.into()).await;
+            library.release(library.lock(&lock).await?).await?;
+            anyhow::Ok(start.elapsed())
+        });
+    }
+    let mut last = Duration::ZERO;
+    while let Some(served) = running.join_next().await {
+        last = last.max(served??);
+    }
+    let loads = library.loads() - loads_before;
+    Ok(format!("last_ns={} loads={loads}", last.as_nanos()))
 }
 
 /// Tasks give up on a slow acquire and ask again, so demand does not fall when the server lags.
@@ -156,6 +203,7 @@ pub(super) async fn hold<L: Library>(
 ) -> Result<Vec<Vec<L::Guard>>> {
     let name: String = words.next()?;
     let count: usize = words.next()?;
+    let names: usize = words.next().unwrap_or(count);
     let mut lanes = JoinSet::new();
     for lane in 0..count.min(HOLD_LANES) {
         let (library, name) = (library.clone(), name.clone());
@@ -163,7 +211,7 @@ pub(super) async fn hold<L: Library>(
             let numbers = (lane..count).step_by(HOLD_LANES);
             let mut guards = Vec::with_capacity(numbers.len());
             for number in numbers {
-                let lock = library.handle(format!("{name}-{number}"))?;
+                let lock = library.handle(format!("{name}-{}", number % names))?;
                 let mut guard = library.lock(&lock).await?;
                 library.keep(&mut guard);
                 guards.push(guard);

@@ -8,12 +8,12 @@ use std::future::Future;
 use std::io::stdin;
 use std::str::{FromStr, SplitWhitespace};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::time::{ClockId, clock_gettime};
 
-/// A connected client of one lock library.
+/// A connected client of one library, for one kind of lock. To a cache, locking is a lookup.
 pub trait Library: Send + Sync + 'static {
     /// A handle on one name. Each task makes its own, once.
     type Lock: Send + Sync;
@@ -32,6 +32,16 @@ pub trait Library: Send + Sync + 'static {
 
     /// Whether the library has told the holder that the lock is lost.
     fn is_lost(guard: &Self::Guard) -> bool;
+
+    /// The holder's letter in the journal. `None` for a mutex, which has a counter instead.
+    fn letter(_guard: &Self::Guard) -> Option<u8> {
+        None
+    }
+
+    /// How often a cache has called its loader.
+    fn loads(&self) -> u64 {
+        0
+    }
 }
 
 /// The arguments of `open`.
@@ -40,35 +50,51 @@ pub struct Open {
     pub url: String,
     /// `None` leaves the library's default.
     pub ttl: Option<Duration>,
+    /// The kind's word and its number.
+    pub kind: (String, u32),
+    pub replicas: u32,
+    /// The server's certificate as PEM, with TLS.
+    pub certificate: Option<Vec<u8>>,
+}
+
+impl Open {
+    fn parse(line: &str) -> Result<Self> {
+        let mut words = Words(line.split_whitespace());
+        ensure!(
+            words.next::<String>()? == "open",
+            "expected `open`, got `{line}`"
+        );
+        Ok(Self {
+            library: words.next()?,
+            url: words.next()?,
+            ttl: Some(words.micros()?).filter(|ttl| !ttl.is_zero()),
+            kind: (words.next()?, words.next()?),
+            replicas: words.next()?,
+            certificate: words.path().map(std::fs::read).transpose()?,
+        })
+    }
+
+    /// Refuses any other kind, and waiting for replicas.
+    pub fn expect(&self, kind: &str) -> Result<()> {
+        ensure!(self.kind.0 == kind, "it has no {}", self.kind.0);
+        ensure!(self.replicas == 0, "it cannot wait for replicas");
+        Ok(())
+    }
 }
 
 /// Answers the driver until it closes standard input. `session` connects, then calls [`serve`].
-pub fn run(session: impl AsyncFn(Open) -> Result<()>) -> Result<()> {
-    while let Some(line) = next_line()? {
-        // A runtime per session, so that no task outlives `close` to disturb the next library.
-        let runtime = tokio::runtime::Runtime::new()?;
-        let outcome = runtime.block_on(async {
-            let mut words = Words(line.split_whitespace());
-            if words.next::<String>()? != "open" {
-                bail!("expected `open`, got `{line}`");
-            }
-            session(Open {
-                library: words.next()?,
-                url: words.next()?,
-                ttl: Some(words.micros()?).filter(|ttl| !ttl.is_zero()),
-            })
-            .await
-        });
-        drop(runtime);
-        match outcome {
-            Ok(()) => println!("ok"),
-            Err(error) => println!("error {}", format!("{error:#}").replace('\n', " ")),
-        }
+pub fn run(session: impl AsyncFnOnce(Open) -> Result<()>) -> Result<()> {
+    let Some(line) = next_line()? else {
+        return Ok(());
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    if let Err(error) = runtime.block_on(async { session(Open::parse(&line)?).await }) {
+        println!("error {}", format!("{error:#}").replace('\n', " "));
     }
     Ok(())
 }
 
-/// Confirms `open`, then carries out commands until `close`.
+/// Confirms `open`, then carries out commands.
 pub async fn serve<L: Library>(library: L) -> Result<()> {
     let library = Arc::new(library);
     let mut held = Vec::new();
@@ -79,6 +105,7 @@ pub async fn serve<L: Library>(library: L) -> Result<()> {
         let figures = match words.next::<String>()?.as_str() {
             "cycle" => loads::cycle(&library, &mut words).await?,
             "flood" => loads::flood(&library, &mut words).await?,
+            "rush" => loads::rush(&library, &mut words).await?,
             "hold" => {
                 held.extend(loads::hold(&library, &mut words).await?);
                 String::new()
@@ -96,7 +123,6 @@ pub async fn serve<L: Library>(library: L) -> Result<()> {
                 format!("us={}", used.as_micros())
             }
             "memory" => format!("bytes={}", resident_bytes()?),
-            "close" => break,
             other => bail!("unknown command `{other}`"),
         };
         println!("ok {figures}");
@@ -127,8 +153,13 @@ impl Words<'_> {
         self.next().map(Duration::from_micros)
     }
 
-    /// The last argument, which may contain spaces.
-    fn rest(&mut self) -> String {
-        self.0.by_ref().collect::<Vec<_>>().join(" ")
+    /// A Unix time.
+    fn moment(&mut self) -> Result<Instant> {
+        Ok(Instant::now() + self.micros()?.saturating_sub(UNIX_EPOCH.elapsed()?))
+    }
+
+    /// The last argument, which may contain spaces, or be left out.
+    fn path(&mut self) -> Option<String> {
+        Some(self.0.by_ref().collect::<Vec<_>>().join(" ")).filter(|path| !path.is_empty())
     }
 }

@@ -4,6 +4,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -34,6 +35,9 @@ func main() {
 func (w *worker) answer(command string, args []string) string {
 	switch command {
 	case "open":
+		if args[3] != "mutex" || len(args) != 6 || args[5] != "0" {
+			check(errors.New("this worker has only a mutex, without TLS or replicas"))
+		}
 		w.open(args[0], args[1], micros(args[2]))
 	case "cycle":
 		return w.cycle(args)
@@ -58,9 +62,6 @@ func (w *worker) answer(command string, args []string) string {
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		return fmt.Sprintf("bytes=%d", stats.HeapAlloc+stats.StackInuse)
-	case "close":
-		w.locker.Close()
-		*w = worker{}
 	default:
 		check(fmt.Errorf("unknown command `%s`", command))
 	}

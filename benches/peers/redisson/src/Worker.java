@@ -1,56 +1,90 @@
 import java.io.BufferedReader;
+import java.io.IOException;
 import java.io.InputStreamReader;
 import java.lang.management.ManagementFactory;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.stream.IntStream;
-import org.redisson.Redisson;
-import org.redisson.api.RLock;
-import org.redisson.api.RedissonClient;
-import org.redisson.config.Config;
 
-/** The benchmark's worker for Redisson. It speaks the line protocol in benches/README.md. */
+/**
+ * The benchmark's worker for Redisson. It speaks the line protocol in benches/README.md.
+ *
+ * <p>Each instance serves until {@code close}, on a thread of its own. So the JVM, which is slow to
+ * warm up, outlives a run that fails or hangs.
+ */
 final class Worker {
     /** How many acquires {@code hold} has in flight. */
     private static final int HOLD_LANES = 256;
 
-    /** The asynchronous calls take any number in place of a thread's id. */
-    private final AtomicLong owners = new AtomicLong();
+    private final ExecutorService commands = Executors.newSingleThreadExecutor();
+    private volatile Clients clients;
 
-    private RedissonClient client;
-    private boolean fair;
-    private boolean tuned;
+    /** Set by a failure and by {@code close}, after which this instance says nothing more. */
+    private boolean silent;
 
-    public static void main(String[] args) {
+    public static void main(String[] args) throws IOException {
         var lines = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         var worker = new Worker();
         try {
             for (String line; (line = lines.readLine()) != null; ) {
-                var words = List.of(line.split(" "));
-                System.out.println("ok " + worker.answer(words.get(0), words.subList(1, words.size())));
+                if (line.equals("close")) {
+                    worker.close();
+                    worker = new Worker();
+                    System.out.println("closed");
+                } else {
+                    worker.begin(List.of(line.split(" ")));
+                }
             }
-        } catch (Exception error) {
-            fail(error);
+        } finally {
+            Runtime.getRuntime().halt(0);
         }
-        System.exit(0);
     }
 
-    /** Ends the worker with an error for the driver, from any thread. */
-    static Void fail(Object error) {
-        System.out.println("error " + error.toString().replace('\n', ' '));
-        Runtime.getRuntime().halt(1);
+    private void begin(List<String> words) {
+        commands.execute(() -> {
+            try {
+                say("ok " + answer(words.get(0), words.subList(1, words.size())), false);
+            } catch (Exception error) {
+                fail(error);
+            }
+        });
+    }
+
+    private void close() {
+        synchronized (this) {
+            silent = true;
+        }
+        commands.shutdownNow();
+        if (clients != null) {
+            clients.close();
+        }
+    }
+
+    private synchronized void say(String line, boolean isLast) {
+        if (!silent) {
+            System.out.println(line);
+            silent = isLast;
+        }
+    }
+
+    /** Gives the driver an error, from any thread. */
+    Void fail(Object error) {
+        say("error " + error.toString().replace('\n', ' '), true);
         return null;
     }
 
     private String answer(String command, List<String> args) throws Exception {
         switch (command) {
-            case "open" -> open(args.get(0), args.get(1), Long.parseLong(args.get(2)) / 1000);
+            case "open" -> {
+                clients = new Clients(args);
+                clients.connect();
+            }
             case "cycle" -> {
-                return new Cycle(args).run(this, tuned);
+                return new Cycle(this, args).run(clients);
             }
             case "hold" -> hold(args.get(0), Integer.parseInt(args.get(1)));
             case "wait" -> addWaiters(args.get(0), Integer.parseInt(args.get(1)));
@@ -70,37 +104,9 @@ final class Worker {
                 var runtime = Runtime.getRuntime();
                 return "bytes=" + (runtime.totalMemory() - runtime.freeMemory());
             }
-            case "close" -> client.shutdown(0, 2, TimeUnit.SECONDS);
             default -> fail("unknown command `" + command + "`");
         }
         return "";
-    }
-
-    private void open(String library, String url, long ttlMillis) {
-        if (!library.matches("redisson(-fair)?-(default|tuned)")) {
-            fail("unknown library `" + library + "`");
-        }
-        fair = library.contains("-fair");
-        tuned = library.endsWith("-tuned");
-        var config = new Config();
-        config.useSingleServer().setAddress(url);
-        if (ttlMillis > 0) {
-            config.setLockWatchdogTimeout(ttlMillis);
-        }
-        if (tuned) {
-            config.setCheckLockSyncedSlaves(false);
-            config.setNettyThreads(Math.max(1, Runtime.getRuntime().availableProcessors() / 2));
-            config.setLockWatchdogBatchSize(1000);
-        }
-        client = Redisson.create(config);
-    }
-
-    RLock handle(String name) {
-        return fair ? client.getFairLock(name) : client.getLock(name);
-    }
-
-    long newOwner() {
-        return owners.incrementAndGet();
     }
 
     private void hold(String name, int count) {
@@ -114,15 +120,15 @@ final class Worker {
         if (number >= count) {
             return CompletableFuture.completedFuture(null);
         }
-        return handle(name + "-" + number)
-                .lockAsync(newOwner())
+        return clients.handle(name + "-" + number)
+                .lockAsync()
                 .thenCompose(granted -> holdFrom(name, number + HOLD_LANES, count));
     }
 
     private void addWaiters(String name, int count) {
         for (int i = 0; i < count; i++) {
-            handle(name + "-0")
-                    .lockAsync(newOwner())
+            clients.handle(name + "-0")
+                    .lockAsync()
                     .handle((granted, error) -> fail(error == null ? "a waiter was granted a held lock" : error));
         }
     }

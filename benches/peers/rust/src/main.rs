@@ -9,26 +9,38 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use distkit::lock::{LockError, LockGuardState, LockOptions};
 use distkit::{DistkitError, DistkitRedisKey};
-use redis::IntoConnectionInfo;
 use redis::aio::{ConnectionManager, ConnectionManagerConfig};
+use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
+use redis::{IntoConnectionInfo, TlsCertificates};
+use rslock::LockManager;
 
 use worker::{Library, Open, serve};
 
 fn main() -> Result<()> {
-    worker::run(async |open| match open.library.as_str() {
-        "distkit-default" => serve(Distkit::connect(&open, false).await?).await,
-        "distkit-tuned" => serve(Distkit::connect(&open, true).await?).await,
-        "rslock-default" => serve(Rslock::connect(&open, false)?).await,
-        "rslock-tuned" => serve(Rslock::connect(&open, true)?).await,
-        other => bail!("unknown library `{other}`"),
+    worker::run(async |open| {
+        open.expect("mutex")?;
+        match open.library.as_str() {
+            "distkit-default" => serve(Distkit::connect(&open, false).await?).await,
+            "distkit-tuned" => serve(Distkit::connect(&open, true).await?).await,
+            "rslock-default" => serve(Rslock::connect(&open, false)?).await,
+            "rslock-tuned" => serve(Rslock::connect(&open, true)?).await,
+            other => bail!("unknown library `{other}`"),
+        }
     })
 }
 
-fn redis_client(open: &Open, tuned: bool) -> Result<redis::Client> {
-    let info = open.url.as_str().into_connection_info()?;
+fn redis_client(open: &Open, url: &str, tuned: bool) -> Result<redis::Client> {
+    let info = url.into_connection_info()?;
     let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(tuned));
-    Ok(redis::Client::open(info)?)
+    if open.certificate.is_none() {
+        return Ok(redis::Client::open(info)?);
+    }
+    let certificates = TlsCertificates {
+        client_tls: None,
+        root_cert: open.certificate.clone(),
+    };
+    Ok(redis::Client::build_with_tls(info, certificates)?)
 }
 
 struct Distkit {
@@ -44,7 +56,7 @@ impl Distkit {
             // Under load, the default of 500 ms fails requests that would have succeeded.
             config = config.set_response_timeout(None);
         }
-        let client = redis_client(open, tuned)?;
+        let client = redis_client(open, &open.url, tuned)?;
         Ok(Self {
             connection: ConnectionManager::new_with_config(client, config).await?,
             ttl: open.ttl,
@@ -89,13 +101,27 @@ impl Library for Distkit {
 }
 
 struct Rslock {
-    manager: rslock::LockManager,
+    manager: LockManager,
     ttl: Duration,
 }
 
 impl Rslock {
     fn connect(open: &Open, tuned: bool) -> Result<Self> {
-        let mut manager = rslock::LockManager::from_clients(vec![redis_client(open, tuned)?]);
+        let urls = |hosts: &str| Vec::from_iter(hosts.split(',').map(|h| format!("redis://{h}")));
+        let mut manager = match open.url.split_once("://") {
+            Some(("redis+cluster", hosts)) => {
+                let tcp = TcpSettings::default().set_nodelay(tuned);
+                let client = ClusterClient::builder(urls(hosts)).tcp_settings(tcp);
+                LockManager::from_cluster_client(client.build()?)
+            }
+            Some(("redis+quorum", hosts)) => {
+                let clients = urls(hosts)
+                    .into_iter()
+                    .map(|url| redis_client(open, &url, tuned));
+                LockManager::from_clients(clients.collect::<Result<_>>()?)
+            }
+            _ => LockManager::from_clients(vec![redis_client(open, &open.url, tuned)?]),
+        };
         if tuned {
             // It sleeps a random whole number of ms below the delay: 1 ms on average.
             manager.set_retry(u32::MAX, Duration::from_millis(3));

@@ -1,52 +1,16 @@
-//! The libraries that need no peer: leasehold, and the bare `SET NX PX` recipe.
+//! The bare `SET NX PX` recipe.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo, Script};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::worker::{Library, Open, serve};
-
-pub async fn session(open: Open) -> Result<()> {
-    match open.library.as_str() {
-        "leasehold" => {
-            let mut builder = leasehold::Client::builder(&open.url);
-            if let Some(ttl) = open.ttl {
-                builder = builder.ttl(ttl);
-            }
-            serve(builder.connect().await?).await
-        }
-        "recipe-default" => serve(Recipe::connect(&open, Duration::from_millis(100)).await?).await,
-        "recipe-tuned" => serve(Recipe::connect(&open, Duration::from_millis(1)).await?).await,
-        other => bail!("unknown library `{other}`"),
-    }
-}
-
-impl Library for leasehold::Client {
-    type Lock = leasehold::Mutex;
-    type Guard = leasehold::LockGuard;
-
-    fn handle(&self, name: String) -> Result<Self::Lock> {
-        Ok(self.mutex(name))
-    }
-
-    async fn lock(&self, lock: &Self::Lock) -> Result<Self::Guard> {
-        Ok(lock.lock().await?)
-    }
-
-    async fn release(&self, guard: Self::Guard) -> Result<()> {
-        Ok(guard.release().await?)
-    }
-
-    fn is_lost(guard: &Self::Guard) -> bool {
-        !guard.is_held()
-    }
-}
+use crate::worker::{Library, Open};
 
 static RELEASE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0")
@@ -60,13 +24,13 @@ static RENEW: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// The floor: one request to lock, one to release, and one script per lock to renew.
-struct Recipe {
-    connection: MultiplexedConnection,
+pub struct Recipe {
+    pub connection: MultiplexedConnection,
     ttl_ms: u64,
-    poll: Duration,
+    pub poll: Duration,
 }
 
-struct RecipeGuard {
+pub struct RecipeGuard {
     key: Arc<str>,
     owner: String,
     /// Ends when a renewal fails.
@@ -74,7 +38,7 @@ struct RecipeGuard {
 }
 
 impl Recipe {
-    async fn connect(open: &Open, poll: Duration) -> Result<Self> {
+    pub async fn connect(open: &Open, poll: Duration) -> Result<Self> {
         let info = open.url.as_str().into_connection_info()?;
         let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -88,6 +52,18 @@ impl Recipe {
             poll,
         })
     }
+
+    pub async fn try_lock(&self, key: &Arc<str>) -> Result<Option<RecipeGuard>> {
+        let owner = format!("{:032x}", fastrand::u128(..));
+        let mut set = redis::cmd("SET");
+        set.arg((&**key, &owner, "NX", "PX", self.ttl_ms));
+        let is_set: bool = set.query_async(&mut self.connection.clone()).await?;
+        Ok(is_set.then(|| RecipeGuard {
+            key: key.clone(),
+            owner,
+            renewing: None,
+        }))
+    }
 }
 
 impl Library for Recipe {
@@ -99,18 +75,12 @@ impl Library for Recipe {
     }
 
     async fn lock(&self, key: &Self::Lock) -> Result<Self::Guard> {
-        let owner = format!("{:032x}", fastrand::u128(..));
-        let mut set = redis::cmd("SET");
-        set.arg((&**key, &owner, "NX", "PX", self.ttl_ms));
-        let mut connection = self.connection.clone();
-        while !set.query_async::<bool>(&mut connection).await? {
-            sleep(self.poll).await;
+        loop {
+            match self.try_lock(key).await? {
+                Some(guard) => return Ok(guard),
+                None => sleep(self.poll).await,
+            }
         }
-        Ok(RecipeGuard {
-            key: key.clone(),
-            owner,
-            renewing: None,
-        })
     }
 
     async fn release(&self, guard: Self::Guard) -> Result<()> {
