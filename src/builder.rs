@@ -73,7 +73,7 @@ impl ClientBuilder {
     /// Sets how long `connect`, `ping`, `try_lock` and `release` wait for the server, retries
     /// included. The default is 2 s, and zero is refused.
     ///
-    /// Opening a connection takes up to three round trips, and up to three more with TLS. It must
+    /// Opening a connection takes up to three round trips, five with TLS,, and up to three more with TLS. It must
     /// fit in this time.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.transport.timeout = timeout;

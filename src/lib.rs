@@ -44,7 +44,8 @@
 //! # Logging
 //!
 //! Each claim has a [`tracing`] span at debug level, under the caller's. A failed renewal or release
-//! and a lost lease are warnings. A routine cycle logs nothing above debug level.
+//! and a lost lease are warnings. A routine cycle logs nothing above debug level. Events are written
+//! from a second thread, so a subscriber that blocks delays no renewal.
 //!
 //! # Features
 //!
@@ -75,6 +76,7 @@ mod lease;
 mod locks;
 mod metrics;
 mod protocol;
+mod scribe;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
 mod transport;

@@ -124,7 +124,8 @@ impl<T: 'static> Lookup<'_, T> {
         {
             // `Wait::For` would sit out an outage for all of that time, instead of reporting it.
             let waiting = client.watchdog.claim(&spec, Wait::Forever);
-            verdict = (within(Some(left), waiting).await).unwrap_or(Ok(Verdict::Busy));
+            verdict =
+                (client.watchdog.within(Some(left), waiting).await).unwrap_or(Ok(Verdict::Busy));
         }
         verdict.map_err(|error| self.about(error))
     }
@@ -152,7 +153,9 @@ impl<T: 'static> Lookup<'_, T> {
     where
         E: Send + Sync + 'static,
     {
-        let shared = within(self.time_left(), follower.result(self.began)).await;
+        let shared = (self.cache.client.watchdog)
+            .within(self.time_left(), follower.result(self.began))
+            .await;
         Ok(match shared.ok_or_else(|| self.waited_too_long())? {
             Some(Shared::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
             Some(Shared::Found(entry)) => self.decode(entry.value()).ok(),
@@ -177,8 +180,11 @@ impl<T: 'static> Lookup<'_, T> {
         E: Send + Sync + 'static,
     {
         let mut current_at = Time::now();
+        let Cache {
+            client, settings, ..
+        } = self.cache;
         let loaded = {
-            let mut loading = pin!(within(self.cache.settings.load_timeout, loader()));
+            let mut loading = pin!(client.watchdog.within(settings.load_timeout, loader()));
             let in_time = match hold.as_ref().map(|hold| hold.tenure().signal()) {
                 Some(lost) => lost.run_until_cancelled(loading.as_mut()).await,
                 None => Some(loading.as_mut().await),
@@ -249,11 +255,4 @@ impl<T: 'static> Lookup<'_, T> {
 fn fail(leader: Leader<Shared>, error: Error) -> Error {
     leader.share(|| Shared::Failed(error.clone()), Time::NEVER);
     error
-}
-
-async fn within<T>(limit: Option<Duration>, work: impl Future<Output = T>) -> Option<T> {
-    match limit {
-        Some(limit) => tokio::time::timeout(limit, work).await.ok(),
-        None => Some(work.await),
-    }
 }

@@ -50,8 +50,9 @@ pub(crate) use lookup::UnderWay;
 /// # Limits
 ///
 /// A name and a key are each 1 to 1,024 bytes of any characters, and an encoded value is at most
-/// 4 MiB. Anything else is [`InvalidInput`](crate::ErrorKind::InvalidInput). The timeouts and
-/// [`get_or_refresh`](Self::get_or_refresh) need a tokio runtime with its timer. `docs/cache.md` has
+/// 4 MiB. Anything else is [`InvalidInput`](crate::ErrorKind::InvalidInput).
+/// [`get_or_refresh`](Self::get_or_refresh) refreshes in the background only in a tokio runtime.
+/// `docs/cache.md` has
 /// the stored format, and what cannot be promised.
 #[must_use = "a Cache does nothing until it is used"]
 pub struct Cache<T> {

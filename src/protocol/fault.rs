@@ -70,6 +70,9 @@ const KNOWN: &[(&str, ErrorKind, Option<Mend>, &str)] = &[
     ("cluster support disabled", ErrorKind::InvalidInput, None, "the server is not part of a cluster: use a redis:// URL"),
     ("No such master", ErrorKind::InvalidInput, None, "end the URL with the name that the sentinels monitor"),
     ("OOM ", ErrorKind::Refused, None, "free memory on the server, or raise its maxmemory"),
+    // The `redis` crate drops the code of an error that answers its `SELECT`.
+    ("Authentication required", ErrorKind::PermissionDenied, None, LOG_IN),
+    ("is busy running", ErrorKind::Unavailable, Some(Mend::LookElsewhere), RETRY),
     ("switch database", ErrorKind::InvalidInput, None, "use a database number that the server has"),
     ("unknown command", ErrorKind::Unsupported, None, "use Redis or Valkey 6.2 or later, with scripting enabled"),
 ];
@@ -137,7 +140,9 @@ impl Fault {
             .copied()
             .find(|(mark, ..)| unquoted.contains(mark))
             .unwrap_or(("", ErrorKind::Refused, None, "see the server's log"));
-        let text = match password.filter(|password| !password.is_empty()) {
+        // Blanking it out of a sentence that everyone knows would give it away.
+        let is_stock = text.starts_with("WRONGPASS invalid username-password pair");
+        let text = match password.filter(|password| !password.is_empty() && !is_stock) {
             Some(password) => text.replace(password, "***"),
             None => text.to_owned(),
         };

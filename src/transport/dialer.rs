@@ -29,7 +29,8 @@ pub(super) struct Dialer {
     endpoint: Endpoint,
     attempts: Vec<Attempt>,
     attempts_started: u64,
-    next_attempt: Time,
+    /// When the latest attempt began.
+    last_started: Option<Time>,
     /// The least time that a connection has taken to open.
     quickest: Option<Duration>,
 }
@@ -40,7 +41,7 @@ impl Dialer {
             endpoint,
             attempts: Vec::new(),
             attempts_started: 0,
-            next_attempt: Time::ZERO,
+            last_started: None,
             quickest: None,
         }
     }
@@ -53,14 +54,13 @@ impl Dialer {
         now: Time,
         patience: Duration,
     ) -> Poll<Result<Connection, Refusal>> {
-        if let Poll::Ready(result) = self.poll_attempts(cx, now, patience) {
+        if let Poll::Ready(result) = self.poll_attempts(cx, now) {
             return Poll::Ready(result);
         }
-        if now < self.next_attempt {
+        if now < self.next_attempt(patience) {
             return Poll::Pending;
         }
-        let needed = self.quickest.unwrap_or_default().min(patience) * 2;
-        self.next_attempt = now + needed.max(patience / 2);
+        self.last_started = Some(now);
         self.attempts.truncate(1);
         let endpoint = self.endpoint.clone();
         self.attempts_started += 1;
@@ -69,14 +69,13 @@ impl Dialer {
             started: now,
             result: async move { endpoint.connect().await }.boxed(),
         });
-        self.poll_attempts(cx, now, patience)
+        self.poll_attempts(cx, now)
     }
 
     fn poll_attempts(
         &mut self,
         cx: &mut Context<'_>,
         now: Time,
-        patience: Duration,
     ) -> Poll<Result<Connection, Refusal>> {
         for index in 0..self.attempts.len() {
             let Poll::Ready(result) = self.attempts[index].result.poll_unpin(cx) else {
@@ -85,7 +84,6 @@ impl Dialer {
             let Attempt {
                 number, started, ..
             } = self.attempts.remove(index);
-            self.next_attempt = self.next_attempt.min(started + patience / 8);
             if result.is_ok() {
                 let took = now.since(started);
                 self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));
@@ -109,7 +107,23 @@ impl Dialer {
         self.attempts_started
     }
 
-    pub(super) fn next_attempt(&self) -> Time {
-        self.next_attempt
+    /// This follows the `patience` of the requests that wait now, not of those that dialled last.
+    pub(super) fn next_attempt(&self, patience: Duration) -> Time {
+        let latest_is_open = self
+            .attempts
+            .last()
+            .is_some_and(|it| it.number == self.attempts_started);
+        let needed = self
+            .quickest
+            .unwrap_or_default()
+            .min(patience)
+            .saturating_mul(2);
+        let pause = if latest_is_open {
+            needed.max(patience / 2)
+        } else {
+            patience / 8
+        };
+        self.last_started
+            .map_or(Time::ZERO, |started| started + pause)
     }
 }

@@ -1,6 +1,7 @@
 //! One server's address, and how to open a connection to it.
 
 use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -8,13 +9,14 @@ use std::time::Duration;
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::Level;
 
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
 use super::url::Target;
 use super::{Options, Task, spawn};
 use crate::protocol::Fault;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, scribe};
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -167,7 +169,8 @@ impl Endpoint {
         let opening = async {
             std::io::Result::<Box<dyn Socket>>::Ok(match &self.address {
                 ConnectionAddr::Tcp(host, port) => {
-                    let socket = tokio::net::TcpStream::connect((host.as_str(), *port)).await?;
+                    let socket =
+                        tokio::net::TcpStream::connect(&*look_up(host, *port).await?).await?;
                     socket.set_nodelay(true)?;
                     #[cfg(feature = "tls")]
                     if let Some(tls) = &self.tls {
@@ -210,13 +213,24 @@ impl Endpoint {
             && read(memory, "maxmemory").is_some_and(|limit| limit != "0")
             && !self.warned_of_eviction.swap(true, Ordering::Relaxed)
         {
-            tracing::warn!(
-                server = %self.address,
-                policy,
-                "the server's eviction policy can delete held locks; set maxmemory-policy to noeviction"
-            );
+            let server = self.address.to_string();
+            scribe::log(Level::WARN, move || {
+                tracing::warn!(
+                    server,
+                    policy,
+                    "the server's eviction policy can delete held locks; set maxmemory-policy to noeviction"
+                );
+            });
         }
         Ok(())
+    }
+
+    pub(super) fn note_failure(&self, what: &'static str, error: &Error) {
+        let (server, error) = (self.address.to_string(), error.clone());
+        scribe::log(
+            Level::DEBUG,
+            move || tracing::debug!(server, %error, "{what}"),
+        );
     }
 
     pub(super) fn explain(&self, error: &redis::RedisError) -> Error {
@@ -240,4 +254,17 @@ pub(crate) fn is_too_old(version: &str) -> bool {
 fn is_replica(hello: &Value) -> bool {
     let fields = redis::from_redis_value_ref::<HashMap<String, Value>>(hello).unwrap_or_default();
     matches!(fields.get("role"), Some(Value::BulkString(role)) if role == b"replica")
+}
+
+/// Unlike tokio's look-up, one that is abandoned before it starts never runs. So those of an outage
+/// do not pile up in front of the one that would end it. No answer is kept: an old address may lead
+/// to another server by now.
+async fn look_up(host: &str, port: u16) -> std::io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok(vec![(address, port).into()]);
+    }
+    let name = (host.to_owned(), port);
+    let task = tokio::task::spawn_blocking(move || name.to_socket_addrs());
+    let mut task = scopeguard::guard(task, |task| task.abort());
+    Ok((&mut *task).await??.collect())
 }

@@ -3,6 +3,7 @@
 //! It has a connection of its own and is rebuilt from scratch after any trouble: the `redis`
 //! crate's resubscription can hand one request another's reply.
 
+use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -83,14 +84,23 @@ async fn stay_subscribed(
     events: mpsc::UnboundedSender<Event>,
 ) {
     for endpoint in endpoints.iter().cycle() {
-        let pause = match endpoint.subscribe(&channel).await {
+        let mut attempt = pin!(endpoint.subscribe(&channel));
+        let subscribed = match timeout(endpoint.timeout / 3, attempt.as_mut()).await {
+            Ok(subscribed) => subscribed,
+            // A client can connect without its inbox.
+            Err(_) => {
+                let _ = events.send(Event::Listening(false));
+                attempt.await
+            }
+        };
+        let pause = match subscribed {
             Ok(subscriber) => {
                 let _ = events.send(Event::Listening(true));
                 listen(subscriber, endpoint, &events).await;
                 Duration::from_millis(10)
             }
             Err(error) => {
-                tracing::debug!(%error, "cannot subscribe, so waiters poll");
+                endpoint.note_failure("cannot subscribe, so waiters poll", &error);
                 pause_after(&error)
             }
         };

@@ -65,8 +65,9 @@ impl Target {
         };
         let mut names = url.query_pairs().map(|(name, _)| name);
         if let Some(name) = names.find(|name| !known.contains(&&**name)) {
-            // With an `@` after it, it may be the tail of a password that was not percent-encoded.
-            let is_plain = url.query().is_some_and(|query| !query.contains('@'));
+            // It may be the tail of a password that was not percent-encoded.
+            let query = url.query().unwrap_or_default();
+            let is_plain = !query.contains('@') && !query.contains("pass=");
             let name = if is_plain { &name } else { "***" };
             return Err(malformed(format_args!("unknown parameter {name:?}"), form));
         }

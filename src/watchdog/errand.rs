@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
+use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Id, Op};
 use crate::transport::{Request, Tag, Transport};
+
+const MIN_PATIENCE: Duration = Duration::from_millis(10);
+/// However long a caller would wait, a dead socket is not worth more than this.
+const MAX_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a state machine needs of the world for one step.
 pub(super) struct World<'a> {
@@ -14,6 +19,8 @@ pub(super) struct World<'a> {
     /// Whether the inbox is subscribed.
     pub(super) listening: bool,
     pub(super) closing: bool,
+    /// Why the client's last request could not be served, if none has been since.
+    pub(super) trouble: Option<&'a Error>,
 }
 
 /// Retries would reorder two requests of one claim, so there is never more than one.
@@ -37,7 +44,7 @@ impl Errand {
             out: None,
             next: Time::ZERO,
             failures: 0,
-            patience: (within / 3).max(Duration::from_millis(10)),
+            patience: (within / 3).clamp(MIN_PATIENCE, MAX_PATIENCE),
         }
     }
 

@@ -23,9 +23,10 @@ use scopeguard::ScopeGuard;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::claim::{NewClaim, Trace};
+use self::claim::NewClaim;
 use self::registry::{Command, Registry};
 use crate::protocol::{Op, Reply};
+use crate::scribe::Trace;
 use crate::transport::Transport;
 use crate::{Error, ErrorKind};
 
@@ -47,6 +48,8 @@ pub(crate) struct Watchdog {
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
     thread: std::thread::ThreadId,
+    #[cfg_attr(not(feature = "cache"), allow(dead_code))]
+    runtime: tokio::runtime::Handle,
 }
 
 impl Watchdog {
@@ -60,7 +63,8 @@ impl Watchdog {
         let signals = (stopped.clone().drop_guard(), exit);
         let longest_lease = transport.longest_lease();
         let registry = Registry::new(transport, request_timeout);
-        let thread = thread::spawn(registry, inbound, || drop(signals)).map_err(|error| {
+        let spawned = thread::spawn(registry, inbound, || drop(signals));
+        let (thread, runtime) = spawned.map_err(|error| {
             let cause = format!("cannot start the client's thread: {error}");
             let remedy = "raise the process's limits, or share one client";
             Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
@@ -71,7 +75,8 @@ impl Watchdog {
             longest_lease,
             stopped,
             exited: Mutex::new(exited),
-            thread: thread.thread().id(),
+            thread,
+            runtime,
         }))
     }
 
@@ -90,7 +95,7 @@ impl Watchdog {
             spec: spec.clone(),
             wait,
             seeker,
-            trace: Trace::under_caller(spec),
+            trace: Trace::under_caller(spec.name()),
         })));
         let tether = hold::tether(self.clone(), id);
         let closed = |_| Err(Error::closed().about(spec.name()));
@@ -136,6 +141,28 @@ impl Watchdog {
             }
         })));
         answer.await.map_err(|_| Error::closed())
+    }
+
+    /// Drops `work` once the `limit` has passed on the watchdog's timer, so that the caller needs
+    /// none. After a shutdown there is no limit.
+    #[cfg(feature = "cache")]
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Option<Duration>,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let Some(limit) = limit else {
+            return Some(work.await);
+        };
+        let timer = self
+            .runtime
+            .spawn(async move { tokio::time::sleep(limit).await });
+        let mut timer = scopeguard::guard(timer, |timer| timer.abort());
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            Ok(()) = &mut *timer => None,
+        }
     }
 
     pub(crate) async fn shutdown(&self) {

@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 use super::errand::{Errand, World};
 use crate::Error;
 use crate::clock::Time;
-use crate::protocol::{Id, Op, Reply};
+use crate::protocol::{CacheOp, Id, Op, Reply};
 use crate::transport::Outcome;
 
 pub(super) type Asker = oneshot::Sender<Result<Reply, Error>>;
@@ -27,6 +27,12 @@ impl Query {
             started: world.now,
             trouble: None,
         }
+    }
+
+    /// Whether it writes, or someone still waits for its answer.
+    pub(super) fn matters(&self) -> bool {
+        let only_reads = matches!(self.op, Op::Ping | Op::Cache(CacheOp::Read { .. }));
+        !only_reads || self.asker.as_ref().is_some_and(|asker| !asker.is_closed())
     }
 
     /// Applies the outcome, does what is due, and says when to come back unless it is done.

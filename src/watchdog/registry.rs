@@ -60,6 +60,7 @@ pub(super) struct Registry {
     gate: Gate,
     request_timeout: Duration,
     listening: bool,
+    trouble: Option<Error>,
     /// Set by a shutdown.
     stop_by: Option<Time>,
 }
@@ -72,6 +73,7 @@ macro_rules! world {
             transport: &mut *$registry.transport,
             request_timeout: $registry.request_timeout,
             listening: $registry.listening,
+            trouble: $registry.trouble.as_ref(),
             closing: $registry.stop_by.is_some(),
         }
     };
@@ -87,6 +89,7 @@ impl Registry {
             gate: Gate::default(),
             request_timeout,
             listening: false,
+            trouble: None,
             stop_by: None,
         }
     }
@@ -122,11 +125,18 @@ impl Registry {
                 if earlier.is_none() {
                     self.tell_all(now, || Input::Shutdown);
                 }
+                self.queries.retain(|_, query| query.item.matters());
             }
         }
     }
 
     pub(super) fn on_event(&mut self, now: Time, event: Event) {
+        if let Event::Outcome(_, outcome) = &event {
+            self.trouble = match outcome {
+                Outcome::Failed { error, .. } if error.is_transient() => Some(error.clone()),
+                _ => None,
+            };
+        }
         match event {
             Event::Outcome(id, outcome) if self.queries.contains_key(&id) => {
                 self.step_query(now, id, Some(outcome));

@@ -3,12 +3,15 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
+use std::thread::ThreadId;
 use std::time::Duration;
 
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::registry::{Command, Registry};
 use crate::clock::Time;
+use crate::scribe;
 
 /// The most commands, and the most timers, served before the sockets get their turn.
 const BUDGET: usize = 256;
@@ -21,31 +24,30 @@ pub(super) fn spawn(
     registry: Registry,
     commands: UnboundedReceiver<Command>,
     stopped: impl FnOnce() + Send + 'static,
-) -> std::io::Result<std::thread::JoinHandle<()>> {
+) -> std::io::Result<(ThreadId, Handle)> {
+    // The blocking threads serve only DNS look-ups.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .event_interval(8)
+        .max_blocking_threads(3)
+        .thread_name("leasehold-dns")
+        .build()?;
+    let handle = runtime.handle().clone();
+    // A plain drop would wait for those look-ups, and would panic inside the caller's runtime.
+    let runtime = scopeguard::guard(runtime, Runtime::shutdown_background);
     let caller = tracing::dispatcher::get_default(tracing::Dispatch::clone);
     let builder = std::thread::Builder::new().name("leasehold".into());
-    builder.spawn(move || {
+    let thread = builder.spawn(move || {
         scopeguard::defer!(stopped());
         let is_set = !caller.is::<tracing::subscriber::NoSubscriber>();
         let _subscriber = is_set.then(|| tracing::dispatcher::set_default(&caller));
-        // Made here, since dropping a runtime inside the caller's would panic. The blocking
-        // threads serve only DNS look-ups, one for each attempt that the dialer and inbox have open.
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_io()
-            .enable_time()
-            .event_interval(8)
-            .max_blocking_threads(3)
-            .thread_name("leasehold-dns")
-            .build();
-        match runtime {
-            Ok(runtime) => {
-                // Waking a spawned task from its own thread costs no system call, unlike `block_on`'s.
-                let _ = runtime.block_on(runtime.spawn(serve(registry, commands)));
-                runtime.shutdown_background();
-            }
-            Err(error) => tracing::error!(%error, "cannot start the client's runtime"),
-        }
-    })
+        // Waking a spawned task from its own thread costs no system call, unlike `block_on`'s.
+        let _ = runtime.block_on(runtime.spawn(serve(registry, commands)));
+        drop(runtime);
+        scribe::flush();
+    })?;
+    Ok((thread.thread().id(), handle))
 }
 
 async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) {
@@ -92,4 +94,9 @@ async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) 
         Poll::Pending
     })
     .await;
+
+    // Merely dropping the receiver would strand a command that is being sent at this moment, and
+    // with it the caller that waits for its answer.
+    inbound.close();
+    while inbound.recv().await.is_some() {}
 }

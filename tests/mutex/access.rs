@@ -163,3 +163,12 @@ async fn the_url_may_ask_for_resp3() {
 
     assert_works(&redis, &client).await;
 }
+
+#[tokio::test]
+async fn a_missing_password_is_denied_also_with_a_database_number() {
+    let server = leasehold::testing::Server::start_with(&["--requirepass", "secret"]).unwrap();
+
+    let connecting = builder(&format!("redis://{}/1", server.addr())).connect();
+
+    assert_fails(connecting.await, ErrorKind::PermissionDenied);
+}

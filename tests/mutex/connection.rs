@@ -293,3 +293,32 @@ fn a_lazy_client_can_be_built_outside_any_runtime() {
         .block_on(client.ping())
         .unwrap();
 }
+
+#[tokio::test]
+async fn a_long_request_timeout_does_not_slow_a_holders_reconnection() {
+    let redis = Redis::start();
+    let client = builder(&redis.url()).request_timeout(Duration::MAX);
+    let client = client.connect().await.unwrap();
+    let guard = hold(&client.mutex("job").ttl(SHORT_TTL)).await;
+
+    redis.run(&["CLIENT", "KILL", "TYPE", "normal"]);
+
+    renewed(&guard).await;
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_busy_server_is_unavailable_also_with_a_database_number() {
+    let redis = Redis::start_with(&["--lua-time-limit", "10"]);
+    let mut spinner = redis.connection();
+    let spin = redis::cmd("EVAL")
+        .arg("while true do end")
+        .arg(0)
+        .get_packed_command();
+    spinner.send_packed_command(&spin).unwrap();
+    eventually("BUSY", || redis.try_query::<()>(&["PING"]).is_err()).await;
+
+    let connecting = builder(&format!("{}/1", redis.url())).connect();
+
+    assert_fails(connecting.await, ErrorKind::Unavailable);
+}

@@ -196,3 +196,24 @@ async fn no_password_appears_in_debug_output_errors_or_logs() {
     texts.retain(|text| text.contains("hunter2"));
     assert_eq!(texts, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_subscriber_that_blocks_delays_no_renewal() {
+    if ran_in_own_process() {
+        return;
+    }
+    let subscriber = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    subscriber.with_max_level(Level::WARN).init();
+    let redis = Redis::start();
+    let client = redis.client().await;
+    let kept = hold(&client.mutex("kept").ttl(SHORT_TTL)).await;
+
+    let blocked = std::io::stderr().lock();
+    let logs_its_loss = hold(&client.mutex("brief").max_hold(ms(1))).await;
+    assert_eq!(logs_its_loss.lost().await, LossReason::MaxHold);
+    std::thread::sleep(SHORT_TTL * 3 / 2);
+    let was_kept = kept.is_held();
+    drop(blocked);
+
+    assert!(was_kept);
+}

@@ -164,3 +164,46 @@ async fn the_last_handle_blocks_for_a_second_at_most() {
 
     assert!(took < secs(1) + STALL, "took {took:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_that_race_with_a_shutdown_are_all_answered() {
+    let redis = Redis::start();
+    for _ in 0..100 {
+        let client = builder(&redis.url()).connect_lazy().unwrap();
+        let callers = [(); 3].map(|()| {
+            let mutex = client.mutex("job");
+            tokio::spawn(async move {
+                let calls = (0..200).map(|_| async { mutex.try_lock().await.map(drop) });
+                futures_util::future::join_all(calls).await
+            })
+        });
+
+        client.shutdown().await;
+
+        for caller in callers {
+            for answer in promptly("the answers", caller).await.unwrap() {
+                assert!(answer.is_ok() || answer.is_err_and(|e| e.kind() == ErrorKind::Closed));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_connect_has_nothing_to_flush() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", silent.local_addr().unwrap());
+
+    // A last drop that waits takes 0.9 s, so ten of them could not be prompt.
+    let ((), took) = timed(async {
+        for _ in 0..10 {
+            assert!(
+                poll_once(std::pin::pin!(Client::connect(&url)))
+                    .await
+                    .is_pending()
+            );
+        }
+    })
+    .await;
+
+    assert!(took < PATIENCE, "{took:?}");
+}

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use leasehold::{ErrorKind, LossReason, block_on};
+use leasehold::{CacheError, ErrorKind, LossReason, block_on};
 
 use crate::support::{Redis, SHORT_TTL, assert_fails, assert_lost, builder, ms};
 
@@ -91,4 +91,17 @@ async fn blocking_by_mistake_in_a_task_does_not_hang() {
     for _ in 0..200 {
         block_on(block_on(mutex.lock()).unwrap().release()).unwrap();
     }
+}
+
+#[test]
+fn a_caches_timeouts_need_no_runtime() {
+    let redis = Redis::start();
+    let client = block_on(builder(&redis.url()).connect()).unwrap();
+    let cache = client.cache::<u32>("prices").load_timeout(ms(50));
+
+    let hung = cache.get_or_load("tea", std::future::pending::<Result<_, ()>>);
+
+    let is_timeout =
+        |error| matches!(error, CacheError::Cache(e) if e.kind() == ErrorKind::Timeout);
+    assert!(block_on(hung).is_err_and(is_timeout));
 }

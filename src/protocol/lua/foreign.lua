@@ -10,8 +10,10 @@ local foreign = {}
 ---@param key string
 ---@return boolean
 local function is_redisson(key)
-  local field = redis.call('HRANDFIELD', key)
-  return field == 'mode' or string.find(field, '^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+') ~= nil
+  -- Its read-write lock has a mode beside the holders.
+  local fields = redis.call('HRANDFIELD', key, '2')
+  local field = fields[1] == 'mode' and fields[2] or fields[1]
+  return string.find(field, '^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+') ~= nil
 end
 
 -- The kind of a read-write lock or semaphore, if that is what a sorted set is.

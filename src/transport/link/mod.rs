@@ -163,7 +163,7 @@ impl Link {
                     if self.connection.is_some() || self.dialer.is_struggling() {
                         self.complain();
                     }
-                    return self.next_wake = self.dialer.next_attempt();
+                    return self.next_wake = self.dialer.next_attempt(self.patience);
                 }
                 Poll::Ready(Ok(connection)) => {
                     self.hang_up(&Error::unanswered(self.patience), events);

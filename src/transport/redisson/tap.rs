@@ -39,7 +39,7 @@ impl Tap {
                 channels: HashSet::new(),
             };
             let Err(error) = line.serve(&mut inbound).await;
-            tracing::debug!(%error, "cannot listen for Redisson's releases, so waiters poll");
+            (line.server).note_failure("cannot hear Redisson's releases, so waiters poll", &error);
             drop(inbound);
             for channel in std::mem::take(&mut line.channels) {
                 line.report(channel, false);

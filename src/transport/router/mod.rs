@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use redis::ConnectionAddr;
+use tracing::Level;
 
 use self::scout::{Layout, Scout};
 use super::inbox::Inbox;
@@ -27,6 +28,7 @@ use super::{Endpoint, Event, Outcome, Request, Tag, Transport};
 use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Key, Space};
+use crate::scribe;
 
 #[cfg(feature = "cluster")]
 pub(super) use self::cluster::ask_any;
@@ -112,7 +114,10 @@ impl Router {
             if is_owner || !was_owner && !node.link.is_idle() {
                 self.nodes.push(node);
             } else if was_owner {
-                tracing::info!(server = %address, "the server is no longer a primary");
+                let server = address.to_string();
+                scribe::log(Level::INFO, move || {
+                    tracing::info!(server, "no longer a primary")
+                });
                 let error = Error::unavailable(format!("{address} is no longer a primary"));
                 let queued = node.link.leave(&error, events).into_iter();
                 (self.unrouted).extend(queued.map(|request| (request.tag, request)));

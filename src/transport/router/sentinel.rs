@@ -108,7 +108,7 @@ fn choose(believed: Option<View>, views: &[&View], is_majority: bool) -> Option<
 async fn watch(sentinel: Endpoint, service: String, mut summons: Summons, report: impl Fn(Report)) {
     loop {
         let Err(error) = converse(&sentinel, &service, &mut summons, &report).await;
-        tracing::debug!(sentinel = %sentinel.address(), %error, "cannot ask a sentinel");
+        sentinel.note_failure("cannot ask a sentinel", &error);
         report(Err(error));
         let _ = timeout(HEARTBEAT, summons.changed()).await;
     }

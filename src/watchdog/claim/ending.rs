@@ -1,6 +1,7 @@
 //! A claim that is giving up its grant or its place in the queue.
 
 use tokio::sync::oneshot;
+use tracing::Level;
 
 use super::{Common, Input, Phase, Releaser, Seeker, Tick};
 use crate::clock::Time;
@@ -8,7 +9,7 @@ use crate::protocol::{CacheOp, Draft, Lock, Op, Reply, Step};
 use crate::transport::Outcome;
 use crate::watchdog::errand::World;
 use crate::watchdog::term::Term;
-use crate::{Error, LossReason};
+use crate::{Error, ErrorKind, LossReason};
 
 pub(super) struct Ending {
     token: Option<u64>,
@@ -144,13 +145,18 @@ impl Ending {
                 return None;
             }
             (_, Outcome::Failed { error, .. }) => {
+                let may_pass = error.kind() == ErrorKind::Refused && self.draft.is_none();
                 self.trouble = Some(error);
-                return Some(self.give_up(common, world));
+                if !may_pass {
+                    return Some(self.give_up(common, world));
+                }
+                // Its caller need not wait while the server gets its replicas or its disk back.
+                self.answer(Err(self.unconfirmed(world)), common);
+                return None;
             }
         };
-        common
-            .trace
-            .debug(|| tracing::debug!(token = self.token, "released"));
+        let token = self.token;
+        (common.trace).log(Level::DEBUG, move || tracing::debug!(token, "released"));
         self.answer(answer, common);
         Some(Phase::Done)
     }
@@ -194,8 +200,10 @@ impl Ending {
     fn give_up(&mut self, common: &Common, world: &World<'_>) -> Phase {
         let error = self.unconfirmed(world);
         if let Some(token) = self.token {
-            let lock = common.spec.name();
-            (common.trace).log(|| tracing::warn!(lock, token, %error, "release failed"));
+            let (key, error) = (common.spec.lock.key.clone(), error.clone());
+            common.trace.log(Level::WARN, move || {
+                tracing::warn!(lock = key.name(), token, %error, "release failed");
+            });
         }
         self.answer(Err(error), common);
         Phase::Done

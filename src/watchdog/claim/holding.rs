@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing::Level;
+
 use super::{Common, Ending, Input, Phase, Releaser, Tick};
 use crate::clock::Time;
 use crate::metrics::Report;
@@ -163,9 +165,10 @@ impl Holding {
         }
         common.report(Report::RenewalFailed);
         if !std::mem::replace(&mut self.warned_of_failure, true) {
-            let (lock, token) = (common.spec.name(), self.tenure.token);
-            let warn = || tracing::warn!(lock, token, %error, "renewal failed; retrying");
-            common.trace.log(warn);
+            let (key, token, error) = (self.tenure.key.clone(), self.tenure.token, error.clone());
+            common.trace.log(Level::WARN, move || {
+                tracing::warn!(lock = key.name(), token, %error, "renewal failed; retrying");
+            });
         }
     }
 
@@ -175,9 +178,10 @@ impl Holding {
         }
         common.report(Report::Ended(reason, now.since(self.granted)));
         if reason != LossReason::Released && !self.was_told {
-            let (lock, token) = (common.spec.name(), self.tenure.token);
-            let warn = || tracing::warn!(lock, token, ?reason, "lease lost: {reason}");
-            common.trace.log(warn);
+            let (key, token) = (self.tenure.key.clone(), self.tenure.token);
+            common.trace.log(Level::WARN, move || {
+                tracing::warn!(lock = key.name(), token, ?reason, "lease lost: {reason}");
+            });
         }
     }
 }

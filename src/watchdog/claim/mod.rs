@@ -18,7 +18,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tracing::{Dispatch, Span};
 
 use self::ending::Ending;
 use self::holding::Holding;
@@ -29,6 +28,7 @@ use crate::Error;
 use crate::clock::Time;
 use crate::metrics::Report;
 use crate::protocol::{Draft, Entry, Handoff, Id, Key, Op, Step};
+use crate::scribe::Trace;
 use crate::transport::Outcome;
 
 /// How long a caller waits for a busy lock.
@@ -70,32 +70,6 @@ pub(super) struct Releaser {
     pub(super) draft: Option<Box<Draft>>,
 }
 
-/// The claim's span and the caller's subscriber, which the watchdog's thread would not otherwise have.
-pub(super) struct Trace {
-    span: Span,
-    dispatch: Dispatch,
-}
-
-impl Trace {
-    pub(super) fn under_caller(spec: &Spec) -> Self {
-        Self {
-            span: tracing::debug_span!("claim", lock = spec.name()).or_current(),
-            dispatch: tracing::dispatcher::get_default(Dispatch::clone),
-        }
-    }
-
-    /// Logs at debug level, at no cost where nobody listens.
-    fn debug(&self, event: impl FnOnce()) {
-        if tracing::Level::DEBUG <= tracing::level_filters::LevelFilter::current() {
-            self.log(event);
-        }
-    }
-
-    fn log(&self, event: impl FnOnce()) {
-        tracing::dispatcher::with_default(&self.dispatch, || self.span.in_scope(event));
-    }
-}
-
 pub(super) struct NewClaim {
     pub(super) id: Id,
     pub(super) spec: Spec,
@@ -109,6 +83,12 @@ struct Common {
     spec: Spec,
     errand: Errand,
     trace: Trace,
+}
+
+impl Drop for Common {
+    fn drop(&mut self) {
+        self.trace.close();
+    }
 }
 
 impl Common {

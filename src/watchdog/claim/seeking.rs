@@ -8,6 +8,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::Level;
+
 use super::{Common, Ending, Holding, Input, Phase, Seeker, Tick, Verdict, Wait};
 use crate::clock::Time;
 use crate::metrics::Report;
@@ -79,6 +81,7 @@ impl Seeking {
             }) => {
                 self.left_a_trace |= may_have_run;
                 if error.kind() == ErrorKind::NotReplicated {
+                    common.report(Report::Waited("failed", world.now.since(self.started)));
                     // The grant is undone first, so that the error finds its key gone.
                     let ending = Ending::of_seeker(true, common, world);
                     let ending = ending.owing(self.seeker.take(), error, self.give_up);
@@ -119,7 +122,9 @@ impl Seeking {
             } else {
                 let waited = world.now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);
-                Err((self.trouble.take()).unwrap_or_else(|| Error::unanswered(waited)))
+                // A claim that never got past the gate has had no failure of its own.
+                let trouble = self.trouble.take().or_else(|| world.trouble.cloned());
+                Err(trouble.unwrap_or_else(|| Error::unanswered(waited)))
             };
             return Tick::Become(self.leave(answer, common, world));
         }
@@ -170,7 +175,9 @@ impl Seeking {
         if !self.was_queued {
             self.was_queued = true;
             let position = place.position;
-            common.trace.debug(|| tracing::debug!(position, "waiting"));
+            common
+                .trace
+                .log(Level::DEBUG, move || tracing::debug!(position, "waiting"));
         }
         self.entry = Some((place.ticket, sent));
         (self.stuck_since, self.trouble, self.was_short) = (None, None, false);
@@ -227,7 +234,9 @@ impl Seeking {
         let tenure = Arc::new(Tenure::new(common.errand.id, spec, token, term));
         let renewal = term::renewal_due(sent + lease, spec.lock.ttl);
         common.errand.schedule(renewal);
-        common.trace.debug(|| tracing::debug!(token, "granted"));
+        common
+            .trace
+            .log(Level::DEBUG, move || tracing::debug!(token, "granted"));
         common.report(Report::Granted);
         self.answer(Ok(Verdict::Granted(tenure.clone())), common, world);
         Some(Phase::Holding(Holding::new(tenure, world.now)))

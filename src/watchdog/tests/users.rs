@@ -11,8 +11,9 @@ use crate::clock::Time;
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
 use crate::protocol::{Id, Lock, Message, Reply};
+use crate::scribe::Trace;
 use crate::transport::Outcome;
-use crate::watchdog::claim::{NewClaim, Releaser, Trace};
+use crate::watchdog::claim::{NewClaim, Releaser};
 use crate::watchdog::registry::Command;
 use crate::watchdog::term::Term;
 use crate::watchdog::{Spec, Tenure, Verdict, Wait};
@@ -133,7 +134,7 @@ impl Sim {
             spec: spec.clone(),
             wait,
             seeker,
-            trace: Trace::under_caller(&spec),
+            trace: Trace::under_caller(spec.name()),
         });
         let kind = spec.lock.kind;
         let user = User {
