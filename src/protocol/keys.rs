@@ -73,6 +73,8 @@ impl Space {
                 format!("the prefix {prefix:?} has a brace, which Redis reads as a hash tag");
             return Err(Error::invalid(cause, "use a prefix without braces"));
         }
+        // Builds the table now, and not inside the first claim's deadline.
+        tag_of(0);
         let host = gethostname::gethostname();
         let host = host.to_string_lossy().replace(':', "-");
         Ok(Self {
@@ -214,8 +216,8 @@ fn tag_of(slot: u16) -> u32 {
     // Every slot has a tag below this.
     const BOUND: u32 = 110_000;
     static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
-        // This runs on the watchdog's thread, inside the first claim's lease, so it must be quick
-        // even unoptimised: each checksum continues that of the number without its last digit.
+        // The first client waits for this, so it must be quick even unoptimised: each checksum
+        // continues that of the number without its last digit.
         let empty = crc16::State::<crc16::XMODEM>::new();
         let (mut sums, mut tags) = (Vec::with_capacity(BOUND as usize), vec![BOUND; SLOTS]);
         for tag in 0..BOUND as usize {

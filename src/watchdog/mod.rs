@@ -48,8 +48,6 @@ pub(crate) struct Watchdog {
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
     thread: std::thread::ThreadId,
-    #[cfg_attr(not(feature = "cache"), allow(dead_code))]
-    runtime: tokio::runtime::Handle,
 }
 
 impl Watchdog {
@@ -64,7 +62,7 @@ impl Watchdog {
         let longest_lease = transport.longest_lease();
         let registry = Registry::new(transport, request_timeout);
         let spawned = thread::spawn(registry, inbound, || drop(signals));
-        let (thread, runtime) = spawned.map_err(|error| {
+        let thread = spawned.map_err(|error| {
             let cause = format!("cannot start the client's thread: {error}");
             let remedy = "raise the process's limits, or share one client";
             Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
@@ -76,7 +74,6 @@ impl Watchdog {
             stopped,
             exited: Mutex::new(exited),
             thread,
-            runtime,
         }))
     }
 
@@ -154,14 +151,11 @@ impl Watchdog {
         let Some(limit) = limit else {
             return Some(work.await);
         };
-        let timer = self
-            .runtime
-            .spawn(async move { tokio::time::sleep(limit).await });
-        let mut timer = scopeguard::guard(timer, |timer| timer.abort());
+        let timer = self.host(async move { tokio::time::sleep(limit).await });
         tokio::select! {
             biased;
             output = work => Some(output),
-            Ok(()) = &mut *timer => None,
+            Ok(()) = timer => None,
         }
     }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::thread::ThreadId;
 use std::time::Duration;
 
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::registry::{Command, Registry};
@@ -24,7 +24,7 @@ pub(super) fn spawn(
     registry: Registry,
     commands: UnboundedReceiver<Command>,
     stopped: impl FnOnce() + Send + 'static,
-) -> std::io::Result<(ThreadId, Handle)> {
+) -> std::io::Result<ThreadId> {
     // The blocking threads serve only DNS look-ups.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
@@ -33,7 +33,6 @@ pub(super) fn spawn(
         .max_blocking_threads(3)
         .thread_name("leasehold-dns")
         .build()?;
-    let handle = runtime.handle().clone();
     // A plain drop would wait for those look-ups, and would panic inside the caller's runtime.
     let runtime = scopeguard::guard(runtime, Runtime::shutdown_background);
     let caller = tracing::dispatcher::get_default(tracing::Dispatch::clone);
@@ -47,7 +46,7 @@ pub(super) fn spawn(
         drop(runtime);
         scribe::flush();
     })?;
-    Ok((thread.thread().id(), handle))
+    Ok(thread.thread().id())
 }
 
 async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) {

@@ -26,12 +26,17 @@ async fn a_routine_cycle_says_nothing_at_info_level() {
     drop(granted(waiter).await);
     client.shutdown().await;
 
+    eventually("both releases at a lower level", || {
+        let events = logs.events(Level::TRACE);
+        events
+            .iter()
+            .filter(|event| event.text.contains("released"))
+            .count()
+            == 2
+    })
+    .await;
     let loud = logs.events(Level::INFO);
     assert!(loud.is_empty(), "{loud:#?}");
-    assert!(
-        !logs.events(Level::TRACE).is_empty(),
-        "the cycle can be followed at lower levels"
-    );
 }
 
 #[tokio::test]
@@ -190,7 +195,7 @@ async fn no_password_appears_in_debug_output_errors_or_logs() {
     texts.push(printed(mutex.lock().await.unwrap_err()));
     texts.push(printed(client.ping().await.unwrap_err()));
     texts.push(printed(guard.release().await.unwrap_err()));
-    assert!(!logs.events(Level::WARN).is_empty());
+    eventually("a warning", || !logs.events(Level::WARN).is_empty()).await;
     texts.extend(logs.all().into_iter().map(|record| record.text));
 
     texts.retain(|text| text.contains("hunter2"));
