@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
+use super::Request;
 use super::backlog::Parcel;
 use crate::protocol::{Fault, Op, Reply, Step};
 use crate::{Error, ErrorKind};
@@ -25,10 +26,14 @@ pub(super) struct Confirmation {
 }
 
 impl Confirmation {
-    /// For requests of the given `patience`.
-    pub(super) fn new(replicas: u32, patience: Duration) -> Self {
-        // To the server, zero means no limit.
-        let timeout = Duration::from_millis((patience / 2).as_millis().max(1) as u64);
+    /// It ends in time for the least patient request of the write. A retry gets all of its own
+    /// time, though, so that none is cut short twice.
+    pub(super) fn new(replicas: u32, batches: &[Vec<Parcel>]) -> Self {
+        let requests = batches.iter().flatten().map(|parcel| &parcel.request);
+        let requests = requests.filter(|request| may_grant(&request.op));
+        let least = requests.clone().map(allowance).min();
+        let retries = requests.filter(|request| request.is_retry).map(allowance);
+        let timeout = retries.max().or(least).unwrap_or(SERVER_TICK);
         Self { replicas, timeout }
     }
 
@@ -47,6 +52,15 @@ impl Confirmation {
         self.timeout + SERVER_TICK
     }
 
+    /// What its `shortfall` means for one request. One that had more time to give is to try again.
+    pub(super) fn fault_for(self, request: &Request, shortfall: &Fault) -> Fault {
+        let error = &shortfall.error;
+        match error.kind() == ErrorKind::NotReplicated && allowance(request) > self.timeout {
+            true => Error::unavailable(error.cause_text().to_owned()).into(),
+            false => shortfall.clone(),
+        }
+    }
+
     /// Reads its reply, and gives the reason why the writes before it do not count.
     pub(super) fn shortfall(self, reply: Option<Value>) -> Option<Fault> {
         let Self { replicas, timeout } = self;
@@ -61,6 +75,12 @@ impl Confirmation {
             _ => Some(Fault::nonsense()),
         }
     }
+}
+
+/// How long the replicas have to confirm a request.
+fn allowance(request: &Request) -> Duration {
+    // To the server, zero means no limit.
+    Duration::from_millis((request.patience / 2).as_millis().max(1) as u64)
 }
 
 fn may_grant(op: &Op) -> bool {

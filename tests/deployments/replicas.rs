@@ -6,8 +6,14 @@ use crate::support::*;
 /// A primary, and a replica that confirms its writes.
 async fn pair() -> (Redis, Redis) {
     let primary = Redis::start_with(&["--repl-diskless-sync-delay", "0"]);
+    let replica = replica_of(&primary, primary.addr().port()).await;
+    (primary, replica)
+}
+
+/// A replica that reaches `primary` at this port.
+async fn replica_of(primary: &Redis, port: u16) -> Redis {
     let replica = Redis::start();
-    replica.run(&["REPLICAOF", "127.0.0.1", &primary.addr().port().to_string()]);
+    replica.run(&["REPLICAOF", "127.0.0.1", &port.to_string()]);
     let is_linked = || {
         replica
             .query::<String>(&["INFO"])
@@ -18,7 +24,7 @@ async fn pair() -> (Redis, Redis) {
     primary.run(&["SET", "marker", ""]);
     eventually("the stream", || replica.exists("marker")).await;
     primary.delete("marker");
-    (primary, replica)
+    replica
 }
 
 async fn confirming(primary: &Redis) -> Client {
@@ -149,6 +155,25 @@ async fn requests_that_are_ready_together_share_a_wait() {
     let count = waits(&primary);
     assert!((1..=3).contains(&count), "{count} WAITs");
     assert_eq!(primary.leftovers(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_lock_with_a_short_ttl_does_not_cut_short_the_wait_for_another() {
+    let primary = Redis::start_with(&["--repl-diskless-sync-delay", "0"]);
+    let stream = primary.proxy();
+    let replica = replica_of(&primary, stream.addr().port()).await;
+    let client = confirming(&primary).await;
+    let (short, long) = (client.mutex("short").ttl(ms(100)), client.mutex("long"));
+    stream.delay(ms(300));
+
+    for _ in 0..3 {
+        let (hasty, patient) = tokio::join!(short.lock(), long.lock());
+
+        assert!(hasty.is_err());
+        let guard = patient.unwrap();
+        assert_eq!(replica.get("long"), primary.get("long"));
+        guard.release().await.unwrap();
+    }
 }
 
 #[tokio::test]

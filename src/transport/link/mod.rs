@@ -216,7 +216,7 @@ impl Link {
         }
         // Last, so that the releases do not wait for the replicas.
         if !to_confirm.is_empty() {
-            self.confirming = Some(Confirmation::new(replicas, self.patience));
+            self.confirming = Some(Confirmation::new(replicas, &to_confirm));
             self.write(commands, to_confirm, self.confirming, now);
         }
         self.flights_sent > before
@@ -273,7 +273,7 @@ impl Link {
         };
         let shortfall = flight.confirmation.and_then(|confirmation| {
             self.confirming = None;
-            confirmation.shortfall(replies.pop())
+            Some((confirmation, confirmation.shortfall(replies.pop())?))
         });
         let mut broken = None;
         let mut replies = replies.into_iter();
@@ -304,7 +304,9 @@ impl Link {
             };
             for (parcel, result) in parcels.iter().zip(results) {
                 let result = result.and_then(|reply| match &shortfall {
-                    Some(fault) if gives_a_lease(&parcel.request.op, &reply) => Err(fault.clone()),
+                    Some((wait, fault)) if gives_a_lease(&parcel.request.op, &reply) => {
+                        Err(wait.fault_for(&parcel.request, fault))
+                    }
                     _ => Ok(reply),
                 });
                 events.push(match result {
@@ -341,7 +343,7 @@ impl Link {
     }
 
     /// Closes the connection. Whatever was written to it has an unknown outcome.
-    fn hang_up(&mut self, error: &Error, events: &mut Vec<Event>) {
+    pub(super) fn hang_up(&mut self, error: &Error, events: &mut Vec<Event>) {
         self.connection = None;
         self.confirming = None;
         self.cached.clear();
