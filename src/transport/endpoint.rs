@@ -1,7 +1,6 @@
 //! One server's address, and how to open a connection to it.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,6 +10,7 @@ use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisConnectionInfo
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::Level;
 
+use super::resolver::Resolver;
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
 use super::url::Target;
@@ -35,6 +35,7 @@ pub(super) enum Role {
 pub(crate) struct Endpoint {
     address: ConnectionAddr,
     login: RedisConnectionInfo,
+    resolver: Resolver,
     /// Bounds opening a connection.
     pub(super) timeout: Duration,
     pub(super) role: Role,
@@ -67,9 +68,11 @@ impl Endpoint {
         if target.tls {
             return Err(super::url::needs_feature("tls"));
         }
+        let resolver = Resolver::default();
         let endpoint = |address: &ConnectionAddr| Self {
             address: address.clone(),
             login: target.login.clone(),
+            resolver: resolver.clone(),
             timeout: options.timeout,
             role: Role::Any,
             min_replicas: options.min_replicas,
@@ -169,8 +172,8 @@ impl Endpoint {
         let opening = async {
             std::io::Result::<Box<dyn Socket>>::Ok(match &self.address {
                 ConnectionAddr::Tcp(host, port) => {
-                    let socket =
-                        tokio::net::TcpStream::connect(&*look_up(host, *port).await?).await?;
+                    let addresses = self.resolver.look_up(host, *port).await?;
+                    let socket = tokio::net::TcpStream::connect(&*addresses).await?;
                     socket.set_nodelay(true)?;
                     #[cfg(feature = "tls")]
                     if let Some(tls) = &self.tls {
@@ -254,17 +257,4 @@ pub(crate) fn is_too_old(version: &str) -> bool {
 fn is_replica(hello: &Value) -> bool {
     let fields = redis::from_redis_value_ref::<HashMap<String, Value>>(hello).unwrap_or_default();
     matches!(fields.get("role"), Some(Value::BulkString(role)) if role == b"replica")
-}
-
-/// Unlike tokio's look-up, one that is abandoned before it starts never runs. So those of an outage
-/// do not pile up in front of the one that would end it. No answer is kept: an old address may lead
-/// to another server by now.
-async fn look_up(host: &str, port: u16) -> std::io::Result<Vec<SocketAddr>> {
-    if let Ok(address) = host.parse::<IpAddr>() {
-        return Ok(vec![(address, port).into()]);
-    }
-    let name = (host.to_owned(), port);
-    let task = tokio::task::spawn_blocking(move || name.to_socket_addrs());
-    let mut task = scopeguard::guard(task, |task| task.abort());
-    Ok((&mut *task).await??.collect())
 }

@@ -18,6 +18,7 @@ mod link;
 mod quorum;
 mod redisson;
 mod replication;
+mod resolver;
 mod roster;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;

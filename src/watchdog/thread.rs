@@ -25,12 +25,11 @@ pub(super) fn spawn(
     commands: UnboundedReceiver<Command>,
     stopped: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<ThreadId> {
-    // The blocking threads serve only DNS look-ups.
+    // The blocking threads serve only DNS look-ups, which the transport limits for each host.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .enable_time()
         .event_interval(8)
-        .max_blocking_threads(3)
         .thread_name("leasehold-dns")
         .build()?;
     // A plain drop would wait for those look-ups, and would panic inside the caller's runtime.
