@@ -1,5 +1,6 @@
 use leasehold::testing::Sentinel;
 use leasehold::{Client, ErrorKind, LossReason};
+use tracing::Level;
 
 use crate::stories::{Contest, Turns, has_key, query, run};
 use crate::support::*;
@@ -192,4 +193,29 @@ async fn a_replica_that_the_sentinels_still_call_the_primary_is_not_believed() {
     );
 
     assert!(error.to_string().contains("is a replica"), "{error}");
+}
+
+#[tokio::test]
+async fn a_client_that_no_sentinel_answers_warns_once() {
+    if ran_in_own_process() {
+        return;
+    }
+    let (logs, mut sentinel) = (Logs::capture(), Sentinel::start().unwrap());
+    let client = connect(&sentinel.url()).await;
+    let count = |level, text| {
+        let events = logs.events(level);
+        events.iter().filter(|it| it.text.contains(text)).count()
+    };
+    let warnings = || count(Level::WARN, "no sentinel answers");
+    let failures = || count(Level::DEBUG, "cannot ask a sentinel");
+
+    for server in sentinel.sentinels_mut() {
+        server.kill().unwrap();
+    }
+
+    eventually("the warning", || warnings() > 0).await;
+    let so_far = failures();
+    eventually("two more heartbeats", || failures() >= so_far + 6).await;
+    assert_eq!(warnings(), 1);
+    round_trip(&client).await;
 }

@@ -16,16 +16,19 @@ use std::time::Duration;
 use redis::{ConnectionAddr, RedisConnectionInfo};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::Level;
 
 use super::scout::{Findings, Scout, Summons, most_telling};
 use super::{Router, SLOTS};
 use crate::protocol::{Fault, Space};
 use crate::transport::endpoint::Role;
 use crate::transport::{Endpoint, spawn};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, scribe};
 
 /// Bounds how long a lost announcement goes unnoticed.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long the client goes without any sentinel's answer before it warns.
+const LONELY_AFTER: Duration = HEARTBEAT.saturating_mul(3);
 /// The sentinel that leads a failover says the first at once, and the second only at its end.
 const ANNOUNCEMENTS: [&str; 2] = ["+promoted-slave", "+switch-master"];
 
@@ -68,17 +71,26 @@ async fn scout(sentinels: Vec<Endpoint>, service: String, summons: Summons, find
         spawn(watch(sentinel, service.clone(), summons.clone(), report))
     };
     let _watchers: Vec<_> = sentinels.into_iter().enumerate().map(watch).collect();
-    let mut believed = None;
+    let (mut believed, mut warn_at) = (None, None);
     loop {
         let report = match grace_ends {
             Some(end) => timeout_at(end, reports.recv()).await.ok().flatten(),
             None => reports.recv().await,
         };
+        if let Some((_, Ok(_))) = report {
+            warn_at = Some(Instant::now() + LONELY_AFTER);
+        }
         match report {
             Some((index, report)) => latest[index] = Some(report),
             None => grace_ends = None,
         }
         let views: Vec<_> = latest.iter().flatten().flatten().collect();
+        if views.is_empty() && warn_at.take_if(|at| Instant::now() >= *at).is_some() {
+            let error = most_telling(latest.iter().flatten().filter_map(|it| it.clone().err()));
+            scribe::log(Level::WARN, move || {
+                tracing::warn!(%error, "no sentinel answers, so a failover would go unnoticed");
+            });
+        }
         let is_majority = views.len() * 2 > latest.len();
         let all_reported = latest.iter().all(Option::is_some);
         if grace_ends.is_some() && !is_majority && !all_reported {
