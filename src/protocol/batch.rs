@@ -41,7 +41,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
                 command
             }
             Some((id, Op::Cache(op))) => op.encode(id, keys, space, counter, call),
-            Some((_, Op::Quorum(lock, motion))) => {
+            Some((_, Op::Quorum(lock, motion, _))) => {
                 motion.encode(lock.ttl, self.0.clone(), space, counter, call)
             }
             Some((_, Op::Ping)) | None => redis::cmd("PING"),
@@ -118,7 +118,7 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
             (Op::Inspect(_, what), _) => what.decode(value),
             (Op::Claim(lock, step), _) => Reply::decode(lock.kind, *step, value),
             (Op::Cache(op), _) => op.decode(value),
-            (Op::Quorum(_, motion), _) => motion.decode(value),
+            (Op::Quorum(_, motion, _), _) => motion.decode(value),
             (Op::Ping, Value::SimpleString(pong)) if pong == "PONG" => Ok(Reply::Pong),
             (Op::Ping, _) => Err(Fault::nonsense()),
         };
@@ -135,13 +135,13 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
 }
 
 /// A claim as the server knows it. `owner.lua` reads this.
-pub(super) struct Owner<'a> {
+pub(super) struct Owner<'a, N = Id> {
     pub(super) space: &'a Space,
-    pub(super) id: Id,
+    pub(super) id: N,
     pub(super) lock: &'a Lock,
 }
 
-impl Display for Owner<'_> {
+impl<N: Display> Display for Owner<'_, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { space, id, lock } = self;
         write!(f, "{id}:{}:{}:", space.client, lock.ttl.as_millis() as u64)?;
@@ -157,9 +157,9 @@ impl Display for Owner<'_> {
 }
 
 /// A token and its owner, which is also what a mutex's key holds.
-pub(super) struct Grant<'a>(pub(super) u64, pub(super) Owner<'a>);
+pub(super) struct Grant<'a, N = Id>(pub(super) u64, pub(super) Owner<'a, N>);
 
-impl Display for Grant<'_> {
+impl<N: Display> Display for Grant<'_, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{FORMAT}{}:{}", self.0, self.1)
     }

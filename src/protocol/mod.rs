@@ -23,7 +23,7 @@ pub(crate) use inspect::{Inspect, Sighting};
 pub(crate) use keys::MAX_NAME_BYTES;
 pub(crate) use keys::{Key, Space};
 pub(crate) use probe::Probes;
-pub(crate) use quorum::{Motion, Vote};
+pub(crate) use quorum::{Attempt, Motion, Vote};
 pub(crate) use reply::{Handoff, Message, Place, Reply};
 pub(crate) use request::{Id, Kind, Lock, Op, Step};
 pub(crate) use script::Script;

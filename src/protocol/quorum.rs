@@ -9,7 +9,25 @@ use super::batch::{Grant, Owner};
 use super::reply::{MAX_TOKEN, complaint};
 use super::{Fault, Id, Lock, Op, Reply, Script, Space};
 
-/// One server's part in a step of a mutex. Each is safe to run twice.
+/// Numbers a client's attempts at a majority, in order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Attempt(u64);
+
+impl Attempt {
+    /// Moves on to the next, and gives it.
+    pub(crate) fn advance(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+
+    /// The number of the owner that a claim is in this attempt. `attempt.lua` reads this.
+    fn number(self, claim: Id) -> u128 {
+        u128::from(claim) * 10_u128.pow(15) + u128::from(self.0)
+    }
+}
+
+/// One server's part in a step of a mutex. Each is safe to run twice, and after those of a later
+/// [`Attempt`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Motion {
     /// Takes the key with a token of the server's own, unless it started less than `max_ttl` ago.
@@ -69,7 +87,10 @@ impl Motion {
     ) -> Cmd {
         let count = requests.len();
         let claims = requests.filter_map(|(id, op)| match op {
-            Op::Quorum(lock, motion) => Some((Owner { space, id, lock }, *motion)),
+            Op::Quorum(lock, motion, attempt) => {
+                let id = attempt.number(id);
+                Some((Owner { space, id, lock }, *motion))
+            }
             _ => None,
         });
         let keys = claims.clone().map(|(Owner { lock, .. }, _)| lock);

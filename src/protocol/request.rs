@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CacheOp, Key, Motion};
+use super::{Attempt, CacheOp, Key, Motion};
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
 pub(crate) type Id = u64;
@@ -67,7 +67,7 @@ pub(crate) enum Op {
     Claim(Lock, Step),
     Cache(CacheOp),
     /// What a quorum makes of a claim's step, for one of its servers.
-    Quorum(Lock, Motion),
+    Quorum(Lock, Motion, Attempt),
 }
 
 impl Op {
@@ -76,7 +76,7 @@ impl Op {
         match self {
             Self::Ping => None,
             Self::Inspect(key, _) => Some(key),
-            Self::Claim(lock, _) | Self::Quorum(lock, _) => Some(&lock.key),
+            Self::Claim(lock, _) | Self::Quorum(lock, ..) => Some(&lock.key),
             Self::Cache(op) => Some(op.key()),
         }
     }
@@ -86,7 +86,7 @@ impl Op {
         let (a, a_step, b, b_step) = match (self, other) {
             (Self::Claim(a, a_step), Self::Claim(b, b_step)) => (a, a_step, b, b_step),
             (Self::Cache(a), Self::Cache(b)) => return a.batches_with(b),
-            (Self::Quorum(a, x), Self::Quorum(b, y)) => {
+            (Self::Quorum(a, x, _), Self::Quorum(b, y, _)) => {
                 return a.ttl == b.ttl && x.batches_with(*y);
             }
             _ => return matches!((self, other), (Self::Ping, Self::Ping)),

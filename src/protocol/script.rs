@@ -59,9 +59,9 @@ impl Script {
 
     pub(super) fn of_motion(motion: Motion) -> &'static Self {
         match motion {
-            Motion::Vote { .. } => script!("quorum_vote", "call", "foreign", "mutex"),
-            Motion::Release => script!("quorum_release"),
-            _ => script!("quorum_keep"),
+            Motion::Vote { .. } => script!("quorum_vote", "attempt", "call", "foreign", "mutex"),
+            Motion::Release => script!("quorum_release", "attempt"),
+            _ => script!("quorum_keep", "attempt"),
         }
     }
 

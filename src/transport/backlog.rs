@@ -32,8 +32,8 @@ impl Parcel {
         match self.request.op {
             Op::Claim(_, Step::Renew { .. }) => 0,
             Op::Claim(_, Step::Release { .. }) => 1,
-            Op::Quorum(_, Motion::Vote { .. }) => 2,
-            Op::Quorum(_, Motion::Release) => 1,
+            Op::Quorum(_, Motion::Vote { .. }, _) => 2,
+            Op::Quorum(_, Motion::Release, _) => 1,
             Op::Quorum(..) => 0,
             _ => 2,
         }

@@ -70,6 +70,26 @@ async fn a_cluster_s_nodes_and_redirections_are_followed_over_tls() {
 }
 
 #[tokio::test]
+async fn a_quorum_grants_and_renews_over_tls() {
+    let authority = Authority::new();
+    let quorum = authority.start(Quorum::start_with);
+    let url = quorum.url();
+    assert!(url.starts_with("rediss+quorum://"), "{url}");
+    let options = authority.builder(&url).ttl(SHORT_TTL).max_ttl(SHORT_TTL);
+    let mutex = options.connect().await.unwrap().mutex("job");
+
+    // This is retried until the servers are old enough to vote.
+    let guard = mutex.try_lock().await.unwrap().expect("a free lock");
+
+    renewed(&guard).await;
+    assert!(is_busy(&mutex).await);
+    let is_everywhere = || quorum.servers().iter().all(|it| has_key(it, "job"));
+    eventually("the key on every server", is_everywhere).await;
+    guard.release().await.unwrap();
+    authority.assert_refuses_strangers(&url).await;
+}
+
+#[tokio::test]
 async fn the_application_s_crypto_provider_is_neither_needed_nor_used() {
     let authority = Authority::new();
     let servers = authority.start(Quorum::start_with);

@@ -6,8 +6,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod relay;
 mod rig;
 
+mod bare_majority;
 mod faults;
 mod limits;
 mod restarts;

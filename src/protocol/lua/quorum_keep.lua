@@ -1,5 +1,6 @@
 -- Gives n mutexes on one server of a quorum their agreed token and a new TTL, and raises the
--- counter to the highest of the tokens. It never touches another owner's key.
+-- counter to the highest of the tokens. A key of the claim's earlier attempts counts as the
+-- owner's, and no other is touched.
 --
 -- KEYS   n lock keys, the counter
 -- ARGV   the n values that they should hold, the TTL in ms, and one of:
@@ -7,6 +8,8 @@
 --          renew    any key of that owner
 --          restore  the same, and a key that is missing is created
 -- Reply  for each claim, 1 if the key now holds its value, or else 0
+
+local attempt = require('attempt')
 
 local GRANT = '^leasehold:1:(%d+):(.*)$'
 
@@ -18,11 +21,12 @@ local replies = redis.call('MGET', unpack(KEYS, 1, count))
 for i = 1, count do
   local token, owner = string.match(ARGV[i], GRANT)
   local drawn, holder = string.match(replies[i] or '', GRANT)
-  local kept = holder == owner and (mode ~= 'seal' or tonumber(drawn) <= tonumber(token))
+  local kept = attempt.covers(owner, holder)
+    and (mode ~= 'seal' or tonumber(drawn) <= tonumber(token))
   if kept then
     -- A server that is out of memory allows this write, and then the rest of the script's.
     redis.call('PEXPIRE', KEYS[i], ttl)
-    if drawn ~= token then
+    if replies[i] ~= ARGV[i] then
       redis.call('SET', KEYS[i], ARGV[i], 'KEEPTTL')
     end
   elseif mode == 'restore' then

@@ -1,4 +1,5 @@
--- Takes n mutexes on one server of a quorum, or finds them taken already, for a full TTL.
+-- Takes n mutexes on one server of a quorum, or finds them taken already, for a full TTL. A key
+-- that an earlier attempt of the claim has left counts as free.
 --
 -- KEYS   n lock keys, n queues (not used), the counter
 -- ARGV   n owners, the TTL in ms, the longest TTL of any client in ms
@@ -6,6 +7,7 @@
 --        {server, 'young', seconds until it votes}, or the text of an error.
 --        `server` and `holder` are numbers that tell one from another.
 
+local attempt = require('attempt')
 local call = require('call')
 local mutex = require('mutex')
 local ttl, max_ttl = ARGV[call.count + 1], ARGV[call.count + 2]
@@ -39,7 +41,9 @@ return call.each(function(i)
     lock.expiry()
     local value = redis.pcall('GET', KEYS[i])
     local holder = type(value) == 'string' and string.gsub(value, '^leasehold:1:%d+:', '') or ''
-    return { server, 'busy', fingerprint(holder) }
+    if not attempt.covers(claim.text, holder) then
+      return { server, 'busy', fingerprint(holder) }
+    end
   end
   if too_young_by > 0 then
     return { server, 'young', too_young_by }

@@ -8,34 +8,33 @@
 //!
 //! 1. An acquire that is not granted removes its keys before it has its outcome. A server that is
 //!    too slow for that gets its release later, so the watchdog never has to clean up.
-//! 2. A key is restored only on the strength of a majority in the same round of renewal, just after
-//!    it and before the lease's deadline. The next request ends that, and so does withdrawing.
-//! 3. Only a holder's renewal lowers or creates a key's token. Until then each is at least the one
-//!    that its server drew, so sealing the same token again is as safe as the first time.
+//! 2. Each vote begins a new attempt, and no request touches the key of a later one. So a release
+//!    that was given up with its connection does no harm, however late it arrives.
+//! 3. A key is restored only on the strength of a majority in the same round, a seal or a renewal,
+//!    and before the lease's deadline. The next request ends that.
+//! 4. A key that seals has a token at least as high as the one that its server drew, so sealing the
+//!    same token again is as safe as the first time.
 
 use std::time::Duration;
 
 use super::member::{Member, allowance};
+use super::pace;
 use super::seat::Seat;
 use super::tally::Tally;
 use crate::Error;
 use crate::clock::Time;
-use crate::protocol::{Motion, Op, Place, Reply, Step};
+use crate::protocol::{Attempt, Motion, Op, Place, Reply, Step};
 use crate::transport::{Event, Outcome, Request};
 
 /// How often an acquire that does not wait tries again when nobody has won.
 const REVOTES: u8 = 3;
-/// The bounds on the time within which a waiter tries again.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(4);
-const LONGEST_WINDOW: Duration = Duration::from_millis(100);
-/// A split vote shows that there are too many rivals for that, so they spread out further.
-const LONGEST_WINDOW_AFTER_SPLIT: Duration = Duration::from_secs(1);
 
 /// What a claim needs of the world for one step.
 pub(super) struct World<'a> {
     pub(super) now: Time,
     pub(super) members: &'a mut [Member],
     pub(super) max_ttl: Duration,
+    pub(super) last_attempt: &'a mut Attempt,
     pub(super) events: &'a mut Vec<Event>,
 }
 
@@ -55,6 +54,7 @@ enum Stage {
 pub(super) struct Claim {
     /// The watchdog's latest.
     request: Request,
+    attempt: Attempt,
     stage: Stage,
     seats: Box<[Seat]>,
     /// What the latest round asks, unless it is a ping.
@@ -62,6 +62,8 @@ pub(super) struct Claim {
     round_began: Time,
     /// When to ask again the servers that have failed in it.
     retry_at: Time,
+    /// From when, and until when, to restore the key where the round found none.
+    restore_at: Time,
     restore_until: Time,
     /// When its keys will have expired, if nothing more is sent.
     forget_at: Time,
@@ -72,14 +74,16 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn new(request: Request, size: usize) -> Self {
+    pub(super) fn new(request: Request, size: usize, attempt: Attempt) -> Self {
         Self {
             request,
+            attempt,
             stage: Stage::Idle,
             seats: (0..size).map(|_| Seat::default()).collect(),
             motion: None,
             round_began: Time::ZERO,
             retry_at: Time::NEVER,
+            restore_at: Time::ZERO,
             restore_until: Time::ZERO,
             forget_at: Time::ZERO,
             sealed: None,
@@ -134,9 +138,25 @@ impl Claim {
             self.forget_at = world.now + self.ttl();
         }
         let seat = &mut self.seats[index];
+        let was_restoring = seat.is_restoring();
         seat.hear(outcome, &mut world.members[index], world.now);
         if seat.can_retry() {
             self.retry_at = self.retry_at.min(world.now + allowance(&self.request));
+        }
+        // A waiter takes each free server for a moment whenever it tries.
+        if was_restoring && seat.lacks_key() {
+            self.restore_at = world.now + pace::after_refusal(world.now.since(self.round_began));
+        }
+        // A server may have gone from one address to another within the attempt.
+        let voter = seat.granted_by;
+        if self
+            .seats
+            .iter()
+            .filter(|it| it.granted_by == voter)
+            .count()
+            > 1
+        {
+            self.seats[index].granted_by = None;
         }
     }
 
@@ -165,26 +185,32 @@ impl Claim {
             }
             _ => self.awaited_until(world).unwrap_or(Time::NEVER),
         };
-        Some(wake.min(self.retry_at))
+        let restore_at = Some(self.restore_at).filter(|&at| at > world.now);
+        Some(
+            wake.min(self.retry_at)
+                .min(restore_at.unwrap_or(Time::NEVER)),
+        )
     }
 
     /// Moves on to the next stage if this one is over, and says whether it was.
     fn settle(&mut self, world: &mut World<'_>) -> bool {
         let has_heard_enough = self.awaited_until(world).is_none();
         let tally = Tally(self.seats.iter().map(|seat| seat.outcome.as_ref()));
-        let is_lost = has_heard_enough && tally.is_conclusive();
+        let gives_up = tally.is_quorate() && !self.waits_for_slow_servers();
+        let is_lost = has_heard_enough && (gives_up || !tally.is_within_reach());
         let shortfall = || tally.shortfall(world.members.iter().map(|member| &*member.address));
         match std::mem::replace(&mut self.stage, Stage::Idle) {
             Stage::Vote if tally.carried().is_some() => {
                 self.seal(tally.highest_token().unwrap_or_default(), world);
             }
-            Stage::Vote if tally.is_taken() || is_lost && tally.is_contested() => {
+            Stage::Vote if tally.is_taken() || has_heard_enough && tally.is_contested() => {
                 let next = self.after_busy(tally.is_split(), world.now);
                 self.sweep(next, world);
             }
             Stage::Seal(token) if tally.carried().is_some() => {
                 let sent = tally.carried().unwrap_or(Time::ZERO);
                 self.sealed = Some(token);
+                self.restore_until = sent + self.ttl() / 2;
                 self.stage = Stage::Report(answer(Reply::Granted { token }, sent));
             }
             Stage::Vote | Stage::Seal(_) if is_lost => {
@@ -204,11 +230,11 @@ impl Claim {
                         may_have_run: motion.is_some(),
                     },
                 };
-                let is_carried = tally.carried().is_some();
-                if is_carried && matches!(self.request.op, Op::Claim(_, Step::Renew { .. })) {
+                if let (Some(sent), Op::Claim(lock, Step::Renew { .. })) =
+                    (tally.carried(), &self.request.op)
+                {
                     // A renewal is due by its lease's deadline.
-                    let soon = world.now + allowance(&self.request);
-                    self.restore_until = soon.min(self.request.tag.due);
+                    self.restore_until = (sent + lock.ttl / 2).min(self.request.tag.due);
                 }
                 // A late answer to a renewal is still of use: it shows where to restore.
                 if !matches!(self.motion, Some(Motion::Renew { .. })) {
@@ -229,7 +255,25 @@ impl Claim {
         true
     }
 
+    /// Whether a round that most servers have answered stays open for one that could carry it.
+    /// Starting over would discard that server's answer every time. Only a first acquire does so,
+    /// so that its sender learns what the others said.
+    fn waits_for_slow_servers(&self) -> bool {
+        match self.motion {
+            Some(Motion::Vote { .. }) => self.request.is_retry,
+            Some(Motion::Seal { .. }) => {
+                let may_seal = |seat: &Seat| seat.outcome.is_none() && seat.granted_by.is_some();
+                self.request.is_retry && self.seats.iter().any(may_seal)
+            }
+            motion => motion != Some(Motion::Release),
+        }
+    }
+
     fn vote(&mut self, world: &mut World<'_>) {
+        self.attempt = world.last_attempt.advance();
+        for seat in &mut self.seats {
+            seat.granted_by = None;
+        }
         let max_ttl = world.max_ttl;
         self.open(Stage::Vote, Some(Motion::Vote { max_ttl }), world);
     }
@@ -243,16 +287,10 @@ impl Claim {
         self.open(Stage::Sweep(Box::new(next)), Some(Motion::Release), world);
     }
 
-    /// Picks a random time to try again, from a window that grows with the wait and the latency.
     fn after_busy(&mut self, is_split: bool, now: Time) -> Stage {
-        let longest = match is_split {
-            true => LONGEST_WINDOW_AFTER_SPLIT,
-            false => LONGEST_WINDOW,
-        };
         // An acquire is due from when its claim began.
-        let window = (now.since(self.request.tag.due) / 2).clamp(SHORTEST_WINDOW, longest);
-        let attempt = now.since(self.round_began).min(LONGEST_WINDOW_AFTER_SPLIT);
-        let check_in = window.max(attempt * 4).mul_f64(fastrand::f64());
+        let (waited, took) = (now.since(self.request.tag.due), now.since(self.round_began));
+        let check_in = pace::after_busy(waited, took, is_split);
         let reply = match self.request.op {
             Op::Claim(_, Step::Acquire { wait: true }) => Reply::Queued(Place {
                 ticket: 1,
@@ -270,7 +308,8 @@ impl Claim {
 
     fn open(&mut self, stage: Stage, motion: Option<Motion>, world: &mut World<'_>) {
         (self.stage, self.motion, self.round_began) = (stage, motion, world.now);
-        (self.retry_at, self.restore_until) = (Time::NEVER, Time::ZERO);
+        self.retry_at = Time::NEVER;
+        (self.restore_at, self.restore_until) = (Time::ZERO, Time::ZERO);
         self.forget_at = world.now + self.ttl();
         let (request, is_sweep) = (self.part(motion), matches!(self.stage, Stage::Sweep(_)));
         for (seat, member) in self.seats.iter_mut().zip(&mut *world.members) {
@@ -301,11 +340,12 @@ impl Claim {
     }
 
     fn restore(&mut self, world: &mut World<'_>) {
-        let Some(Motion::Renew { token, .. }) = self.motion else {
+        let Some(Motion::Seal { token } | Motion::Renew { token, .. }) = self.motion else {
             return;
         };
+        let is_time = (self.restore_at..self.restore_until).contains(&world.now);
         for index in 0..self.seats.len() {
-            if world.now < self.restore_until && self.seats[index].lacks_key() {
+            if is_time && self.seats[index].lacks_key() {
                 let request = self.part(Some(Motion::Restore { token }));
                 self.seats[index].restore(request, &mut world.members[index], world.now);
             }
@@ -341,7 +381,7 @@ impl Claim {
     /// The request that carries `motion` to one server.
     fn part(&self, motion: Option<Motion>) -> Request {
         let op = match (&self.request.op, motion) {
-            (Op::Claim(lock, _), Some(motion)) => Op::Quorum(lock.clone(), motion),
+            (Op::Claim(lock, _), Some(motion)) => Op::Quorum(lock.clone(), motion, self.attempt),
             _ => Op::Ping,
         };
         Request {

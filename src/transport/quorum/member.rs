@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
+use crate::Error;
 use crate::clock::Time;
 use crate::protocol::{Op, Space};
 use crate::transport::link::Link;
@@ -24,9 +25,10 @@ pub(super) struct Member {
     pub(super) address: String,
     /// Identifies the process that last voted at this address.
     pub(super) run: Option<u64>,
-    /// That process had already voted at another.
-    pub(super) is_twin: bool,
+    /// Set if that process counts at another address.
+    pub(super) twin: Option<Error>,
     link: Link,
+    must_redial: bool,
     /// How many requests await their outcome.
     owed: usize,
     /// How long it may be silent with the latest of them.
@@ -44,7 +46,8 @@ impl Member {
         Self {
             address: endpoint.address().to_string(),
             run: None,
-            is_twin: false,
+            twin: None,
+            must_redial: false,
             link: Link::new(endpoint, space),
             owed: 0,
             allowance: Duration::ZERO,
@@ -70,6 +73,11 @@ impl Member {
         withdrawn
     }
 
+    /// Replaces the connection, in case the address leads elsewhere by now.
+    pub(super) fn redial(&mut self) {
+        (self.must_redial, self.needs_poll) = (true, true);
+    }
+
     /// Fills `events`, which must be empty.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
         // An idle link stops dialling, so the slowest server might otherwise never get to connect.
@@ -83,6 +91,10 @@ impl Member {
             self.send(ping, Time::now());
         }
         (self.polled, self.needs_poll) = (Time::now(), false);
+        if std::mem::take(&mut self.must_redial) {
+            let error = Error::unavailable("its address is being looked up again");
+            self.link.hang_up(&error, events);
+        }
         self.link.poll(cx, events);
         for event in events {
             let Event::Outcome(_, outcome) = event else {

@@ -14,6 +14,7 @@
 
 mod claim;
 mod member;
+mod pace;
 mod seat;
 mod tally;
 
@@ -26,19 +27,24 @@ use self::claim::{Claim, World};
 use self::member::Member;
 use super::{Endpoint, Event, Options, Outcome, Request, Tag, Transport};
 use crate::clock::Time;
-use crate::protocol::{Id, Kind, Op, Reply, Space, Step};
+use crate::protocol::{Attempt, Id, Kind, Op, Reply, Space, Step};
 use crate::{Error, ErrorKind};
+
+/// How soon to look again at two addresses that led to one server. A stale DNS record can do that.
+const TWIN_RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Quorum {
     members: Vec<Member>,
     max_ttl: Duration,
     /// Those with a request out, or that may have a key somewhere. A ping counts as a claim.
     claims: HashMap<Id, Claim>,
+    /// Kept here, since a claim is forgotten between its attempts.
+    last_attempt: Attempt,
     timers: BTreeSet<(Time, Id)>,
     /// For the next poll.
     events: Vec<Event>,
-    /// Set once two addresses have turned out to be one server.
-    listed_twice: Option<Error>,
+    /// Two addresses have turned out to be one server, so acquiring fails until then.
+    listed_twice: Option<(Error, Time)>,
 }
 
 impl Quorum {
@@ -61,6 +67,7 @@ impl Quorum {
             members: endpoints.into_iter().map(member).collect(),
             max_ttl: options.max_ttl,
             claims: HashMap::new(),
+            last_attempt: Attempt::default(),
             timers: BTreeSet::new(),
             // There are no messages to miss, so a waiter need not ask more often than it is told to.
             events: vec![Event::Listening(true)],
@@ -68,11 +75,11 @@ impl Quorum {
         })
     }
 
-    fn refusal(&self, op: &Op) -> Option<Error> {
+    fn refusal(&mut self, op: &Op) -> Option<Error> {
         let what = match op {
-            Op::Ping => return self.listed_twice.clone(),
+            Op::Ping => return self.twin_refusal(),
             Op::Claim(lock, step) => match (lock.kind, step) {
-                (Kind::Mutex, Step::Acquire { .. }) => return self.listed_twice.clone(),
+                (Kind::Mutex, Step::Acquire { .. }) => return self.twin_refusal(),
                 (Kind::Mutex, _) => return None,
                 (Kind::Read | Kind::Write | Kind::ReadBeside { .. }, _) => "a read-write lock",
                 (Kind::Permits { .. }, _) => "a semaphore",
@@ -82,6 +89,24 @@ impl Quorum {
             _ => "the cache",
         };
         Some(unsupported(what))
+    }
+
+    /// Once the refusal has run out, the addresses are dialled anew and the next vote decides.
+    fn twin_refusal(&mut self) -> Option<Error> {
+        if (self
+            .listed_twice
+            .take_if(|(_, until)| Time::now() >= *until))
+        .is_some()
+        {
+            let twins = self.members.iter().filter(|member| member.twin.is_some());
+            let runs: Vec<_> = twins.map(|member| member.run).collect();
+            (self
+                .members
+                .iter_mut()
+                .filter(|member| runs.contains(&member.run)))
+            .for_each(Member::redial);
+        }
+        self.listed_twice.as_ref().map(|(error, _)| error.clone())
     }
 
     /// Applies `change` to a claim, lets it do what is due, and sets its timer or forgets it.
@@ -95,6 +120,7 @@ impl Quorum {
             now: Time::now(),
             members: &mut self.members,
             max_ttl: self.max_ttl,
+            last_attempt: &mut self.last_attempt,
             events: &mut self.events,
         };
         let result = change(claim, &mut world);
@@ -120,17 +146,22 @@ impl Quorum {
             reply: Reply::Vote { server, .. },
             ..
         } = outcome
-            && self.members[index].run.replace(server) != Some(server)
-            && let Some(twin) = (0..self.members.len())
-                .find(|&other| other != index && self.members[other].run == Some(server))
         {
-            let (a, b) = (&self.members[twin].address, &self.members[index].address);
-            let cause = format!("the URL lists a server twice, as {a} and as {b}");
-            self.listed_twice = Some(Error::invalid(cause, "list independent servers"));
-            self.members[index].is_twin = true;
+            let counts = |other: &Member| other.run == Some(server) && other.twin.is_none();
+            let first = (0..self.members.len())
+                .find(|&other| other != index && counts(&self.members[other]));
+            let twin = first.map(|first| {
+                let (a, b) = (&self.members[first].address, &self.members[index].address);
+                let cause = format!("the URL lists a server twice, as {a} and as {b}");
+                Error::invalid(cause, "list independent servers")
+            });
+            if let Some(error) = &twin {
+                self.listed_twice = Some((error.clone(), Time::now() + TWIN_RECHECK));
+            }
+            (self.members[index].run, self.members[index].twin) = (Some(server), twin);
         }
-        match &self.listed_twice {
-            Some(error) if self.members[index].is_twin => Outcome::Failed {
+        match &self.members[index].twin {
+            Some(error) => Outcome::Failed {
                 error: error.clone(),
                 may_have_run: true,
             },
@@ -145,8 +176,8 @@ impl Transport for Quorum {
         if let Some(error) = self.refusal(&request.op) {
             return self.events.push(Event::Outcome(id, claim::failure(error)));
         }
-        let size = self.members.len();
-        (self.claims.entry(id)).or_insert_with(|| Claim::new(request.clone(), size));
+        let (size, attempt) = (self.members.len(), self.last_attempt);
+        (self.claims.entry(id)).or_insert_with(|| Claim::new(request.clone(), size, attempt));
         self.step(id, |claim, world| claim.begin(request, world));
     }
 

@@ -1,6 +1,7 @@
 //! One claim's dealings with one server.
 //!
-//! 1. The server has one of the claim's requests at a time, so a release cannot overtake a vote.
+//! 1. The server has one of the claim's requests at a time, so a release cannot overtake a vote,
+//!    unless the link gave that up with its connection.
 //! 2. At most one more waits behind it: a later request replaces one that has not been sent. The
 //!    link writes only so many to a silent server, and the rest are withdrawn as their claims end,
 //!    so what is kept for such a server is bounded.
@@ -24,9 +25,9 @@ pub(super) struct Seat {
     next: Option<Request>,
     /// A request that has ended may have left the claim's key there.
     is_marked: bool,
-    /// The server's last vote was a grant. Any other key of the claim's may have come back from an
-    /// old snapshot, so it seals nothing.
-    has_granted: bool,
+    /// The process that cast the last vote, if that was a grant. Any other key of the claim's may
+    /// have been restored, or have come back from an old snapshot, so it seals nothing.
+    pub(super) granted_by: Option<u64>,
     /// In the latest round.
     pub(super) outcome: Option<Outcome>,
 }
@@ -43,11 +44,10 @@ impl Seat {
         self.send_next(member, now);
     }
 
-    /// Follows a renewal that [found no key](Self::lacks_key). The outcome counts for nothing.
+    /// Follows a request that [found no key](Self::lacks_key), in a round that is over.
     pub(super) fn restore(&mut self, request: Request, member: &mut Member, now: Time) {
-        self.outcome = None;
+        (self.outcome, self.granted_by) = (None, None);
         self.ask(request, member, now);
-        self.disown();
     }
 
     /// Takes back a request that expiry has made needless. If the server has one, what waits behind
@@ -69,11 +69,18 @@ impl Seat {
         let Some(out) = self.out.take() else { return };
         match (out.motion, &mut outcome) {
             (Some(Motion::Vote { .. }), Outcome::Answered { reply, .. }) => {
-                let is_grant = |vote| matches!(vote, Vote::Granted { .. });
-                self.has_granted = matches!(*reply, Reply::Vote { vote, .. } if is_grant(vote));
-                self.is_marked |= self.has_granted;
+                self.granted_by = match *reply {
+                    Reply::Vote {
+                        server,
+                        vote: Vote::Granted { .. },
+                    } => Some(server),
+                    _ => None,
+                };
+                self.is_marked |= self.granted_by.is_some();
             }
-            (Some(Motion::Seal { .. }), Outcome::Answered { reply, .. }) if !self.has_granted => {
+            (Some(Motion::Seal { .. }), Outcome::Answered { reply, .. })
+                if self.granted_by.is_none() =>
+            {
                 *reply = Reply::Found(false);
             }
             (Some(Motion::Release), Outcome::Answered { reply, .. }) => {
@@ -81,7 +88,7 @@ impl Seat {
                 if self.is_marked && self.outcome.is_some() {
                     *reply = Reply::Found(true);
                 }
-                (self.is_marked, self.has_granted) = (false, false);
+                (self.is_marked, self.granted_by) = (false, None);
             }
             (
                 _,
@@ -111,10 +118,21 @@ impl Seat {
         self.out.is_none()
     }
 
-    /// Whether its last request failed in a way that another need not.
+    pub(super) fn is_restoring(&self) -> bool {
+        (self.out.as_ref()).is_some_and(|out| matches!(out.motion, Some(Motion::Restore { .. })))
+    }
+
+    /// Whether its last request came to nothing in a way that another need not.
     pub(super) fn can_retry(&self) -> bool {
         self.is_idle()
-            && matches!(&self.outcome, Some(Outcome::Failed { error, .. }) if error.is_transient())
+            && match &self.outcome {
+                Some(Outcome::Failed { error, .. }) => error.is_transient(),
+                Some(Outcome::Answered {
+                    reply: Reply::Vote { vote, .. },
+                    ..
+                }) => matches!(vote, Vote::Young { .. }),
+                _ => false,
+            }
     }
 
     pub(super) fn lacks_key(&self) -> bool {
@@ -150,7 +168,7 @@ impl Out {
 
 fn motion(request: &Request) -> Option<Motion> {
     match request.op {
-        Op::Quorum(_, motion) => Some(motion),
+        Op::Quorum(_, motion, _) => Some(motion),
         _ => None,
     }
 }

@@ -21,11 +21,10 @@ impl<'a, I: ExactSizeIterator<Item = Option<&'a Outcome>> + Clone> Tally<I> {
         self.replies().filter(missing).count() > self.spare()
     }
 
-    /// Whether the round may end without the servers that are silent. While they are all that a
-    /// majority lacks, and most servers have not replied, they are slow rather than stragglers.
-    pub(super) fn is_conclusive(&self) -> bool {
+    /// Whether the servers that are silent could still make a majority in favour.
+    pub(super) fn is_within_reach(&self) -> bool {
         let silent = self.0.clone().filter(Option::is_none).count();
-        self.is_quorate() || self.in_favour().count() + silent < self.majority()
+        self.in_favour().count() + silent >= self.majority()
     }
 
     pub(super) fn is_quorate(&self) -> bool {
