@@ -198,6 +198,7 @@ async fn bad_usage_gives_2_and_names_the_cause() {
             .await;
     }
     let mut no_server = leasehold("", "run load -- true");
+    Process::start(&mut no_server).fails(2, "REDIS_URL").await;
     Process::start(no_server.env_remove("REDIS_URL"))
         .fails(2, "REDIS_URL")
         .await;
@@ -266,6 +267,17 @@ async fn a_job_that_dies_of_a_signal_gives_128_plus_its_number() {
     let redis = Redis::start();
     let mut job = run(&redis.url(), "load", HOLD);
     job.started().await;
+    job.signal(SIGTERM);
+    job.exits(143).await;
+    assert!(!redis.exists("load"));
+}
+
+#[tokio::test]
+async fn sigterm_ends_a_job_that_is_stopped_and_frees_the_lock() {
+    let redis = Redis::start();
+    let mut job = run(&redis.url(), "load", "echo started $$; kill -STOP $$");
+    let shell = job.started().await[0];
+    eventually("the job to stop", || state(shell) == Some('T')).await;
     job.signal(SIGTERM);
     job.exits(143).await;
     assert!(!redis.exists("load"));

@@ -227,3 +227,32 @@ async fn a_background_job_that_reads_the_terminal_stops_until_fg() {
     shell.types(CTRL_D);
     shell.prompts(0).await;
 }
+
+#[tokio::test]
+async fn a_pager_gets_the_terminal_back_from_a_job_that_asked_for_a_password() {
+    let redis = Redis::start();
+    let shell = Shell::start(&redis).await;
+    let job = "read -r word; echo $word; while echo row; do sleep 0.1; done; exit 0";
+    let pager = "read -r word; read -r key </dev/tty; echo paged:$word:$key";
+    shell.types(&format!(
+        "$L run --ttl 2m load -- sh -c '{job}' | sh -c '{pager}'\n"
+    ));
+    shell.types("sesame\nq\n");
+    shell.shows("paged:sesame:q").await;
+    eventually("the lock to be freed", || !redis.exists("load")).await;
+}
+
+#[tokio::test]
+async fn a_job_that_is_killed_does_not_leave_the_terminal_in_its_own_mode() {
+    let redis = Redis::start();
+    let shell = Shell::start(&redis).await;
+    let script = "stty -icanon; echo started; exec sleep 60";
+    shell.types(&format!("$L run --ttl 2m load -- sh -c '{script}'\n"));
+    shell.shows("started").await;
+
+    let token = json(&redis.url(), "status load").await["holders"][0]["token"].clone();
+    answer(&redis.url(), &format!("break load --token {token}")).await;
+    shell.prompts(74).await;
+    shell.types("stty -a\n");
+    assert!(shell.prompts(0).await.contains(" icanon"));
+}

@@ -58,7 +58,8 @@ impl Server {
     pub fn builder(self) -> Result<ClientBuilder, Failure> {
         // With a default of localhost, hosts that lack the setting would each lock for themselves.
         let missing = || Failure::new(exit::USAGE, "no server: give --url, or set REDIS_URL");
-        let mut builder = Client::builder(self.url.ok_or_else(missing)?)
+        let url = self.url.filter(|url| !url.is_empty());
+        let mut builder = Client::builder(url.ok_or_else(missing)?)
             .prefix(self.prefix.unwrap_or_default())
             .request_timeout(self.request_timeout)
             .min_replicas(self.min_replicas);

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use leasehold::{Lease, LossReason};
 use nix::sys::signal::Signal::{self, *};
-use nix::unistd::Pid;
+use nix::sys::signal::killpg;
+use nix::sys::termios::Termios;
+use nix::unistd::{Pid, getpgrp};
 use tokio::time::sleep;
 
 use super::job::{self, Job};
@@ -33,6 +35,10 @@ pub struct Supervisor<'a> {
     orders: Orders,
     signals: Signals,
     terminal: Terminal,
+    /// The terminal's settings as the job found them.
+    modes: Option<Termios>,
+    /// Whether another command wants the terminal too, so that the job gets it only when it asks.
+    is_terminal_shared: bool,
     /// The signals that came through this process, and so not from the terminal to the job alone.
     passed_on: Vec<Signal>,
 }
@@ -45,7 +51,7 @@ impl<'a> Supervisor<'a> {
         mut signals: Signals,
         terminal: Terminal,
     ) -> Result<Self, Failure> {
-        signals.catch(&[SIGCHLD, SIGCONT, SIGTSTP, SIGWINCH])?;
+        signals.catch(&[SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGWINCH])?;
         keeper.revive()?;
         let orders = orders(&lease, args.grace(), Pid::this())
             .ok_or_else(|| lost(args, "before the job could start"))?;
@@ -56,6 +62,7 @@ impl<'a> Supervisor<'a> {
             .args(&args.command[1..])
             .env("LEASEHOLD_NAME", &args.name)
             .env("LEASEHOLD_FENCING_TOKEN", lease.fencing_token().to_string());
+        let modes = terminal.modes();
         let job = Job::start(command, &keeper, orders, &terminal).map_err(|error| {
             let code = match error.kind() {
                 io::ErrorKind::NotFound => exit::NOT_FOUND,
@@ -74,6 +81,8 @@ impl<'a> Supervisor<'a> {
             keeper,
             signals,
             terminal,
+            modes,
+            is_terminal_shared: false,
             passed_on: Vec::new(),
         })
     }
@@ -83,6 +92,11 @@ impl<'a> Supervisor<'a> {
         let watched = self.watch().await;
         self.end_job().await;
         let had_terminal = self.terminal.take_from(self.job.group());
+        // A shell does this for a command that dies of a signal, but it sees this one exit.
+        let has_exited = self.job.status().is_some_and(|it| it.code().is_some());
+        if let Some(modes) = self.modes.as_ref().filter(|_| had_terminal && !has_exited) {
+            self.terminal.restore(modes);
+        }
         watched?;
         let Some(status) = self.job.status() else {
             return Err(lost(self.args, "and the job was stopped"));
@@ -136,8 +150,18 @@ impl<'a> Supervisor<'a> {
         match signal {
             SIGCHLD => {}
             SIGCONT => self.resume(),
+            // Another command of this pipeline, such as a pager, has tried to read the terminal.
+            SIGTTIN if self.terminal.take_from(self.job.group()) || self.terminal.is_ours() => {
+                self.is_terminal_shared = true;
+                let _ = killpg(getpgrp(), SIGCONT);
+            }
+            SIGTTIN => self.pass_on(SIGTSTP),
             _ => {
                 self.job.signal(signal);
+                // A stopped job has to be woken to hear that it should end.
+                if matches!(signal, SIGTERM | SIGHUP) && self.lease.is_held() {
+                    self.job.signal(SIGCONT);
+                }
                 if !self.passed_on.contains(&signal) {
                     self.passed_on.push(signal);
                 }
@@ -181,7 +205,7 @@ impl<'a> Supervisor<'a> {
 
     fn resume(&self) {
         if self.lease.is_held() {
-            if self.terminal.suits_the_job() {
+            if self.terminal.suits_the_job() && !self.is_terminal_shared {
                 self.terminal.give_to(self.job.group());
             }
             self.job.signal(SIGCONT);

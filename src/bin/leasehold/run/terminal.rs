@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use super::signals::Reach;
@@ -42,6 +43,17 @@ impl Terminal {
     /// pager at the other end needs the terminal more.
     pub fn suits_the_job(&self) -> bool {
         self.is_ours() && io::stdin().is_terminal() && io::stdout().is_terminal()
+    }
+
+    /// Its settings, unless they may be those of a shell's prompt or of a pager.
+    pub fn modes(&self) -> Option<Termios> {
+        tcgetattr(self.0.as_ref().filter(|_| self.suits_the_job())?).ok()
+    }
+
+    pub fn restore(&self, modes: &Termios) {
+        if let Some(terminal) = &self.0 {
+            let _ = tcsetattr(terminal, SetArg::TCSANOW, modes);
+        }
     }
 
     /// This is safe between `fork` and `exec`.
