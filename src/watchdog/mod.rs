@@ -14,6 +14,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod vigil;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};

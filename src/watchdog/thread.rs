@@ -10,6 +10,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::registry::{Command, Registry};
+use super::vigil::{Served, Vigil};
 use crate::clock::Time;
 use crate::scribe;
 
@@ -52,11 +53,13 @@ async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) 
     let (mut commands, mut events) = (Vec::new(), Vec::new());
     let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
     let mut alarm_at = Time::NEVER;
+    let mut vigil = Vigil::default();
 
     poll_fn(|cx| {
         // Replies come before timers, so that an answer which is here is not given up on.
         registry.transport.poll(cx, &mut events);
         let now = Time::now();
+        let mut served = (!events.is_empty()).then_some(Served::Events);
         for event in events.drain(..) {
             registry.on_event(now, event);
         }
@@ -66,6 +69,7 @@ async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) 
         let more_commands = commands.len() >= BUDGET;
         let now = Time::now();
         for command in commands.drain(..) {
+            served = Some(Served::Commands);
             registry.on_command(now, command);
         }
         registry.on_time(now, BUDGET);
@@ -86,8 +90,16 @@ async fn serve(mut registry: Registry, mut inbound: UnboundedReceiver<Command>) 
         if rang {
             alarm_at = Time::NEVER;
         }
+        let stays_awake = vigil.stays_awake(now, served);
         if busy || rang {
             cx.waker().wake_by_ref();
+        } else if stays_awake {
+            // Whoever is waited for may need this core.
+            if served.is_none() {
+                std::thread::yield_now();
+            }
+            // Unlike a plain wake, this has the runtime look at the sockets first.
+            let _ = pin!(tokio::task::yield_now()).poll(cx);
         }
         Poll::Pending
     })
