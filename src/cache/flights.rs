@@ -8,10 +8,10 @@
 //! 4. A leader that steps down keeps the followers that its result will still be good for. So
 //!    however often a key is invalidated, no caller has to sit through more than two such leaders.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use foldhash::HashMap;
 use tokio::sync::watch;
 
 use crate::clock::Time;

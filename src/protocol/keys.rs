@@ -140,11 +140,9 @@ impl Space {
     /// The key of a cache's entry. The length keeps `a:b` and `c` apart from `a` and `b:c`.
     #[cfg(feature = "cache")]
     pub(crate) fn entry(&self, cache: &str, key: &str) -> Key {
-        let text = format!(
-            "{}{RESERVED}{CACHE}{}:{cache}:{key}",
-            self.prefix,
-            cache.len()
-        );
+        let mut length = itoa::Buffer::new();
+        let length = length.format(cache.len());
+        let text = [&self.prefix, RESERVED, CACHE, length, ":", cache, ":", key].concat();
         Key {
             name_at: text.len() - key.len() - cache.len() - 1,
             slot: slot_of(&text),

@@ -78,9 +78,17 @@ impl Backlog {
         let lane = open.find(|&lane| !self.lanes[lane].is_empty())?;
 
         let mut batches: Vec<Vec<Parcel>> = Vec::new();
-        let parcels = std::iter::from_fn(|| self.lanes[lane].pop_first());
-        for (_, parcel) in parcels.take(FLIGHT) {
-            self.at_server[lane] += 1;
+        // Splitting moves fewer bytes than taking them one by one.
+        let queue = &mut self.lanes[lane];
+        let later = queue
+            .keys()
+            .nth(FLIGHT)
+            .copied()
+            .map(|tag| queue.split_off(&tag));
+        let parcels = std::mem::replace(queue, later.unwrap_or_default());
+        let count = parcels.len();
+        self.at_server[lane] += count;
+        for parcel in parcels.into_values() {
             let nearby = batches.iter_mut().rev();
             let nearby = nearby.filter(|batch| !per_slot || batch[0].slot() == parcel.slot());
             // An acquire joins only the latest batch, or it would overtake an earlier arrival.
@@ -90,7 +98,11 @@ impl Backlog {
             };
             match nearby.find(|batch| fits(&batch[0])) {
                 Some(batch) => batch.push(parcel),
-                None => batches.push(vec![parcel]),
+                None => {
+                    let mut batch = Vec::with_capacity(if batches.is_empty() { count } else { 1 });
+                    batch.push(parcel);
+                    batches.push(batch);
+                }
             }
         }
         Some(batches)
