@@ -73,8 +73,8 @@ impl ClientBuilder {
     /// Sets how long `connect`, `ping`, `try_lock` and `release` wait for the server, retries
     /// included. The default is 2 s, and zero is refused.
     ///
-    /// Opening a connection takes up to three round trips, five with TLS,, and up to three more with TLS. It must
-    /// fit in this time.
+    /// Opening a connection must fit in this time. It takes up to three round trips, or five with
+    /// TLS.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.transport.timeout = timeout;
         self
@@ -152,7 +152,8 @@ impl ClientBuilder {
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad URL or option, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the URL's feature is off.
     pub fn connect_lazy(self) -> Result<Client, Error> {
         check_ttl(self.ttl)?;
         check_ttl(self.transport.max_ttl).map_err(|e| e.leading_to("max_ttl is out of range"))?;

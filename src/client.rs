@@ -12,8 +12,8 @@ use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 
 /// The way to a Redis server, and the watchdog that keeps this process's locks on it.
 ///
-/// Make one for the process and clone it freely. Whatever the number of locks, it has one thread
-/// and two connections, which it replaces by itself when they fail.
+/// Make one for the process and clone it freely. Its threads and connections do not grow with the
+/// number of locks, and it replaces a connection by itself when one fails.
 ///
 /// Clones, lock handles and guards all keep the client alive. Dropping the last of them blocks, for
 /// a second at most, until pending releases are confirmed. A client in a `static` is never dropped,
@@ -37,10 +37,17 @@ impl Client {
 
     /// Starts a client with other options.
     ///
-    /// The URL is `redis://[user:password@]host[:port][/db]` or
-    /// `unix:///path[?db=N&user=U&pass=P]` for one server. Sentinel takes
-    /// `redis+sentinel://[user:password@]host,host/service[/db]`, and Cluster
-    /// `redis+cluster://[user:password@]host,host`. `rediss` in place of `redis` turns on TLS.
+    /// | Deployment | URL | Feature |
+    /// |---|---|---|
+    /// | One server | `redis://[user:password@]host[:port][/db]` or `unix:///path[?db=N&user=U&pass=P]` | |
+    /// | Sentinel | `redis+sentinel://[user:password@]host,host/service[/db]` | `sentinel` |
+    /// | Cluster | `redis+cluster://[user:password@]host,host` | `cluster` |
+    /// | A Redlock quorum | `redis+quorum://[user:password@]host,host,host[/db]` | |
+    ///
+    /// Any host may have a port. `rediss` in place of `redis` turns on TLS, with the feature `tls`.
+    ///
+    /// A quorum has mutexes, multi-locks and owners. The other kinds of lock, and the cache, are
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) there.
     pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
         ClientBuilder::new(url.as_ref())
     }

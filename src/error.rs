@@ -26,7 +26,7 @@ struct Detail {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The lock was still held by another when the wait ended.
+    /// The lock was still held by another when the wait ended, or a cache's timeout passed.
     Timeout,
     /// The lock was not held throughout. [`Error::loss_reason`] says why.
     Lost,

@@ -23,6 +23,22 @@
 //! **No lease can stop a paused process from waking up and writing.** Only a resource that checks
 //! the [fencing token](Lease::fencing_token) can.
 //!
+//! # Kinds of lock
+//!
+//! All are made by a [`Client`], and share the watchdog, the loss signal and the options.
+//!
+//! | You need | Made by | Type |
+//! |---|---|---|
+//! | One holder | [`Client::mutex`] | [`Mutex`] |
+//! | Many readers or one writer | [`Client::rwlock`] | [`RwLock`] |
+//! | A limit on concurrency | [`Client::semaphore`] | [`Semaphore`] |
+//! | Several names, all or none | [`Client::multi_lock`] | [`MultiLock`] |
+//! | To lock what you already hold | [`Client::owner`] | [`Owner`] |
+//! | A lock shared with Java's Redisson | [`Client::redisson_lock`] | [`Mutex`] |
+//!
+//! [`Client::builder`] has the URLs for Sentinel, Cluster, Redlock and TLS, and [`inspect`] shows who
+//! holds what.
+//!
 //! # When the lock cannot be kept
 //!
 //! A holder that cannot renew is told before the server can give the lock to another. There are
@@ -43,23 +59,24 @@
 //!
 //! # Logging
 //!
-//! Each claim has a [`tracing`] span at debug level, under the caller's. A failed renewal or release
-//! and a lost lease are warnings. A routine cycle logs nothing above debug level. Events are written
-//! from a second thread, so a subscriber that blocks delays no renewal.
+//! Each acquisition has a [`tracing`] span at debug level, under the caller's. A failed renewal or
+//! release and a lost lease are warnings. A routine cycle logs nothing above debug level. Events are
+//! written from a second thread, so a subscriber that blocks delays no renewal. While it is 10,000
+//! events behind, further ones are dropped, and a warning then says how many.
 //!
 //! # Features
 //!
-//! None is on by default.
+//! None is on by default. Every kind of lock, Redlock and inspection work without any.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cache` | `Cache`, whose entries are loaded once however many ask |
+//! | `cache` | `Client::cache`, whose entries are loaded once however many ask |
 //! | `metrics` | Reports through the `metrics` crate |
 //! | `sentinel` | `redis+sentinel://` URLs |
 //! | `cluster` | `redis+cluster://` URLs |
 //! | `tls` | `rediss://` and `rediss+…://` URLs, with rustls |
-//! | `cli` | The `leasehold` command, with the three above |
-//! | `testing` | Private servers, faulty links and killable holders for your own tests |
+//! | `cli` | The `leasehold` command, on Unix. Turns on `sentinel`, `cluster` and `tls` |
+//! | `testing` | Private servers, faulty links and killable holders for your own tests, on Unix |
 
 #![forbid(unsafe_code)]
 

@@ -5,9 +5,9 @@ use crate::Error;
 
 /// Why [`Cache::get_or_load`](crate::Cache::get_or_load) has no value to give.
 ///
-/// It is an [`std::error::Error`] for any loader's error that can be printed, so `?` also works where
-/// that is an `anyhow::Error`, a `Box<dyn Error>` or a `String`. The loader's error is therefore in the
-/// message and in [`Load`](Self::Load), and is not the `source()`.
+/// It is an [`std::error::Error`] for any loader's error that can be printed, so `?` also works
+/// where that is an `anyhow::Error`, a `Box<dyn Error>` or a `String`. The loader's error is therefore
+/// in the message and in [`Load`](Self::Load), and is not the `source()`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum CacheError<E> {

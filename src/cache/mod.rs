@@ -52,8 +52,7 @@ pub(crate) use lookup::UnderWay;
 /// A name and a key are each 1 to 1,024 bytes of any characters, and an encoded value is at most
 /// 4 MiB. Anything else is [`InvalidInput`](crate::ErrorKind::InvalidInput).
 /// [`get_or_refresh`](Self::get_or_refresh) refreshes in the background only in a tokio runtime.
-/// `docs/cache.md` has
-/// the stored format, and what cannot be promised.
+/// A Redlock quorum has no cache. `docs/cache.md` has the stored format, and what cannot be promised.
 #[must_use = "a Cache does nothing until it is used"]
 pub struct Cache<T> {
     client: Client,

@@ -5,9 +5,10 @@ use crate::{Error, Lease, LockGuard};
 
 /// A lock that one holder has at a time, across all processes that use the same server and name.
 ///
-/// Waiters are served in the order of their arrival. The lock is not re-entrant: two calls exclude
-/// each other even in one task. A `Mutex` is only a name and some options, made by
-/// [`Client::mutex`](crate::Client::mutex), so it is cheap to make and to clone.
+/// Waiters are served in the order of their arrival, except on a Redlock quorum. Two calls exclude
+/// each other even in one task, unless the mutex is an [`Owner`](crate::Owner)'s. A `Mutex` is only a
+/// name and some options, made by [`Client::mutex`](crate::Client::mutex), so it is cheap to make and
+/// to clone.
 ///
 /// ```
 /// # use std::time::Duration;
