@@ -282,3 +282,20 @@ async fn a_wait_that_times_out_leaves_the_line() {
     guard.release().await.unwrap();
     assert_eq!(redis.leftovers(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_refused_release_is_made_once_the_server_takes_writes_again() {
+    let redis = Redis::start();
+    let client = redis.client().await;
+    let guard = hold(&client.mutex("job")).await;
+    redis.configure("min-replicas-to-write", "1");
+
+    let released = guard.release().await;
+    // Redis before 6.2.7 lets a script write regardless.
+    if redis.exists("job") {
+        assert_fails(released, ErrorKind::Refused);
+    }
+    redis.configure("min-replicas-to-write", "0");
+
+    redis.emptied().await;
+}

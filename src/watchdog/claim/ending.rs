@@ -90,30 +90,20 @@ impl Ending {
         common: &mut Common,
         world: &World<'_>,
     ) -> Option<Phase> {
-        let Input::Outcome(outcome) = input else {
-            return None;
+        let (reply, may_have_run) = match input {
+            Input::Outcome(Outcome::Answered { reply, .. }) => (Ok(reply), true),
+            Input::Outcome(Outcome::Failed {
+                error,
+                may_have_run,
+            }) => (Err(error), may_have_run),
+            _ => return None,
         };
-        let answer = match (self.progress, outcome) {
-            (
-                Progress::AwaitingOnlyAcquire,
-                Outcome::Answered {
-                    reply: Reply::Busy, ..
-                },
-            )
-            | (
-                Progress::AwaitingOnlyAcquire,
-                Outcome::Failed {
-                    may_have_run: false,
-                    ..
-                },
-            ) => Ok(()),
-            (Progress::AwaitingOnlyAcquire | Progress::AwaitingEarlier, outcome) => {
+        let answer = match (self.progress, reply) {
+            (Progress::AwaitingOnlyAcquire, Ok(Reply::Busy)) => Ok(()),
+            (Progress::AwaitingOnlyAcquire, _) if !may_have_run => Ok(()),
+            (Progress::AwaitingOnlyAcquire | Progress::AwaitingEarlier, reply) => {
                 // A renewal that found the key gone is proof that the release cannot give.
-                if let Outcome::Answered {
-                    reply: Reply::Found(false),
-                    ..
-                } = outcome
-                {
+                if let Ok(Reply::Found(false)) = reply {
                     self.answer(Err(self.missing(world)), common);
                 }
                 self.progress = Progress::Releasing;
@@ -121,44 +111,35 @@ impl Ending {
                 common.errand.schedule(world.now);
                 return None;
             }
-            (
-                _,
-                Outcome::Answered {
-                    reply: Reply::Found(true),
-                    ..
-                },
-            ) => Ok(()),
-            (Progress::Repeating, Outcome::Answered { .. }) if world.now < self.deadline => Ok(()),
-            (_, Outcome::Answered { .. }) => Err(self.missing(world)),
-            (
-                _,
-                Outcome::Failed {
-                    error,
-                    may_have_run,
-                },
-            ) if error.is_transient() => {
-                // Callers take a confirmed store as proof that nothing revoked the load.
-                if may_have_run && self.draft.is_none() {
-                    self.progress = Progress::Repeating;
-                }
-                self.trouble = Some(error);
-                return None;
-            }
-            (_, Outcome::Failed { error, .. }) => {
-                let may_pass = error.kind() == ErrorKind::Refused && self.draft.is_none();
-                self.trouble = Some(error);
-                if !may_pass {
-                    return Some(self.give_up(common, world));
-                }
-                // Its caller need not wait while the server gets its replicas or its disk back.
-                self.answer(Err(self.unconfirmed(world)), common);
-                return None;
-            }
+            (_, Ok(Reply::Found(true))) => Ok(()),
+            (Progress::Repeating, Ok(_)) if world.now < self.deadline => Ok(()),
+            (_, Ok(_)) => Err(self.missing(world)),
+            (_, Err(error)) => return self.on_failure(error, may_have_run, common, world),
         };
         let token = self.token;
         (common.trace).log(Level::DEBUG, move || tracing::debug!(token, "released"));
         self.answer(answer, common);
         Some(Phase::Done)
+    }
+
+    fn on_failure(
+        &mut self,
+        error: Error,
+        may_have_run: bool,
+        common: &Common,
+        world: &World<'_>,
+    ) -> Option<Phase> {
+        let (kind, stores) = (error.kind(), self.draft.is_some());
+        self.trouble = Some(error);
+        match kind {
+            // Callers take a confirmed store as proof that nothing revoked the load.
+            ErrorKind::Unavailable if stores || !may_have_run => {}
+            ErrorKind::Unavailable => self.progress = Progress::Repeating,
+            // Its caller need not wait while the server gets its replicas or its disk back.
+            ErrorKind::Refused if !stores => self.answer(Err(self.unconfirmed(world)), common),
+            _ => return Some(self.give_up(common, world)),
+        }
+        None
     }
 
     pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
