@@ -153,3 +153,10 @@ async fn on_a_quorum_a_majority_decides_who_holds_a_lock() {
         ErrorKind::Unavailable,
     );
 }
+
+#[tokio::test]
+async fn a_kind_that_a_quorum_does_not_support_is_bad_usage() {
+    let quorum = Quorum::start().unwrap();
+
+    run(&quorum.url(), "--permits 2 load", "").exits(2).await;
+}

@@ -74,7 +74,16 @@ async fn tls_keeps_the_contract() {
 #[tokio::test]
 async fn a_quorum_keeps_the_contract_for_mutexes_and_refuses_the_rest() {
     let (quorum, max_ttl) = (Quorum::start().unwrap(), secs(4));
-    let options = builder(&quorum.url()).max_ttl(max_ttl).ttl(max_ttl);
+    let rule = acl_rule("app", &["Redlock, and warnings"]);
+    for server in quorum.servers() {
+        let mut admin = redis::Client::open(server.url()).unwrap();
+        redis::cmd(rule[0])
+            .arg(&rule[1..])
+            .exec(&mut admin)
+            .unwrap();
+    }
+    let url = quorum.url().replace("://", "://app:secret@");
+    let options = builder(&url).max_ttl(max_ttl).ttl(max_ttl);
     let mut site = Site::new(options, quorum.servers()).await;
     (site.kinds, site.is_quorum) = (&[Kind::Mutex, Kind::Multi, Kind::Owned], true);
     // A server votes once it has been up for `max_ttl`, which it reports in whole seconds.

@@ -71,6 +71,7 @@ The exit status is the command's, or else:
   69        the server is unreachable, or refuses
   74        the lock was lost
   2         bad usage
+  71        the operating system refused something
   126, 127  the command cannot be run, or is not found";
 
 #[derive(clap::Args)]

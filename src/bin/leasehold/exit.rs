@@ -69,7 +69,7 @@ impl From<leasehold::Error> for Failure {
     fn from(error: leasehold::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::Lost => LOST,
-            ErrorKind::InvalidInput | ErrorKind::Conflict => USAGE,
+            ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::Unsupported => USAGE,
             _ => UNAVAILABLE,
         };
         Self::new(code, error)
