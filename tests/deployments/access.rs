@@ -50,7 +50,12 @@ fn assert_nothing_needed_was_denied(servers: &[Server]) {
 
 #[test]
 fn the_page_lists_every_command_of_the_scripts() {
-    let uses = ["redisson_lock", "its sharded wake-ups"];
+    let uses = [
+        "redisson_lock",
+        "its sharded wake-ups",
+        "Redlock, and warnings",
+        "list and break",
+    ];
     let (rule, mut calls) = (acl_rule("app", &uses), 0);
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/protocol/lua")).unwrap() {
         let source = fs::read_to_string(file.unwrap().path()).unwrap();
@@ -60,7 +65,10 @@ fn the_page_lists_every_command_of_the_scripts() {
             .skip(1)
         {
             let right = format!("+{}", call.split('\'').next().unwrap().to_lowercase());
-            assert!(rule.contains(&&*right), "docs/deployments.md lacks {right}");
+            let is_listed = rule
+                .iter()
+                .any(|word| word.split('|').next() == Some(&right));
+            assert!(is_listed, "docs/deployments.md lacks {right}");
             calls += 1;
         }
     }
