@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
@@ -27,6 +28,16 @@ pub fn leasehold(url: &str, line: &str) -> Command {
 pub fn isolate(command: &mut Command, url: &str) {
     command.env_clear().current_dir("/").env("REDIS_URL", url);
     command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
+    // A suite that runs in the background or under nohup would pass on the signals that it ignores.
+    let restore_signals = || {
+        for it in Signal::iterator() {
+            // SAFETY: the default action runs no code of ours. SIGKILL and SIGSTOP refuse, and have it.
+            let _ = unsafe { signal(it, SigHandler::SigDfl) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called between fork and exec, and the closure does not allocate.
+    unsafe { command.pre_exec(restore_signals) };
 }
 
 /// Starts `leasehold run OPTIONS -- sh -c SCRIPT`, with a request timeout that outlasts a stall.
