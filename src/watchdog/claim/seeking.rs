@@ -80,6 +80,8 @@ impl Seeking {
                 may_have_run,
             }) => {
                 self.left_a_trace |= may_have_run;
+                // It may have made a new entry, so no message counts until a reply has said.
+                self.entry.take_if(|_| may_have_run);
                 if error.kind() == ErrorKind::NotReplicated {
                     common.report(Report::Waited("failed", world.now.since(self.started)));
                     // The grant is undone first, so that the error finds its key gone.
