@@ -17,7 +17,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// `cargo test --test examples` builds no example, so whatever is in `target` may be stale. The
 /// features are those of `scripts/test`, after which this has nothing to compile.
 pub fn example(name: &str) -> Command {
-    let built = escargot::CargoBuild::new()
+    // Some build scripts watch what cargo tells a test about its package. Passed on, that would
+    // rebuild them and all that depends on them, the running tests included.
+    let about_us = ["CARGO_PKG_", "CARGO_MANIFEST_"];
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let built = names
+        .filter(|name| about_us.iter().any(|start| name.starts_with(start)))
+        .fold(escargot::CargoBuild::new(), |build, name| {
+            build.env_remove(name)
+        })
         .manifest_path(env!("CARGO_MANIFEST_PATH"))
         .example(name)
         .all_features()
