@@ -184,7 +184,8 @@ impl<T: 'static> Lookup<'_, T> {
             client, settings, ..
         } = self.cache;
         let loaded = {
-            let mut loading = pin!(client.watchdog.within(settings.load_timeout, loader()));
+            let loading = async { loader().await };
+            let mut loading = pin!(client.watchdog.within(settings.load_timeout, loading));
             let in_time = match hold.as_ref().map(|hold| hold.tenure().signal()) {
                 Some(lost) => lost.run_until_cancelled(loading.as_mut()).await,
                 None => Some(loading.as_mut().await),

@@ -149,10 +149,14 @@ impl Watchdog {
         limit: Option<Duration>,
         work: impl Future<Output = T>,
     ) -> Option<T> {
+        use crate::clock::Time;
+
         let Some(limit) = limit else {
             return Some(work.await);
         };
-        let timer = self.host(async move { tokio::time::sleep(limit).await });
+        // Read here, since the work is polled first and may block.
+        let ends = Time::now() + limit;
+        let timer = self.host(async move { tokio::time::sleep(ends.since(Time::now())).await });
         tokio::select! {
             biased;
             output = work => Some(output),

@@ -47,6 +47,21 @@ async fn a_loader_that_blocks_its_thread_past_the_limit_is_no_longer_renewed() {
 }
 
 #[tokio::test]
+async fn time_that_a_loader_blocks_before_its_first_await_counts_towards_the_limit() {
+    let redis = Redis::start();
+    let limited = prices(&redis.client().await).load_timeout(secs(2));
+
+    let loader = async || {
+        std::thread::sleep(secs(2));
+        tokio::time::sleep(ms(1800)).await;
+        finds(250).await
+    };
+
+    let result = limited.get_or_load("tea", loader).await;
+    assert_cache_fails(result, ErrorKind::Timeout);
+}
+
+#[tokio::test]
 async fn a_waiter_gives_up_in_the_loaders_process_or_another_and_the_load_goes_on() {
     let redis = Redis::start();
     let cache = prices(&redis.client().await);
