@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use leasehold::testing::Proxy;
 use leasehold::{Error, ErrorKind, LockGuard};
 use rustix::process::Signal;
@@ -365,14 +366,19 @@ async fn tasks_on_one_thread_exclude_each_other() {
     let mutex = redis.client().await.mutex("job");
     let counter = Cell::new(0);
 
-    join_all((0..100).map(async |_| {
-        let _guard = hold(&mutex).await;
+    let mut tasks = FuturesUnordered::from_iter((0..100).map(async |_| {
+        let _guard = mutex.lock().await.unwrap();
         let read = counter.get();
         yield_now().await;
         sleep(ms(1)).await;
         counter.set(read + 1);
-    }))
-    .await;
+    }));
 
+    // Each turn has its own limit, since one for all hundred would measure the machine's speed.
+    for turn in 1..=100 {
+        let (_, took) = timed(tasks.next()).await;
+        // A waiter that missed its message would find out at its next renewal, 3 s on.
+        assert!(took < secs(2), "turn {turn} took {took:?}");
+    }
     assert_eq!(counter.get(), 100);
 }
