@@ -4,6 +4,7 @@
 //!    this claim's own entry had, so it counts from the last confirmed request for that entry.
 //! 2. A message counts only for the ticket that it names. One for an earlier entry may describe a
 //!    grant that has since expired.
+//! 3. A message never overrules the reply to a request that was sent after it came.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -132,7 +133,8 @@ impl Seeking {
         }
         if world.now >= common.errand.next() {
             self.stuck_since.get_or_insert(world.now);
-            self.ask_again = false;
+            // Its reply will be newer than any message so far.
+            (self.ask_again, self.early) = (false, None);
             let wait = self.wait != Wait::No;
             common.send(world, self.started, Step::Acquire { wait });
         }

@@ -2,6 +2,7 @@
 //! them that misbehaves. [`promises`] has what is checked after every event.
 
 mod deadline;
+mod messages;
 mod network;
 mod promises;
 mod sim;
