@@ -49,6 +49,8 @@ pub(crate) struct Endpoint {
 /// A connection for commands, on which the server has answered.
 pub(super) struct Connection {
     pub(super) commands: MultiplexedConnection,
+    /// The server's `run_id`, if it has told.
+    pub(super) process: Option<Arc<str>>,
     driver: Task,
 }
 
@@ -137,7 +139,10 @@ impl Endpoint {
                     let cause = format!("{} is a replica", self.address);
                     return Err(Error::unavailable(cause));
                 }
-                [Value::SimpleString(_), server, memory, ..] => self.vet(server, memory)?,
+                [Value::SimpleString(_), server, memory, ..] => {
+                    self.vet(server, memory)?;
+                    connection.process = info_field(server, "run_id").map(Arc::from);
+                }
                 [Value::ServerError(error), ..] => return Err(Fault::from_server(error).error),
                 _ => return Err(Fault::nonsense().error),
             }
@@ -153,7 +158,11 @@ impl Endpoint {
             MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
         let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
         let driver = spawn(driver);
-        Ok(Connection { commands, driver })
+        Ok(Connection {
+            commands,
+            process: None,
+            driver,
+        })
     }
 
     /// Opens a connection of its own for `channel`.
@@ -200,20 +209,16 @@ impl Endpoint {
 
     /// Checks what `INFO` says, if the user may run it.
     fn vet(&self, server: &Value, memory: &Value) -> Result<(), Error> {
-        let read = |section: &Value, field| {
-            let info: InfoDict = redis::from_redis_value_ref(section).ok()?;
-            info.get::<String>(field)
-        };
-        if let Some(version) = read(server, "redis_version")
+        if let Some(version) = info_field(server, "redis_version")
             && is_too_old(&version)
         {
             let cause = format!("the server's version is {version}");
             let remedy = "use Redis or Valkey 6.2 or later";
             return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
         }
-        if let Some(policy) = read(memory, "maxmemory_policy")
+        if let Some(policy) = info_field(memory, "maxmemory_policy")
             && policy != "noeviction"
-            && read(memory, "maxmemory").is_some_and(|limit| limit != "0")
+            && info_field(memory, "maxmemory").is_some_and(|limit| limit != "0")
             && !self.warned_of_eviction.swap(true, Ordering::Relaxed)
         {
             let server = self.address.to_string();
@@ -252,6 +257,11 @@ impl Endpoint {
 pub(crate) fn is_too_old(version: &str) -> bool {
     let numbers = version.split('.').map_while(|n| n.parse::<u32>().ok());
     numbers.lt([6, 2])
+}
+
+fn info_field(section: &Value, field: &str) -> Option<String> {
+    let info: InfoDict = redis::from_redis_value_ref(section).ok()?;
+    info.get(field)
 }
 
 fn is_replica(hello: &Value) -> bool {

@@ -139,3 +139,44 @@ async fn a_restore_that_is_refused_is_tried_again_before_the_next_renewal() {
     rig.has_key_on(NAME, 4..5).await;
     guard.release().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_renewal_asks_again_a_server_that_refused_while_another_is_frozen() {
+    let mut rig = Rig::start().await;
+    let url = url_of((0..3).map(|index| rig.addr(index)));
+    let guard = hold(&builder(&url).connect().await.unwrap().mutex(NAME)).await;
+    rig.has_key_on(NAME, 0..3).await;
+    rig.server(2).freeze().unwrap();
+    renewed(&guard).await;
+
+    rig.run(1..2, &["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    eventually("a refusal", || {
+        let stats: String = rig.query(1, &["INFO", "commandstats"]);
+        (stats.lines()).any(|it| it.starts_with("cmdstat_eval") && !it.contains("failed_calls=0"))
+    })
+    .await;
+    rig.run(1..2, &["CONFIG", "SET", "min-replicas-to-write", "0"]);
+
+    renewed(&guard).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_seal_does_not_wait_for_a_frozen_server_that_a_new_vote_can_do_without() {
+    let mut rig = Rig::start().await;
+    let relay = Relay::start(rig.addr(1)).await;
+    let url = url_of([rig.addr(0), relay.addr, rig.addr(2)]);
+    let mutex = builder(&url).connect().await.unwrap().mutex(NAME);
+    rig.server(2).restart_empty().unwrap();
+    rig.server(1).freeze().unwrap();
+    let attempt = tokio::spawn(async move { mutex.try_lock().await });
+    // The first attempt has failed once it has removed its key.
+    eventually("a retry", || rig.calls(0, "del") > 0).await;
+
+    // The second server votes but never seals, and then the third comes of age.
+    relay.catch("KEEPTTL");
+    rig.server(1).thaw().unwrap();
+    relay.has_caught().await;
+    rig.server(1).freeze().unwrap();
+
+    assert!(attempt.await.unwrap().unwrap().is_some());
+}

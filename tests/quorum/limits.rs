@@ -2,9 +2,8 @@
 
 use leasehold::{Client, ErrorKind};
 
-use crate::relay::Relay;
-use crate::rig::{ALL, NAME, Rig, builder, url_of};
-use crate::support::{assert_fails, eventually, ms, promptly, secs};
+use crate::rig::{ALL, NAME, Rig, url_of};
+use crate::support::{assert_fails, ms, secs};
 
 #[tokio::test]
 async fn bad_lists_and_options_are_refused() {
@@ -75,41 +74,4 @@ async fn a_key_that_can_never_come_free_is_a_conflict() {
         rig.client().await.mutex(NAME).lock().await,
         ErrorKind::Conflict,
     );
-}
-
-#[tokio::test]
-async fn one_server_under_two_addresses_is_no_majority() {
-    let mut rig = Rig::start().await;
-    let alias = leasehold::testing::Proxy::start(rig.addr(0)).unwrap();
-    let url = url_of([rig.addr(0), alias.addr(), rig.addr(1)]);
-    rig.server(1).kill().unwrap();
-
-    let client = builder(&url).connect().await.unwrap();
-    let error = assert_fails(client.mutex(NAME).lock().await, ErrorKind::InvalidInput);
-    assert!(error.to_string().contains("twice"), "{error}");
-    eventually("the key to be removed", || rig.calls(0, "del") == 1).await;
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn an_address_that_led_to_another_s_server_counts_again_once_it_is_put_right() {
-    let mut rig = Rig::start().await;
-    let stale = Relay::start(rig.addr(0)).await;
-    let url = url_of([rig.addr(0), stale.addr, rig.addr(1)]);
-    rig.server(1).kill().unwrap();
-    let mutex = builder(&url).connect().await.unwrap().mutex(NAME);
-    assert_fails(mutex.lock().await, ErrorKind::InvalidInput);
-
-    stale.point_at(rig.addr(2));
-
-    let _guard = promptly("the refusal to end", async {
-        loop {
-            match mutex.lock().await {
-                Ok(guard) => break guard,
-                refused => assert_fails(refused, ErrorKind::InvalidInput),
-            };
-            tokio::time::sleep(ms(50)).await;
-        }
-    })
-    .await;
-    assert!(rig.get(2, NAME).is_some());
 }

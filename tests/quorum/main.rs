@@ -14,4 +14,5 @@ mod faults;
 mod limits;
 mod restarts;
 mod tokens;
+mod twins;
 mod waiting;

@@ -95,6 +95,11 @@ impl Link {
         self.generation
     }
 
+    /// The server's process at the other end of the connection.
+    pub(super) fn process(&self) -> Option<Arc<str>> {
+        self.connection.as_ref()?.process.clone()
+    }
+
     pub(super) fn next_wake(&self) -> Time {
         self.next_wake
     }

@@ -65,6 +65,8 @@ pub(super) struct Claim {
     /// From when, and until when, to restore the key where the round found none.
     restore_at: Time,
     restore_until: Time,
+    /// Until when a seal waits for a slow voter, going by how long the vote took.
+    seal_until: Time,
     /// When its keys will have expired, if nothing more is sent.
     forget_at: Time,
     /// The token that a majority has sealed.
@@ -85,6 +87,7 @@ impl Claim {
             retry_at: Time::NEVER,
             restore_at: Time::ZERO,
             restore_until: Time::ZERO,
+            seal_until: Time::ZERO,
             forget_at: Time::ZERO,
             sealed: None,
             revotes: 0,
@@ -140,7 +143,7 @@ impl Claim {
         let seat = &mut self.seats[index];
         let was_restoring = seat.is_restoring();
         seat.hear(outcome, &mut world.members[index], world.now);
-        if seat.can_retry() {
+        if seat.can_retry(self.motion) {
             self.retry_at = self.retry_at.min(world.now + allowance(&self.request));
         }
         // A waiter takes each free server for a moment whenever it tries.
@@ -157,6 +160,13 @@ impl Claim {
             > 1
         {
             self.seats[index].granted_by = None;
+        }
+        // Or since it, and a renewal's reply does not say who gave it.
+        let process = self.seats[index].confirmed_by();
+        let is_same = |seat: &&Seat| seat.confirmed_by() == process;
+        if process.is_some() && self.seats.iter().filter(is_same).count() > 1 {
+            let error = Error::unavailable("its server has answered at another address");
+            self.seats[index].outcome = Some(failure(error));
         }
     }
 
@@ -185,18 +195,15 @@ impl Claim {
             }
             _ => self.awaited_until(world).unwrap_or(Time::NEVER),
         };
-        let restore_at = Some(self.restore_at).filter(|&at| at > world.now);
-        Some(
-            wake.min(self.retry_at)
-                .min(restore_at.unwrap_or(Time::NEVER)),
-        )
+        let ahead = [self.restore_at, self.seal_until].into_iter();
+        Some((ahead.filter(|&at| at > world.now)).fold(wake.min(self.retry_at), Time::min))
     }
 
     /// Moves on to the next stage if this one is over, and says whether it was.
     fn settle(&mut self, world: &mut World<'_>) -> bool {
         let has_heard_enough = self.awaited_until(world).is_none();
         let tally = Tally(self.seats.iter().map(|seat| seat.outcome.as_ref()));
-        let gives_up = tally.is_quorate() && !self.waits_for_slow_servers();
+        let gives_up = tally.is_quorate() && !self.waits_for_slow_servers(world.now);
         let is_lost = has_heard_enough && (gives_up || !tally.is_within_reach());
         let shortfall = || tally.shortfall(world.members.iter().map(|member| &*member.address));
         match std::mem::replace(&mut self.stage, Stage::Idle) {
@@ -258,12 +265,12 @@ impl Claim {
     /// Whether a round that most servers have answered stays open for one that could carry it.
     /// Starting over would discard that server's answer every time. Only a first acquire does so,
     /// so that its sender learns what the others said.
-    fn waits_for_slow_servers(&self) -> bool {
+    fn waits_for_slow_servers(&self, now: Time) -> bool {
         match self.motion {
             Some(Motion::Vote { .. }) => self.request.is_retry,
             Some(Motion::Seal { .. }) => {
                 let may_seal = |seat: &Seat| seat.outcome.is_none() && seat.granted_by.is_some();
-                self.request.is_retry && self.seats.iter().any(may_seal)
+                self.request.is_retry && now < self.seal_until && self.seats.iter().any(may_seal)
             }
             motion => motion != Some(Motion::Release),
         }
@@ -279,6 +286,9 @@ impl Claim {
     }
 
     fn seal(&mut self, token: u64, world: &mut World<'_>) {
+        if self.request.is_retry {
+            self.seal_until = world.now + world.now.since(self.round_began) * 2;
+        }
         self.open(Stage::Seal(token), Some(Motion::Seal { token }), world);
     }
 
@@ -333,7 +343,7 @@ impl Claim {
             ..self.part(self.motion)
         };
         for (seat, member) in self.seats.iter_mut().zip(&mut *world.members) {
-            if seat.can_retry() && (is_open || is_release && seat.may_have_key()) {
+            if seat.can_retry(self.motion) && (is_open || is_release && seat.may_have_key()) {
                 seat.ask(request.clone(), member, world.now);
             }
         }

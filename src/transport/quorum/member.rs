@@ -27,6 +27,8 @@ pub(super) struct Member {
     pub(super) run: Option<u64>,
     /// Set if that process counts at another address.
     pub(super) twin: Option<Error>,
+    /// The process that gave the replies of the last poll.
+    pub(super) process: Option<Arc<str>>,
     link: Link,
     must_redial: bool,
     /// How many requests await their outcome.
@@ -47,6 +49,7 @@ impl Member {
             address: endpoint.address().to_string(),
             run: None,
             twin: None,
+            process: None,
             must_redial: false,
             link: Link::new(endpoint, space),
             owed: 0,
@@ -76,6 +79,8 @@ impl Member {
     /// Replaces the connection, in case the address leads elsewhere by now.
     pub(super) fn redial(&mut self) {
         (self.must_redial, self.needs_poll) = (true, true);
+        // Otherwise its old server would go on counting here, and not at its own address.
+        self.run = None;
     }
 
     /// Fills `events`, which must be empty.
@@ -95,6 +100,8 @@ impl Member {
             let error = Error::unavailable("its address is being looked up again");
             self.link.hang_up(&error, events);
         }
+        // Read first: a connection that opens during this poll has no replies yet.
+        self.process = self.link.process();
         self.link.poll(cx, events);
         for event in events {
             let Event::Outcome(_, outcome) = event else {

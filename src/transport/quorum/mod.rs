@@ -7,7 +7,8 @@
 //! 3. A token is reported only when a majority has *sealed* it: each still had the claim's key, had
 //!    drawn no higher token for it, and now has a counter at least as high. Any later grant draws
 //!    from one of those counters.
-//! 4. A vote says which server cast it, so none counts twice for a grant, under whatever addresses.
+//! 4. A vote says which server cast it, and a connection which server it leads to. So none counts
+//!    twice for a grant or a renewal, under whatever addresses.
 //!
 //! [`claim`] has the rounds that a request goes through, [`tally`] counts one, [`seat`] keeps a
 //! claim's requests to one server in order, and [`member`] is that server.

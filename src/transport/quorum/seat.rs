@@ -6,6 +6,8 @@
 //!    link writes only so many to a silent server, and the rest are withdrawn as their claims end,
 //!    so what is kept for such a server is bounded.
 
+use std::sync::Arc;
+
 use super::member::Member;
 use crate::clock::Time;
 use crate::protocol::{Motion, Op, Reply, Vote};
@@ -30,6 +32,8 @@ pub(super) struct Seat {
     pub(super) granted_by: Option<u64>,
     /// In the latest round.
     pub(super) outcome: Option<Outcome>,
+    /// The process that the outcome came from.
+    answered_by: Option<Arc<str>>,
 }
 
 impl Seat {
@@ -100,7 +104,7 @@ impl Seat {
             _ => self.is_marked |= out.may_create_key(),
         }
         if out.is_current {
-            self.outcome = Some(outcome);
+            (self.outcome, self.answered_by) = (Some(outcome), member.process.clone());
         }
         self.send_next(member, now);
     }
@@ -122,11 +126,13 @@ impl Seat {
         (self.out.as_ref()).is_some_and(|out| matches!(out.motion, Some(Motion::Restore { .. })))
     }
 
-    /// Whether its last request came to nothing in a way that another need not.
-    pub(super) fn can_retry(&self) -> bool {
+    /// Whether its last request came to nothing in a way that another need not. A renewal is tried
+    /// again after any error, as it is on one server.
+    pub(super) fn can_retry(&self, round: Option<Motion>) -> bool {
+        let is_renewal = matches!(round, Some(Motion::Renew { .. }));
         self.is_idle()
             && match &self.outcome {
-                Some(Outcome::Failed { error, .. }) => error.is_transient(),
+                Some(Outcome::Failed { error, .. }) => is_renewal || error.is_transient(),
                 Some(Outcome::Answered {
                     reply: Reply::Vote { vote, .. },
                     ..
@@ -137,6 +143,16 @@ impl Seat {
 
     pub(super) fn lacks_key(&self) -> bool {
         matches!(&self.outcome, Some(Outcome::Answered { reply, .. }) if *reply == Reply::Found(false))
+    }
+
+    /// The process that has confirmed the key in the latest round.
+    pub(super) fn confirmed_by(&self) -> Option<&str> {
+        match &self.outcome {
+            Some(Outcome::Answered { reply, .. }) if *reply == Reply::Found(true) => {
+                self.answered_by.as_deref()
+            }
+            _ => None,
+        }
     }
 
     fn disown(&mut self) {
