@@ -3,12 +3,15 @@
 use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use super::Server;
 use super::fleet::{Fleet, REPLICATION, ask, is_replicated, order, run, wait_for};
 
 const SLOTS: usize = 16_384;
 const SHARDS: usize = 3;
+/// How long a replica tries to carry out `CLUSTER FAILOVER`.
+const ORDER_LASTS: Duration = Duration::from_secs(5);
 
 #[rustfmt::skip]
 const SETTINGS: [&str; 10] = [
@@ -118,8 +121,16 @@ impl Cluster {
     /// returns once they have.
     pub fn fail_over(&self, key: &str) -> io::Result<()> {
         let (slot, replica) = (self.slot_of(key)?, self.replica_of(key)?);
-        order(self.fleet.addr(replica), &["CLUSTER", "FAILOVER"])?;
+        let give_order = || order(self.fleet.addr(replica), &["CLUSTER", "FAILOVER"]);
+        give_order()?;
+        let mut ordered = Instant::now();
         wait_for("a failover", || {
+            // A replica that has just held an election may not hold another until the order has
+            // lapsed. One that has won meanwhile refuses the next order.
+            if ordered.elapsed() > ORDER_LASTS {
+                let _ = give_order();
+                ordered = Instant::now();
+            }
             (self.agreed_owner(slot)? == replica).then_some(())
         })
     }

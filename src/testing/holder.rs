@@ -14,6 +14,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 ///
 /// Get one from a closure with [`Program::spawn`](super::Program::spawn), or from any command with
 /// [`Holder::spawn`]. It is killed when this value is dropped, and when the test process dies.
+///
+/// Signals also reach the processes that it starts, if they stay in its process group. A command
+/// that starts a group of its own, as `timeout` does, outlives a test process that is killed.
 #[derive(Debug)]
 pub struct Holder {
     process: Process,

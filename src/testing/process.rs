@@ -1,4 +1,4 @@
-//! A child process that cannot outlive the test.
+//! A child process that cannot outlive the test, unless it leaves its process group.
 //!
 //! 1. The child shares a process group with a babysitter, which is started first.
 //! 2. The babysitter reads a pipe that only this process can write to. However this process ends,
@@ -56,18 +56,18 @@ impl Process {
     /// Returns once the process is gone.
     pub(super) fn kill(&mut self) -> io::Result<()> {
         if !self.reaped {
-            // The whole group, because a server forks to save its data.
-            kill_process_group(Pid::from_child(&self.babysitter), Signal::KILL)?;
+            self.signal(Signal::KILL)?;
             self.reaped = true;
             self.child.wait()?;
         }
         Ok(())
     }
 
-    /// Returns once every thread has stopped, which is some time after the signal is sent.
+    /// Returns once every thread of the child has stopped, which is some time after the signal is sent.
     pub(super) fn freeze(&self) -> io::Result<()> {
         let pid = self.pid()?;
-        kill_process(pid, Signal::STOP)?;
+        self.signal(Signal::STOP)?;
+        kill_process(Pid::from_child(&self.babysitter), Signal::CONT)?;
         let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         match retry_on_intr(|| waitid(WaitId::Pid(pid), options))? {
             Some(status) if status.stopped() => Ok(()),
@@ -76,7 +76,17 @@ impl Process {
     }
 
     pub(super) fn thaw(&self) -> io::Result<()> {
-        Ok(kill_process(self.pid()?, Signal::CONT)?)
+        self.signal(Signal::CONT)
+    }
+
+    /// Signals the child's children too: a server forks to save its data, and a holder may be
+    /// started by a script.
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        let pid = self.pid()?;
+        kill_process_group(Pid::from_child(&self.babysitter), signal)?;
+        // Only a child that has started a group of its own, as `timeout` does, has this one.
+        let _ = kill_process_group(pid, signal);
+        Ok(kill_process(pid, signal)?)
     }
 
     fn pid(&self) -> io::Result<Pid> {

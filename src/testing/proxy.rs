@@ -35,6 +35,8 @@ const FRAGMENT_GAP: Duration = Duration::from_micros(20);
 #[derive(Debug)]
 pub struct Proxy {
     addr: SocketAddr,
+    /// The listener again, for the connections that it has yet to accept.
+    backlog: std::net::TcpListener,
     state: watch::Sender<State>,
     thread: Option<thread::JoinHandle<()>>,
 }
@@ -61,6 +63,7 @@ impl Proxy {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let addr = listener.local_addr()?;
+        let backlog = listener.try_clone()?;
         let state = watch::Sender::new(State::default());
         let (report, started) = std::sync::mpsc::channel();
         let shared = state.clone();
@@ -88,6 +91,7 @@ impl Proxy {
             .map_err(|_| io::Error::other("the test proxy could not start its runtime"))?;
         Ok(Self {
             addr,
+            backlog,
             state,
             thread: Some(thread),
         })
@@ -124,7 +128,11 @@ impl Proxy {
 
     /// Closes every open connection. New ones work.
     pub fn cut(&self) {
-        self.state.send_modify(|state| state.cuts += 1);
+        self.state.send_modify(|state| {
+            // A connection is open before it is accepted.
+            while self.backlog.accept().is_ok() {}
+            state.cuts += 1;
+        });
     }
 
     /// Forwards the next request on any connection, discards its reply and closes that connection.
@@ -161,16 +169,20 @@ async fn until(state: &watch::Sender<State>, condition: impl FnMut(&State) -> bo
 
 async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender<State>) {
     loop {
-        let accepted = tokio::select! {
+        // Under the state's lock, so that no cut falls between accepting and reading the count.
+        let accept = future::poll_fn(|context| {
+            let state = state.borrow();
+            listener.poll_accept(context).map(|to| (to, state.cuts))
+        });
+        let (accepted, cuts) = tokio::select! {
             () = until(&state, |state| state.stopped) => return,
-            accepted = listener.accept() => accepted,
+            accepted = accept => accepted,
         };
         let Ok((client, _)) = accepted else {
             // Out of file descriptors, most likely: give some time to close.
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let cuts = state.borrow().cuts;
         let connection = Connection {
             state: state.clone(),
             lost_bytes: AtomicBool::new(false),

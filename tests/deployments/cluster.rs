@@ -113,6 +113,17 @@ async fn clients_take_turns_through_a_planned_failover_and_a_move_and_never_over
     bystander.release().await.unwrap();
 }
 
+#[test]
+fn planned_failovers_can_follow_each_other_at_once() {
+    let cluster = Cluster::start().unwrap();
+    for _ in 0..3 {
+        let replica = cluster.replica_of("b").unwrap();
+        cluster.fail_over("b").unwrap();
+        cluster.settle().unwrap();
+        assert_eq!(cluster.primary_of("b").unwrap(), replica);
+    }
+}
+
 async fn a_holder_and_the_other_shards_ride_out(fault: fn(&mut Server) -> std::io::Result<()>) {
     let mut cluster = Cluster::start().unwrap();
     let contest = Contest::start(&cluster.url(), "b", &cluster.servers()[3]).await;

@@ -105,6 +105,56 @@ fn a_command_that_ends_early_is_quoted() -> Result<()> {
     Ok(())
 }
 
+/// Runs a shell that starts a second one, which prints its id and then sleeps.
+fn wrapped_sleeper(wrapper: &[&str]) -> Result<(Holder, String)> {
+    let mut command = Command::new("env");
+    let script = "sh -c 'echo pid $$; exec sleep 100'; echo done";
+    command.args(wrapper).args(["sh", "-c", script]);
+    let mut holder = Holder::spawn(command)?;
+    let pid = holder.wait_for("pid")?;
+    Ok((holder, pid))
+}
+
+/// Waits until `ps` shows the process in one of these states. One that is gone counts as `Z`.
+fn expect_state(pid: &str, states: &str) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let listing = Command::new("ps")
+            .args(["-o", "stat=", "-p", pid])
+            .output()?;
+        let state = String::from_utf8(listing.stdout)?.trim().chars().next();
+        if states.contains(state.unwrap_or('Z')) {
+            return Ok(());
+        }
+        assert!(started.elapsed() < PATIENCE, "{state:?}, not {states}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn signals_reach_the_program_inside(wrapper: &[&str]) -> Result<()> {
+    let (mut holder, pid) = wrapped_sleeper(wrapper)?;
+    holder.freeze()?;
+    expect_state(&pid, "T")?;
+    holder.thaw()?;
+    expect_state(&pid, "S")?;
+    holder.kill()?;
+    expect_state(&pid, "Z")?;
+    let end = holder.wait_for("done").unwrap_err();
+    assert_eq!(end.kind(), ErrorKind::UnexpectedEof);
+    Ok(())
+}
+
+#[test]
+fn signals_reach_a_program_inside_a_shell_script() -> Result<()> {
+    signals_reach_the_program_inside(&[])
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn signals_reach_a_program_whose_wrapper_starts_its_own_process_group() -> Result<()> {
+    signals_reach_the_program_inside(&["timeout", "100"])
+}
+
 #[test]
 fn a_frozen_server_dies_with_the_process_that_started_it() -> Result<()> {
     let owner = Program::new(async |[]| {

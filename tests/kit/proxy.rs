@@ -129,6 +129,16 @@ fn a_cut_closes_both_ends_and_new_connections_work() {
 }
 
 #[test]
+fn a_cut_closes_a_connection_that_the_proxy_has_yet_to_accept() {
+    let link = Link::start();
+    for _ in 0..50 {
+        let client = TcpStream::connect(link.proxy.addr()).unwrap();
+        link.proxy.cut();
+        expect_close(&client);
+    }
+}
+
+#[test]
 fn one_reply_is_dropped_after_its_request_has_arrived() {
     let link = Link::start();
     let bystander = link.connect();
