@@ -19,7 +19,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use leasehold::testing::{History, Program};
 
-use crate::rig::{Rig, Takeover};
+use crate::rig::{MARGIN, Rig, Takeover};
 use crate::schedule::{Round, Schedule};
 use crate::settings::{Scenario, Settings};
 
@@ -28,6 +28,8 @@ const WORKERS: usize = 5;
 const TTL: Duration = Duration::from_millis(600);
 /// Outlasts a failover. With [`TTL`], no lease would live to meet the new primary's.
 const LONG_TTL: Duration = Duration::from_secs(7);
+/// A kill times no takeover if a stall has already cost the holder its lock.
+const KILLS_FOR_A_TAKEOVER: usize = 10;
 /// Far longer than anything takes that is going to happen at all.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -56,7 +58,7 @@ fn the_promises_hold_under_a_seeded_schedule_of_faults() -> Result<()> {
 fn run_and_draw(program: &Program<1>, settings: &Settings, scenario: Scenario) -> Result<()> {
     let history = History::new()?;
     let outcome = run(program, settings, scenario, &history);
-    let (seed, work) = (settings.seed, settings.work.as_millis());
+    let seed = settings.seed;
     let Scenario { lock, layout, .. } = scenario;
     let file = format!("chaos-{seed}-{lock:?}-{layout:?}.svg").to_lowercase();
     let on_failure = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(file);
@@ -69,9 +71,7 @@ fn run_and_draw(program: &Program<1>, settings: &Settings, scenario: Scenario) -
         fs::write(&path, history.to_svg()?).with_context(unwritten)?;
         println!("chaos: the timeline is in {}", path.display());
     }
-    outcome.with_context(|| {
-        format!("to repeat this schedule: scripts/chaos {scenario} --seed {seed} --work-ms {work}")
-    })
+    outcome.with_context(|| format!("to repeat this schedule: scripts/chaos {scenario} {settings}"))
 }
 
 fn run(
@@ -83,7 +83,7 @@ fn run(
     let started = Instant::now();
     let mut rig = Rig::start(program, history, settings, scenario)?;
     let mut schedule = Schedule::new(settings.seed, scenario.layout);
-    let (mut faults, mut upheavals, mut takeovers) = (0, 0, Vec::new());
+    let (mut faults, mut upheavals, mut takeovers) = (0, Vec::new(), Vec::new());
     rig.settle()?;
     let mut rounds = 0;
     // However slowly it starts, a run that is meant to last gets as far as its first failover.
@@ -97,18 +97,29 @@ fn run(
         match &round {
             Round::Storm(storm) => rig.storm(storm),
             Round::KillHolder { waiters } => rig.kill_holder(*waiters).map(|t| takeovers.extend(t)),
-            Round::Upheaval(upheaval) => rig.upheaval(*upheaval).map(|()| upheavals += 1),
+            Round::Upheaval(upheaval) => {
+                rig.upheaval(*upheaval).map(|()| upheavals.push(*upheaval))
+            }
         }
         .and_then(|()| rig.settle())
         .with_context(|| format!("after {:.1?}, in {round:?}", started.elapsed()))?;
         thread::sleep(schedule.calm());
     }
+    // Chance leaves many a short run without a killed holder.
+    for _ in 0..KILLS_FOR_A_TAKEOVER {
+        if takeovers.is_empty() {
+            takeovers.extend(rig.kill_holder(0).context("in the last round")?);
+        }
+    }
+    let slowest = takeovers.iter().max_by_key(|takeover| takeover.took);
+    let Takeover { took, stalled } = slowest.context("no holder kept its lock until its kill")?;
     rig.stop_and_look_for_leftovers()?;
 
     let summary = history.check()?;
-    let failovers_remove_keys = upheavals > 0 && scenario.min_replicas == 0;
+    let removed_long_leases =
+        scenario.min_replicas == 0 && upheavals.iter().any(|it| it.long_leases);
     ensure!(
-        summary.longest_overlap < if failovers_remove_keys { LONG_TTL } else { TTL },
+        summary.longest_overlap < if removed_long_leases { LONG_TTL } else { TTL },
         "overlap: a lease outlived its key by {:?}",
         summary.longest_overlap
     );
@@ -128,16 +139,14 @@ fn run(
         started.elapsed()
     );
     if scenario.layout.has_replicas() {
-        report += &format!("\n  {upheavals} failovers or slot moves");
+        report += &format!("\n  {} failovers or slot moves", upheavals.len());
     }
-    if let Some(Takeover { took, stalled }) = takeovers.iter().max_by_key(|takeover| takeover.took)
-    {
-        report += &format!(
-            "\n  the slowest of {} takeovers took {took:.0?} with a TTL of {TTL:?} and \
-             {stalled:.0?} of stalls",
-            takeovers.len()
-        );
-    }
+    report += &format!(
+        "\n  the slowest of {} takeovers took {took:.0?} with a TTL of {TTL:?} and \
+         {stalled:.0?} of stalls\n  {} needed more than the TTL and {MARGIN:?}",
+        takeovers.len(),
+        takeovers.iter().filter(|it| it.took > TTL + MARGIN).count()
+    );
     println!("{report}");
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::worker::{Brief, label};
 use crate::{PATIENCE, TTL, WORKERS, stalls, wait_until};
 
 /// For the work of a takeover itself: a timer, a few round trips, and noticing the result.
-const MARGIN: Duration = Duration::from_millis(100);
+pub const MARGIN: Duration = Duration::from_millis(100);
 /// A quorum's waiters pause for a random time: up to this after a split vote, or for four times
 /// as long as their last attempt took.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

@@ -79,6 +79,19 @@ impl Settings {
     }
 }
 
+/// As the flags that give one run these settings.
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seconds, work) = (self.duration.as_secs(), self.work.as_millis());
+        write!(f, "--seed {} --seconds {seconds} ", self.seed)?;
+        write!(
+            f,
+            "--faults {} --grants {} --work-ms {work}",
+            self.faults, self.grants
+        )
+    }
+}
+
 impl Scenario {
     /// Every kind of lock and every deployment. The seed says which one has `min_replicas`.
     fn all(seed: u64) -> Vec<Self> {
