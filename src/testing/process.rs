@@ -63,14 +63,20 @@ impl Process {
         Ok(())
     }
 
-    /// Returns once every thread of the child has stopped, which is some time after the signal is sent.
+    /// Returns once every thread of the child has stopped, which is some time after the signal.
     pub(super) fn freeze(&self) -> io::Result<()> {
         let pid = self.pid()?;
-        self.signal(Signal::STOP)?;
-        kill_process(Pid::from_child(&self.babysitter), Signal::CONT)?;
+        // Alone at first: in `vfork` it cannot stop until its own child has run on.
+        kill_process(pid, Signal::STOP)?;
         let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         match retry_on_intr(|| waitid(WaitId::Pid(pid), options))? {
-            Some(status) if status.stopped() => Ok(()),
+            Some(status) if status.stopped() => {
+                self.signal(Signal::STOP)?;
+                Ok(kill_process(
+                    Pid::from_child(&self.babysitter),
+                    Signal::CONT,
+                )?)
+            }
             _ => Err(not_running()),
         }
     }

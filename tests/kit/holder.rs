@@ -156,6 +156,24 @@ fn signals_reach_a_program_whose_wrapper_starts_its_own_process_group() -> Resul
 }
 
 #[test]
+fn a_holder_can_be_frozen_while_it_starts_a_process() -> Result<()> {
+    let mut command = Command::new("sh");
+    command.args(["-c", "while :; do sleep 0; done"]);
+    let holder = Holder::spawn(command)?;
+    let (report, reports) = std::sync::mpsc::channel();
+    // On a thread, since a freeze that hangs cannot be given up.
+    std::thread::spawn(move || {
+        while report.send(holder.freeze().and(holder.thaw())).is_ok() {
+            std::thread::sleep(Duration::from_micros(fastrand::u64(..3000)));
+        }
+    });
+    for _ in 0..200 {
+        reports.recv_timeout(PATIENCE)??;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_frozen_server_dies_with_the_process_that_started_it() -> Result<()> {
     let owner = Program::new(async |[]| {
         let server = Server::start()?;
