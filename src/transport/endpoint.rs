@@ -49,7 +49,8 @@ pub(crate) struct Endpoint {
 /// A connection for commands, on which the server has answered.
 pub(super) struct Connection {
     pub(super) commands: MultiplexedConnection,
-    /// The server's `run_id`, if it has told.
+    /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
+    /// any two of them may be the same.
     pub(super) process: Option<Arc<str>>,
     driver: Task,
 }
@@ -141,7 +142,10 @@ impl Endpoint {
                 }
                 [Value::SimpleString(_), server, memory, ..] => {
                     self.vet(server, memory)?;
-                    connection.process = info_field(server, "run_id").map(Arc::from);
+                    connection.process = match server {
+                        Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
+                        _ => info_field(server, "run_id").map(Arc::from),
+                    };
                 }
                 [Value::ServerError(error), ..] => return Err(Fault::from_server(error).error),
                 _ => return Err(Fault::nonsense().error),

@@ -76,9 +76,8 @@ async fn the_other_address_counts_again_too_though_the_corrected_one_is_down() {
     .await;
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_server_that_gets_a_second_address_during_a_hold_is_no_majority_for_renewals() {
-    let rig = Rig::start().await;
+/// The first server gets a second address during a hold, and is then all that the holder can reach.
+async fn one_server_is_no_majority_for_renewals(rig: Rig) {
     let stale = Relay::start(rig.addr(1)).await;
     let third = Proxy::start(rig.addr(2)).unwrap();
     let url = url_of([rig.addr(0), stale.addr, third.addr()]);
@@ -92,4 +91,16 @@ async fn a_server_that_gets_a_second_address_during_a_hold_is_no_majority_for_re
     let rival = builder(&url_of((0..3).map(|index| rig.addr(index))));
     let _second = hold(&rival.connect().await.unwrap().mutex(NAME)).await;
     assert!(!first.is_held(), "two holders");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_server_under_two_addresses_confirms_a_renewal_once() {
+    one_server_is_no_majority_for_renewals(Rig::start().await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_server_that_denies_info_confirms_a_renewal_once_too() {
+    let rig = Rig::start().await;
+    rig.run(0..1, &["ACL", "SETUSER", "default", "-info"]);
+    one_server_is_no_majority_for_renewals(rig).await;
 }
