@@ -9,7 +9,7 @@ use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use crate::support::eventually;
+use crate::support::{eventually, ps, state};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_leasehold");
 
@@ -154,18 +154,6 @@ impl Drop for Process {
 pub fn pids(words: &str) -> Vec<Pid> {
     let pid = |word: &str| Pid::from_raw(word.parse().unwrap());
     words.split_whitespace().map(pid).collect()
-}
-
-/// The given columns of `ps`, which prints nothing for a process that has gone.
-fn ps(arguments: &[&str]) -> String {
-    let output = Command::new("ps").args(arguments).output();
-    String::from_utf8_lossy(&output.expect("these tests need ps").stdout).into_owned()
-}
-
-/// The first letter of its state, unless it has ended. A zombie has.
-pub fn state(pid: Pid) -> Option<char> {
-    let state = ps(&["-o", "stat=", "-p", &pid.to_string()]);
-    state.trim().chars().next().filter(|&state| state != 'Z')
 }
 
 pub fn are_gone(pids: &[Pid]) -> bool {

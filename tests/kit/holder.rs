@@ -8,6 +8,7 @@ use leasehold::testing::{Holder, Program, Server, revoke};
 use leasehold::{Client, LossReason};
 
 use crate::PATIENCE;
+use crate::ps::state;
 
 const TTL: Duration = Duration::from_secs(2);
 
@@ -105,40 +106,32 @@ fn a_command_that_ends_early_is_quoted() -> Result<()> {
     Ok(())
 }
 
-/// Runs a shell that starts a second one, which prints its id and then sleeps.
-fn wrapped_sleeper(wrapper: &[&str]) -> Result<(Holder, String)> {
+fn expect_state(pid: &str, expected: Option<char>) {
+    let started = Instant::now();
+    while state(pid) != expected {
+        assert!(
+            started.elapsed() < PATIENCE,
+            "{:?}, not {expected:?}",
+            state(pid)
+        );
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The `wrapper` runs a shell that starts a second one, which prints its id and then sleeps.
+fn signals_reach_the_program_inside(wrapper: &[&str]) -> Result<()> {
     let mut command = Command::new("env");
     let script = "sh -c 'echo pid $$; exec sleep 100'; echo done";
     command.args(wrapper).args(["sh", "-c", script]);
     let mut holder = Holder::spawn(command)?;
     let pid = holder.wait_for("pid")?;
-    Ok((holder, pid))
-}
 
-/// Waits until `ps` shows the process in one of these states. One that is gone counts as `Z`.
-fn expect_state(pid: &str, states: &str) -> Result<()> {
-    let started = Instant::now();
-    loop {
-        let listing = Command::new("ps")
-            .args(["-o", "stat=", "-p", pid])
-            .output()?;
-        let state = String::from_utf8(listing.stdout)?.trim().chars().next();
-        if states.contains(state.unwrap_or('Z')) {
-            return Ok(());
-        }
-        assert!(started.elapsed() < PATIENCE, "{state:?}, not {states}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-fn signals_reach_the_program_inside(wrapper: &[&str]) -> Result<()> {
-    let (mut holder, pid) = wrapped_sleeper(wrapper)?;
     holder.freeze()?;
-    expect_state(&pid, "T")?;
+    expect_state(&pid, Some('T'));
     holder.thaw()?;
-    expect_state(&pid, "S")?;
+    expect_state(&pid, Some('S'));
     holder.kill()?;
-    expect_state(&pid, "Z")?;
+    expect_state(&pid, None);
     let end = holder.wait_for("done").unwrap_err();
     assert_eq!(end.kind(), ErrorKind::UnexpectedEof);
     Ok(())

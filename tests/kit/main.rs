@@ -1,5 +1,8 @@
 //! Tests of `leasehold::testing` itself: the other tests are only as good as their faults.
 
+#[path = "../support/ps.rs"]
+mod ps;
+
 mod history;
 mod holder;
 mod proxy;

@@ -16,6 +16,7 @@ mod authority;
 mod child;
 mod garbler;
 mod logs;
+mod ps;
 mod redis;
 mod wait;
 
@@ -30,6 +31,7 @@ pub use self::authority::Authority;
 pub use self::child::{Child, ran_in_own_process};
 pub use self::garbler::Garbler;
 pub use self::logs::{Logs, Record};
+pub use self::ps::{ps, state};
 pub use self::redis::Redis;
 pub use self::wait::{
     cancel_at, eventually, granted, poll_once, promptly, renewed, stays_pending, timed,
