@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use leasehold::{Client, ClientBuilder, Error, ErrorKind, LockGuard, LossReason, Mutex};
 
-pub use self::acl::acl_rule;
+pub use self::acl::{acl_rule, acl_rule_in};
 #[cfg(feature = "tls")]
 pub use self::authority::Authority;
 pub use self::child::{Child, ran_in_own_process};
