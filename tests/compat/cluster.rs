@@ -1,0 +1,21 @@
+//! Each release and the working tree in a cluster, where every slot has a counter of its own.
+
+use leasehold::testing::Cluster;
+
+use crate::builds::pairs;
+use crate::request::Kind;
+use crate::scene::Scene;
+use crate::site::Site;
+use crate::stories::locks;
+use crate::tours;
+
+#[tokio::test]
+async fn locks_tokens_and_the_cache_are_shared() {
+    let cluster = Cluster::start().expect("start a cluster");
+    let site = Site::cluster(&cluster);
+    for pair in pairs() {
+        tours::locks_and_cache(&site, pair).await;
+        tours::list_and_break(&site, pair).await;
+        locks::tokens_rise_when_the_clock_is_behind(Scene::new(&site, pair), Kind::Mutex).await;
+    }
+}
