@@ -4,17 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::engine::{Watchdog, check_ttl};
 use crate::metrics::Metrics;
-use crate::protocol::Space;
-use crate::transport::{self, Options};
-use crate::watchdog::{Watchdog, check_ttl};
+use crate::net::{self, ConnectOptions};
+use crate::protocol::Keyspace;
 use crate::{Client, Error};
 
 /// Sets a [`Client`]'s options. Made by [`Client::builder`].
 #[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
-    transport: Options,
+    transport: ConnectOptions,
     prefix: String,
     label: String,
     ttl: Duration,
@@ -24,11 +24,11 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     pub(crate) fn new(url: &str) -> Self {
         Self {
-            transport: Options {
+            transport: ConnectOptions {
                 url: url.to_owned(),
                 timeout: Duration::from_secs(2),
                 max_ttl: Duration::from_secs(10),
-                ..Options::default()
+                ..ConnectOptions::default()
             },
             prefix: String::new(),
             label: String::new(),
@@ -161,12 +161,12 @@ impl ClientBuilder {
             let remedy = "allow the server some time to answer";
             return Err(Error::invalid("the request timeout is zero", remedy));
         }
-        let space = Arc::new(Space::new(&self.prefix)?.labelled(&self.label)?);
-        let (transport, roster) = transport::open(&self.transport, space.clone())?;
+        let keyspace = Arc::new(Keyspace::new(&self.prefix)?.labelled(&self.label)?);
+        let (transport, topology) = net::open(&self.transport, keyspace.clone())?;
         Ok(Client {
             watchdog: Watchdog::start(transport, self.transport.timeout)?,
-            roster: Arc::new(roster),
-            space,
+            topology: Arc::new(topology),
+            keyspace,
             ttl: self.ttl,
             metrics: self.metrics,
             #[cfg(feature = "cache")]

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::engine::{LockOptions, Watchdog};
 use crate::locks::Handle;
 use crate::metrics::Metrics;
-use crate::protocol::{Kind, Lock, Op, Space};
-use crate::watchdog::{Spec, Watchdog};
+use crate::protocol::{ClaimKind, Keyspace, Lock, Op};
 use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 
 /// The way to a Redis server, and the watchdog that keeps this process's locks on it.
@@ -21,12 +21,12 @@ use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
-    pub(crate) roster: Arc<crate::transport::Roster>,
-    pub(crate) space: Arc<Space>,
+    pub(crate) topology: Arc<crate::net::Topology>,
+    pub(crate) keyspace: Arc<Keyspace>,
     pub(crate) ttl: Duration,
     pub(crate) metrics: Metrics,
     #[cfg(feature = "cache")]
-    pub(crate) caches: crate::cache::UnderWay,
+    pub(crate) caches: crate::cache::CacheFlights,
 }
 
 impl Client {
@@ -57,17 +57,17 @@ impl Client {
     /// A name is 1 to 1,024 bytes of any characters, and does not start with `leasehold:`. Its key
     /// is the client's prefix followed by the name.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(self.handle(name.as_ref(), Kind::Mutex))
+        Mutex(self.handle(name.as_ref(), ClaimKind::Mutex))
     }
 
     /// The read-write lock of this name. This does no I/O.
     pub fn rwlock(&self, name: impl AsRef<str>) -> RwLock {
-        RwLock(self.handle(name.as_ref(), Kind::Read))
+        RwLock(self.handle(name.as_ref(), ClaimKind::Read))
     }
 
     /// The semaphore of this name, which has `permits` in all. This does no I/O.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Semaphore {
-        let kind = Kind::Permits {
+        let kind = ClaimKind::Permits {
             count: 1,
             limit: permits,
         };
@@ -76,8 +76,10 @@ impl Client {
 
     /// A lock on the mutexes of all these names at once: 1 to 1,024 different ones. This does no I/O.
     pub fn multi_lock(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> MultiLock {
-        let keys = names.into_iter().map(|name| self.space.key(name.as_ref()));
-        MultiLock::new(self.handle("", Kind::Mutex), keys)
+        let keys = names
+            .into_iter()
+            .map(|name| self.keyspace.key(name.as_ref()));
+        MultiLock::new(self.handle("", ClaimKind::Mutex), keys)
     }
 
     /// A new owner, whose mutexes are re-entrant.
@@ -93,7 +95,7 @@ impl Client {
     /// Java knows nothing of the queue or the token. So waiters are served in order only among
     /// leasehold's, and only their grants are fenced.
     pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
-        Mutex(self.handle(name.as_ref(), Kind::Redisson))
+        Mutex(self.handle(name.as_ref(), ClaimKind::Redisson))
     }
 
     /// Checks that the server answers, within the request timeout.
@@ -111,13 +113,13 @@ impl Client {
         self.watchdog.shutdown().await;
     }
 
-    fn handle(&self, name: &str, kind: Kind) -> Handle {
-        let (key, ttl) = (self.space.key(name), self.ttl);
+    fn handle(&self, name: &str, kind: ClaimKind) -> Handle {
+        let (key, ttl) = (self.keyspace.key(name), self.ttl);
         Handle {
             watchdog: self.watchdog.clone(),
-            spec: Spec {
+            options: LockOptions {
                 metrics: self.metrics,
-                ..Spec::new(Lock { key, kind, ttl })
+                ..LockOptions::new(Lock { key, kind, ttl })
             },
             owner: None,
         }
@@ -127,7 +129,7 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("prefix", &self.space.prefix())
+            .field("prefix", &self.keyspace.prefix())
             .field("ttl", &self.ttl)
             .finish_non_exhaustive()
     }

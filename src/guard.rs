@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use crate::watchdog::Hold;
+use crate::engine::RawGuard;
 use crate::{Error, Lease, LossReason};
 
 /// Holds a lock, which the client's watchdog renews until the guard is dropped or released.
@@ -22,11 +22,11 @@ use crate::{Error, Lease, LossReason};
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct LockGuard {
     /// Shared only by the nested guards of one [`Owner`](crate::Owner).
-    hold: Arc<Hold>,
+    hold: Arc<RawGuard>,
 }
 
 impl LockGuard {
-    pub(crate) fn new(hold: Arc<Hold>) -> Self {
+    pub(crate) fn new(hold: Arc<RawGuard>) -> Self {
         Self { hold }
     }
 

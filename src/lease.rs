@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::LossReason;
-use crate::watchdog::Tenure;
+use crate::engine::LeaseState;
 
 /// Says whether a lock is still held, without holding it.
 ///
 /// Hand clones to the tasks and threads that do the work. A `Lease` keeps neither the lock nor the
 /// client alive: once its guard is gone, it reports [`LossReason::Released`]. No method does I/O.
 #[derive(Clone)]
-pub struct Lease(pub(crate) Arc<Tenure>);
+pub struct Lease(pub(crate) Arc<LeaseState>);
 
 impl Lease {
     /// The name of the lock, without the client's prefix.

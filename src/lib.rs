@@ -85,19 +85,19 @@ mod builder;
 #[cfg(feature = "cache")]
 mod cache;
 mod client;
-mod clock;
+mod engine;
 mod error;
 mod guard;
 pub mod inspect;
 mod lease;
 mod locks;
+mod logger;
 mod metrics;
+mod net;
 mod protocol;
-mod scribe;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
-mod transport;
-mod watchdog;
+mod time;
 
 pub use blocking::block_on;
 pub use builder::ClientBuilder;

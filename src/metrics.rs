@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::LossReason;
-use crate::protocol::{Kind, Lock};
+use crate::protocol::{ClaimKind, Lock};
 
 /// Something that happened to a claim.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl Metrics {
             let labels = |extra: Option<(&'static str, &'static str)>| {
                 let mut labels = vec![Label::from_static_parts("kind", kind_label(lock.kind))];
                 // A load's name is a cache key, of which there is no end.
-                if self.by_name && lock.kind != Kind::Load {
+                if self.by_name && lock.kind != ClaimKind::Load {
                     labels.push(Label::new("lock", lock.key.name().to_owned()));
                 }
                 labels.extend(extra.map(|(key, value)| Label::from_static_parts(key, value)));
@@ -84,14 +84,14 @@ pub(crate) fn report_cache_request(cache: &std::sync::Arc<str>, outcome: &'stati
     }
 }
 
-fn kind_label(kind: Kind) -> &'static str {
+fn kind_label(kind: ClaimKind) -> &'static str {
     match kind {
-        Kind::Mutex => "mutex",
-        Kind::Read | Kind::ReadBeside { .. } => "read",
-        Kind::Write => "write",
-        Kind::Permits { .. } => "semaphore",
-        Kind::Redisson => "redisson",
-        Kind::Load => "cache_load",
+        ClaimKind::Mutex => "mutex",
+        ClaimKind::Read | ClaimKind::ReadBeside { .. } => "read",
+        ClaimKind::Write => "write",
+        ClaimKind::Permits { .. } => "semaphore",
+        ClaimKind::Redisson => "redisson",
+        ClaimKind::Load => "cache_load",
     }
 }
 

@@ -10,25 +10,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::flights::{Follower, Leader, Role};
-use super::lookup::{Cached, Lookup, Row, Served};
+use super::call::{CacheCall, Cached, Row, Source};
+use super::single_flight::{FlightFollower, FlightLeader, FlightRole};
 use super::{Cache, CacheError};
-use crate::clock::Time;
-use crate::protocol::{Entry, Kind, Lock};
-use crate::watchdog::{Hold, Spec, Verdict, Wait};
+use crate::engine::{Acquisition, LockOptions, RawGuard, Wait};
+use crate::protocol::{CacheEntry, ClaimKind, Lock};
+use crate::time::Time;
 use crate::{Error, ErrorKind};
 
 /// What the leader of a load gives its followers. Each decodes for itself, so values need not be
 /// `Clone`.
 #[derive(Clone)]
-pub(super) enum Shared {
+pub(super) enum LoadResult {
     Loaded(Option<Arc<[u8]>>),
-    Found(Entry),
+    Found(CacheEntry),
     LoaderFailed(Arc<dyn Any + Send + Sync>),
     Failed(Error),
 }
 
-impl<T: 'static> Lookup<'_, T> {
+impl<T: 'static> CacheCall<'_, T> {
     /// Follows the load that this process has under way, which spares the server a read.
     pub(super) async fn follow_any<E>(&self) -> Result<Option<Row<T>>, CacheError<E>>
     where
@@ -45,20 +45,20 @@ impl<T: 'static> Lookup<'_, T> {
         &self,
         cached: Result<Cached<T>, Error>,
         loader: impl FnOnce() -> Fut,
-    ) -> Result<(Row<T>, Served), CacheError<E>>
+    ) -> Result<(Row<T>, Source), CacheError<E>>
     where
         Fut: Future<Output = Result<Row<T>, E>>,
         E: Send + Sync + 'static,
     {
         let outage = match cached {
-            Ok(Cached::Fresh(row)) => return Ok((row, Served::Hit)),
+            Ok(Cached::Fresh(row)) => return Ok((row, Source::Hit)),
             Ok(Cached::Stale(_) | Cached::Missing) => false,
             Err(error) if self.cache.falls_back(&error) => true,
             Err(error) => return Err(error.into()),
         };
-        let mut served = Served::Shared;
+        let mut served = Source::Shared;
         let loader = || {
-            served = Served::Loaded;
+            served = Source::Loaded;
             loader()
         };
         let row = Box::pin(self.load(loader, outage)).await?;
@@ -83,16 +83,18 @@ impl<T: 'static> Lookup<'_, T> {
                 false => under_way.loads.join(&self.key),
             };
             let found = match role {
-                Role::Follower(follower) => self.follow(follower).await,
-                Role::Leader(leader) if outage => return self.lead(leader, None, loader).await,
-                Role::Leader(leader) => match self.claim().await {
-                    Ok(Verdict::Granted(hold)) => {
+                FlightRole::Follower(follower) => self.follow(follower).await,
+                FlightRole::Leader(leader) if outage => {
+                    return self.lead(leader, None, loader).await;
+                }
+                FlightRole::Leader(leader) => match self.claim().await {
+                    Ok(Acquisition::Granted(hold)) => {
                         return self.lead(leader, Some(hold), loader).await;
                     }
-                    Ok(Verdict::Cached { entry, sent }) => {
+                    Ok(Acquisition::Cached { entry, sent }) => {
                         (self.adopt(leader, entry, sent).await).map_err(CacheError::Cache)
                     }
-                    Ok(Verdict::Busy) => Err(self.waited_too_long().into()),
+                    Ok(Acquisition::Busy) => Err(self.waited_too_long().into()),
                     Err(error) => Err(fail(leader, error).into()),
                 },
             };
@@ -105,41 +107,41 @@ impl<T: 'static> Lookup<'_, T> {
         }
     }
 
-    async fn claim(&self) -> Result<Verdict<Hold>, Error> {
+    async fn claim(&self) -> Result<Acquisition<RawGuard>, Error> {
         let Cache {
             client, settings, ..
         } = self.cache;
-        let mut spec = Spec::new(Lock {
+        let mut options = LockOptions::new(Lock {
             key: self.key.clone(),
-            kind: Kind::Load,
+            kind: ClaimKind::Load,
             ttl: settings.lease_ttl,
         });
         // This frees the load even if the loader blocks its thread, where no timeout can reach it.
-        spec.max_hold = settings.load_timeout;
+        options.max_hold = settings.load_timeout;
         // The wait_timeout is for another's load, so it does not cut the first attempt short.
         let first = settings.wait_timeout.map_or(Wait::Forever, |_| Wait::No);
-        let mut verdict = client.watchdog.claim(&spec, first).await;
-        if let (Ok(Verdict::Busy), Some(left)) = (&verdict, self.time_left())
+        let mut acquisition = client.watchdog.claim(&options, first).await;
+        if let (Ok(Acquisition::Busy), Some(left)) = (&acquisition, self.time_left())
             && !left.is_zero()
         {
             // `Wait::For` would sit out an outage for all of that time, instead of reporting it.
-            let waiting = client.watchdog.claim(&spec, Wait::Forever);
-            verdict =
-                (client.watchdog.within(Some(left), waiting).await).unwrap_or(Ok(Verdict::Busy));
+            let waiting = client.watchdog.claim(&options, Wait::Forever);
+            acquisition = (client.watchdog.within(Some(left), waiting).await)
+                .unwrap_or(Ok(Acquisition::Busy));
         }
-        verdict.map_err(|error| self.about(error))
+        acquisition.map_err(|error| self.about(error))
     }
 
     /// The row of an entry that another process stored, or `None` to go round again.
     async fn adopt(
         &self,
-        leader: Leader<Shared>,
-        entry: Entry,
+        leader: FlightLeader<LoadResult>,
+        entry: CacheEntry,
         current_at: Time,
     ) -> Result<Option<Row<T>>, Error> {
         let problem = match self.decode(entry.value()) {
             Ok(row) => {
-                leader.share(|| Shared::Found(entry), current_at);
+                leader.share(|| LoadResult::Found(entry), current_at);
                 return Ok(Some(row));
             }
             Err(problem) => problem,
@@ -149,7 +151,10 @@ impl<T: 'static> Lookup<'_, T> {
     }
 
     /// The row that the leader got, or `None` to go round again.
-    async fn follow<E>(&self, follower: Follower<Shared>) -> Result<Option<Row<T>>, CacheError<E>>
+    async fn follow<E>(
+        &self,
+        follower: FlightFollower<LoadResult>,
+    ) -> Result<Option<Row<T>>, CacheError<E>>
     where
         E: Send + Sync + 'static,
     {
@@ -157,13 +162,13 @@ impl<T: 'static> Lookup<'_, T> {
             .within(self.time_left(), follower.result(self.began))
             .await;
         Ok(match shared.ok_or_else(|| self.waited_too_long())? {
-            Some(Shared::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
-            Some(Shared::Found(entry)) => self.decode(entry.value()).ok(),
-            Some(Shared::LoaderFailed(error)) => match error.downcast() {
+            Some(LoadResult::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
+            Some(LoadResult::Found(entry)) => self.decode(entry.value()).ok(),
+            Some(LoadResult::LoaderFailed(error)) => match error.downcast() {
                 Ok(error) => return Err(CacheError::Load(error)),
                 Err(_) => None,
             },
-            Some(Shared::Failed(error)) => return Err(error.into()),
+            Some(LoadResult::Failed(error)) => return Err(error.into()),
             None => None,
         })
     }
@@ -171,8 +176,8 @@ impl<T: 'static> Lookup<'_, T> {
     /// Runs the loader and stores its row, unless there is no `hold` because the server is down.
     async fn lead<E, Fut>(
         &self,
-        mut leader: Leader<Shared>,
-        hold: Option<Hold>,
+        mut leader: FlightLeader<LoadResult>,
+        hold: Option<RawGuard>,
         loader: impl FnOnce() -> Fut,
     ) -> Result<Row<T>, CacheError<E>>
     where
@@ -204,7 +209,7 @@ impl<T: 'static> Lookup<'_, T> {
             Err(error) => {
                 let error = Arc::new(error);
                 drop(hold);
-                leader.share(|| Shared::LoaderFailed(error.clone()), Time::NEVER);
+                leader.share(|| LoadResult::LoaderFailed(error.clone()), Time::NEVER);
                 return Err(CacheError::Load(error));
             }
         };
@@ -228,7 +233,7 @@ impl<T: 'static> Lookup<'_, T> {
             // Nothing can say whether it has been invalidated.
             None => current_at = Time::NEVER,
         }
-        leader.share(|| Shared::Loaded(value), current_at);
+        leader.share(|| LoadResult::Loaded(value), current_at);
         Ok(row)
     }
 
@@ -253,7 +258,7 @@ impl<T: 'static> Lookup<'_, T> {
 }
 
 /// Gives the error to all of the leader's followers as well.
-fn fail(leader: Leader<Shared>, error: Error) -> Error {
-    leader.share(|| Shared::Failed(error.clone()), Time::NEVER);
+fn fail(leader: FlightLeader<LoadResult>, error: Error) -> Error {
+    leader.share(|| LoadResult::Failed(error.clone()), Time::NEVER);
     error
 }

@@ -1,11 +1,11 @@
 //! A cache whose entries are loaded once, however many ask.
 
+mod call;
 mod codec;
 mod error;
-mod flights;
 mod load;
-mod lookup;
 mod settings;
+mod single_flight;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
-use self::flights::Role;
-use self::lookup::{Cached, Lookup, Served};
+use self::call::{CacheCall, Cached, Source};
 use self::settings::Settings;
-use crate::protocol::Draft;
+use self::single_flight::FlightRole;
+use crate::protocol::NewEntry;
 use crate::{Client, Error};
 
+pub(crate) use call::CacheFlights;
 pub use codec::Codec;
 pub use error::CacheError;
-pub(crate) use lookup::UnderWay;
 
 /// Values in Redis that are loaded from their source once, however many callers and processes miss
 /// at the same time.
@@ -140,9 +140,9 @@ impl<T: 'static> Cache<T> {
     /// `None` is a miss, or a row that is known not to exist.
     pub async fn get(&self, key: &str) -> Result<Option<T>, Error> {
         let read = async {
-            Ok(match Lookup::new(self, key)?.read().await? {
-                Cached::Fresh(row) => (row, Served::Hit),
-                Cached::Stale(_) | Cached::Missing => (None, Served::Miss),
+            Ok(match CacheCall::new(self, key)?.read().await? {
+                Cached::Fresh(row) => (row, Source::Hit),
+                Cached::Stale(_) | Cached::Missing => (None, Source::Miss),
             })
         };
         self.count(read.await)
@@ -172,14 +172,14 @@ impl<T: 'static> Cache<T> {
         E: Send + Sync + 'static,
     {
         let serve = async {
-            let lookup = Lookup::new(self, key)?;
-            let cached = match lookup.follow_any().await {
-                Ok(Some(row)) => return Ok((row, Served::Shared)),
-                Ok(None) => lookup.read().await,
+            let call = CacheCall::new(self, key)?;
+            let cached = match call.follow_any().await {
+                Ok(Some(row)) => return Ok((row, Source::Shared)),
+                Ok(None) => call.read().await,
                 Err(CacheError::Cache(error)) => Err(error),
                 Err(error) => return Err(error),
             };
-            lookup.or_load(cached, loader).await
+            call.or_load(cached, loader).await
         };
         self.count(serve.await)
     }
@@ -199,10 +199,10 @@ impl<T: 'static> Cache<T> {
         E: fmt::Debug + Send + Sync + 'static,
     {
         let serve = async {
-            let lookup = Lookup::new(self, key)?;
-            let cached = match (lookup.read().await, tokio::runtime::Handle::try_current()) {
+            let call = CacheCall::new(self, key)?;
+            let cached = match (call.read().await, tokio::runtime::Handle::try_current()) {
                 (Ok(Cached::Stale(row)), Ok(runtime)) => {
-                    if let Role::Leader(only) = self.client.caches.refreshes.join(&lookup.key) {
+                    if let FlightRole::Leader(only) = self.client.caches.refreshes.join(&call.key) {
                         let (cache, key) = (self.clone(), key.to_owned());
                         let refresh = async move {
                             cache.refresh(&key, loader).await;
@@ -210,20 +210,20 @@ impl<T: 'static> Cache<T> {
                         };
                         runtime.spawn(refresh.in_current_span());
                     }
-                    return Ok((row, Served::Stale));
+                    return Ok((row, Source::Stale));
                 }
                 (cached, _) => cached,
             };
-            lookup.or_load(cached, loader).await
+            call.or_load(cached, loader).await
         };
         self.count(serve.await)
     }
 
     /// Stores a value. A load of the key that is in flight, in any process, will not overwrite it.
     pub async fn insert(&self, key: &str, value: &T) -> Result<(), Error> {
-        let lookup = Lookup::new(self, key)?;
-        let draft = lookup.draft(Some(value))?;
-        lookup.put(draft).await
+        let call = CacheCall::new(self, key)?;
+        let draft = call.draft(Some(value))?;
+        call.put(draft).await
     }
 
     /// Removes the entry, and revokes any load of it that is in flight. No read that starts after
@@ -232,7 +232,7 @@ impl<T: 'static> Cache<T> {
     /// Call it after the change to the source has been committed. After an error the old value may
     /// still be there, so call it again.
     pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
-        Lookup::new(self, key)?.put(Draft::default()).await
+        CacheCall::new(self, key)?.put(NewEntry::default()).await
     }
 
     async fn refresh<E, Fut>(&self, key: &str, loader: impl FnOnce() -> Fut)
@@ -240,24 +240,24 @@ impl<T: 'static> Cache<T> {
         Fut: Future<Output = Result<Option<T>, E>>,
         E: fmt::Debug + Send + Sync + 'static,
     {
-        if let Ok(lookup) = Lookup::new(self, key)
-            && let Err(error) = lookup.load(loader, false).await
+        if let Ok(call) = CacheCall::new(self, key)
+            && let Err(error) = call.load(loader, false).await
         {
             tracing::warn!(
-                entry = lookup.key.name(),
+                entry = call.key.name(),
                 ?error,
                 "a stale entry was not refreshed"
             );
         }
     }
 
-    fn count<E>(&self, result: Result<(Option<T>, Served), E>) -> Result<Option<T>, E> {
+    fn count<E>(&self, result: Result<(Option<T>, Source), E>) -> Result<Option<T>, E> {
         let outcome = match &result {
-            Ok((_, Served::Hit)) => "hit",
-            Ok((_, Served::Stale)) => "stale",
-            Ok((_, Served::Miss)) => "miss",
-            Ok((_, Served::Loaded)) => "loaded",
-            Ok((_, Served::Shared)) => "shared",
+            Ok((_, Source::Hit)) => "hit",
+            Ok((_, Source::Stale)) => "stale",
+            Ok((_, Source::Miss)) => "miss",
+            Ok((_, Source::Loaded)) => "loaded",
+            Ok((_, Source::Shared)) => "shared",
             Err(_) => "failed",
         };
         crate::metrics::report_cache_request(&self.settings.name, outcome);

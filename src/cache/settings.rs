@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Error;
-use crate::protocol::{Draft, MAX_NAME_BYTES};
-use crate::watchdog::check_ttl;
+use crate::engine::check_ttl;
+use crate::protocol::{MAX_NAME_BYTES, NewEntry};
 
 /// Values travel on the connection that renews the locks, and must not hold it up for long.
 const MAX_VALUE_BYTES: usize = 4 << 20;
@@ -69,7 +69,7 @@ impl Settings {
 
     /// The entry for an encoded value, or for a row that does not exist. Jitter only shortens, so a
     /// TTL stays a bound on how old a fresh entry can be.
-    pub(super) fn draft(&self, value: Option<Vec<u8>>) -> Result<Draft, Error> {
+    pub(super) fn draft(&self, value: Option<Vec<u8>>) -> Result<NewEntry, Error> {
         let ttl = match &value {
             Some(bytes) if bytes.len() > MAX_VALUE_BYTES => {
                 let cause = format!("the value is {} bytes long when encoded", bytes.len());
@@ -78,7 +78,7 @@ impl Settings {
             Some(_) => self.ttl,
             None => self.absent_ttl(),
         };
-        Ok(Draft {
+        Ok(NewEntry {
             value: value.map(Arc::from),
             fresh_for: ttl.mul_f64(1.0 - self.jitter * fastrand::f64()),
             stale_for: self.stale_for,

@@ -16,7 +16,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::finding::{Check, Finding, Verdict};
 pub use self::status::{Access, Holder, LockKind, LockStatus, Process, Waiter};
-use crate::protocol::{Fault, Inspect, Key, Op, Reply};
+use crate::protocol::{Inspect, Key, Op, RequestError, Response};
 use crate::{Client, Error, ErrorKind};
 
 /// How many statuses a listing asks for at once.
@@ -44,9 +44,9 @@ impl Client {
     ///
     /// [`Conflict`](ErrorKind::Conflict) if the key holds something that is not a lock.
     pub async fn status(&self, name: impl AsRef<str>) -> Result<LockStatus, Error> {
-        let key = self.space.key(name.as_ref());
+        let key = self.keyspace.key(name.as_ref());
         key.check()?;
-        let status = match self.roster.is_quorum() {
+        let status = match self.topology.is_quorum() {
             true => quorum::statuses(self, vec![key.clone()]).await.remove(0),
             false => self.status_on_primary(&key).await,
         };
@@ -62,18 +62,18 @@ impl Client {
     /// This runs `SCAN` on every primary, on connections of its own. It blocks no server, but takes
     /// time in proportion to the number of keys, and the request timeout bounds only each step.
     pub async fn list(&self, pattern: impl AsRef<str>) -> Result<Vec<LockStatus>, Error> {
-        let (roster, space) = (self.roster.clone(), self.space.clone());
+        let (topology, keyspace) = (self.topology.clone(), self.keyspace.clone());
         let pattern = pattern.as_ref().to_owned();
-        let scan = async move { scan::names(&roster, &space, &pattern).await };
+        let scan = async move { scan::names(&topology, &keyspace, &pattern).await };
         let names: BTreeSet<String> = self.watchdog.host(scan).await??;
-        let keys: Vec<_> = names.iter().map(|name| self.space.key(name)).collect();
+        let keys: Vec<_> = names.iter().map(|name| self.keyspace.key(name)).collect();
 
         // A key may have come free since the scan, or have become something else.
         let listed = |status: Result<LockStatus, Error>| match status {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
             status => status.map(|status| status.kind.is_some().then_some(status)),
         };
-        if self.roster.is_quorum() {
+        if self.topology.is_quorum() {
             let statuses = quorum::statuses(self, keys).await.into_iter();
             return statuses.filter_map(|it| listed(it).transpose()).collect();
         }
@@ -94,12 +94,12 @@ impl Client {
     /// A request whose reply was lost is sent again, and then finds nothing. So `false` too means
     /// that the grant is not there now.
     pub async fn break_grant(&self, name: impl AsRef<str>, token: u64) -> Result<bool, Error> {
-        let key = self.space.key(name.as_ref());
+        let key = self.keyspace.key(name.as_ref());
         key.check()?;
         let op = Op::Inspect(key.clone(), Inspect::Break { token });
-        let found = match self.roster.is_quorum() {
+        let found = match self.topology.is_quorum() {
             true => quorum::break_grant(self, op).await,
-            false => (self.watchdog.query(op).await).map(|reply| reply == Reply::Found(true)),
+            false => (self.watchdog.query(op).await).map(|reply| reply == Response::Found(true)),
         };
         found.map_err(|error| error.about(key.name()))
     }
@@ -115,8 +115,8 @@ impl Client {
     /// Only [`Closed`](ErrorKind::Closed). A server that cannot be reached is a finding, so make
     /// the client with [`connect_lazy`](crate::ClientBuilder::connect_lazy).
     pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
-        let (roster, space) = (self.roster.clone(), self.space.clone());
-        let rounds = async move { doctor::examine_all(&roster, &space).await };
+        let (topology, keyspace) = (self.topology.clone(), self.keyspace.clone());
+        let rounds = async move { doctor::check_servers(&topology, &keyspace).await };
         self.watchdog.host(rounds).await
     }
 
@@ -125,10 +125,10 @@ impl Client {
         self.read_status(key, self.watchdog.query(op).await?)
     }
 
-    fn read_status(&self, key: &Key, reply: Reply) -> Result<LockStatus, Error> {
+    fn read_status(&self, key: &Key, reply: Response) -> Result<LockStatus, Error> {
         match reply {
-            Reply::Sighting(sighting) => Ok(sighting.into_status(key, &self.space)),
-            _ => Err(Fault::nonsense().error),
+            Response::RawStatus(status) => Ok(status.into_status(key, &self.keyspace)),
+            _ => Err(RequestError::malformed().error),
         }
     }
 }

@@ -6,14 +6,14 @@ use std::iter::once;
 use futures_util::future::join_all;
 
 use super::{Holder, LockStatus};
-use crate::protocol::{Batch, Fault, Inspect, Key, Op, Reply, Space};
-use crate::transport::Server;
+use crate::net::Node;
+use crate::protocol::{Batch, Inspect, Key, Keyspace, Op, RequestError, Response};
 use crate::{Client, Error};
 
 /// The most requests in one write.
 const FLIGHT: usize = 16;
 
-type Answer = Result<Reply, Error>;
+type Answer = Result<Response, Error>;
 
 /// One result for each key.
 pub(super) async fn statuses(client: &Client, keys: Vec<Key>) -> Vec<Result<LockStatus, Error>> {
@@ -29,7 +29,7 @@ pub(super) async fn statuses(client: &Client, keys: Vec<Key>) -> Vec<Result<Lock
 
 pub(super) async fn break_grant(client: &Client, op: Op) -> Result<bool, Error> {
     let replies = majority_of(ask_all(client, vec![op]).await.remove(0))?;
-    Ok(replies.contains(&Reply::Found(true)))
+    Ok(replies.contains(&Response::Found(true)))
 }
 
 /// The answers, if a majority gave one.
@@ -77,24 +77,26 @@ fn agree(views: Vec<Result<LockStatus, Error>>) -> Result<LockStatus, Error> {
 
 /// For each request, every server's answer.
 async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<Answer>> {
-    let (servers, space, count) = (client.roster.listed(), client.space.clone(), ops.len());
-    let asking = async move { join_all(servers.iter().map(|it| ask(it, &space, &ops))).await };
+    let (servers, keyspace, count) = (client.topology.listed(), client.keyspace.clone(), ops.len());
+    let asking = async move { join_all(servers.iter().map(|it| ask(it, &keyspace, &ops))).await };
     let by_server = client.watchdog.host(asking).await;
     let by_server = by_server.unwrap_or_else(|closed| vec![Err(closed)]);
     let answer = |answers: &Result<Vec<Answer>, Error>, index: usize| match answers {
-        Ok(answers) => (answers.get(index).cloned()).unwrap_or(Err(Fault::nonsense().error)),
+        Ok(answers) => {
+            (answers.get(index).cloned()).unwrap_or(Err(RequestError::malformed().error))
+        }
         Err(error) => Err(error.clone()),
     };
     let to_one = |index| by_server.iter().map(|it| answer(it, index)).collect();
     (0..count).map(to_one).collect()
 }
 
-async fn ask(server: &Server, space: &Space, ops: &[Op]) -> Result<Vec<Answer>, Error> {
-    let (mut visit, mut answers) = (server.visit().await?, Vec::new());
+async fn ask(server: &Node, keyspace: &Keyspace, ops: &[Op]) -> Result<Vec<Answer>, Error> {
+    let (mut admin, mut answers) = (server.connect().await?, Vec::new());
     for ops in ops.chunks(FLIGHT) {
-        let encode = |op| Batch(once((0, op))).encode(space, false, |_| false);
+        let encode = |op| Batch(once((0, op))).encode(keyspace, false, |_| false);
         let commands: Vec<_> = ops.iter().map(encode).collect();
-        for (op, value) in ops.iter().zip(visit.send(commands).await?) {
+        for (op, value) in ops.iter().zip(admin.send(commands).await?) {
             let reply = Batch(once((0, op))).decode(value);
             let reply = reply.and_then(|mut replies| replies.remove(0));
             answers.push(reply.map_err(|fault| fault.error));

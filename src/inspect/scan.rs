@@ -7,22 +7,22 @@ use redis::Value;
 
 use super::quorum;
 use crate::Error;
-use crate::protocol::{Fault, Search, Space, is_ours, peek};
-use crate::transport::{Duty, Roster, Server, Visit};
+use crate::net::{AdminConnection, Node, NodeRole, Topology};
+use crate::protocol::{Keyspace, RequestError, Search, is_ours, peek};
 
 /// About how many keys the server looks at in one step.
 const PAGE: usize = 500;
 
 pub(super) async fn names(
-    roster: &Roster,
-    space: &Space,
+    topology: &Topology,
+    keyspace: &Keyspace,
     pattern: &str,
 ) -> Result<BTreeSet<String>, Error> {
-    let search = Search { space, pattern };
-    let mut primaries = roster.data_servers().await?;
-    primaries.retain(|server| server.duty != Duty::Replica);
+    let search = Search { keyspace, pattern };
+    let mut primaries = topology.data_servers().await?;
+    primaries.retain(|server| server.role != NodeRole::Replica);
     let found = join_all(primaries.iter().map(|server| names_on(server, &search))).await;
-    let found = match roster.is_quorum() {
+    let found = match topology.is_quorum() {
         // A held lock is on a majority, so any majority has seen it.
         true => quorum::majority_of(found)?,
         false => found.into_iter().collect::<Result<_, _>>()?,
@@ -30,45 +30,45 @@ pub(super) async fn names(
     Ok(found.into_iter().flatten().collect())
 }
 
-async fn names_on(server: &Server, search: &Search<'_>) -> Result<Vec<String>, Error> {
-    let visit = &mut server.visit().await?;
+async fn names_on(server: &Node, search: &Search<'_>) -> Result<Vec<String>, Error> {
+    let admin = &mut server.connect().await?;
     // A lock that is only waited for, or is held by another library, shows by its queue.
-    let mut names = awaited(visit, search, [search.queues()]).await?;
+    let mut names = awaited(admin, search, [search.queues()]).await?;
     if names.iter().any(|name| name.contains("}:")) {
-        names = awaited(visit, search, search.queues_exactly()).await?;
+        names = awaited(admin, search, search.queues_exactly()).await?;
     }
     let mut scan = Scan::new(search.locks());
-    while let Some(mut keys) = scan.next(visit).await? {
+    while let Some(mut keys) = scan.next(admin).await? {
         keys.retain(|key| search.name_of_lock(key).is_some());
-        let ours = our_locks(visit, keys).await?;
+        let ours = our_locks(admin, keys).await?;
         names.extend(ours.iter().filter_map(|key| search.name_of_lock(key)));
     }
     Ok(names)
 }
 
 async fn awaited(
-    visit: &mut Visit,
+    admin: &mut AdminConnection,
     search: &Search<'_>,
     patterns: impl IntoIterator<Item = String>,
 ) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for pattern in patterns {
         let mut scan = Scan::new(pattern);
-        while let Some(keys) = scan.next(visit).await? {
+        while let Some(keys) = scan.next(admin).await? {
             names.extend(keys.iter().filter_map(|key| search.name_of_queue(key)));
         }
     }
     Ok(names)
 }
 
-async fn our_locks(visit: &mut Visit, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Error> {
+async fn our_locks(admin: &mut AdminConnection, keys: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Error> {
     let types = keys.iter().map(|key| redis::cmd("TYPE").arg(key).clone());
-    let types = visit.send(types.collect::<Vec<_>>()).await?;
+    let types = admin.send(types.collect::<Vec<_>>()).await?;
     refuse_if_unable(&types)?;
     let (keys, peeks): (Vec<_>, Vec<_>) = (keys.into_iter().zip(&types))
         .filter_map(|(key, kind)| peek(&key, kind).map(|peek| (key, peek)))
         .unzip();
-    let peeked = visit.send(peeks).await?;
+    let peeked = admin.send(peeks).await?;
     refuse_if_unable(&peeked)?;
     let ours = keys.into_iter().zip(peeked).filter(|(_, it)| is_ours(it));
     Ok(ours.map(|(key, _)| key).collect())
@@ -85,7 +85,7 @@ fn refuse_if_unable(replies: &[Value]) -> Result<(), Error> {
                 code => matches!(code, "WRONGTYPE" | "MOVED" | "ASK"),
             };
             if !is_about_the_key {
-                return Err(Fault::from_server(error).error);
+                return Err(RequestError::from_server(error).error);
             }
         }
     }
@@ -104,14 +104,14 @@ impl Scan {
         Self { pattern, cursor }
     }
 
-    async fn next(&mut self, visit: &mut Visit) -> Result<Option<Vec<Vec<u8>>>, Error> {
+    async fn next(&mut self, admin: &mut AdminConnection) -> Result<Option<Vec<Vec<u8>>>, Error> {
         let Some(cursor) = self.cursor else {
             return Ok(None);
         };
         let mut command = redis::cmd("SCAN");
         command.arg(cursor).arg("MATCH").arg(&self.pattern);
         command.arg("COUNT").arg(PAGE);
-        let (cursor, keys) = visit.ask(command).await?;
+        let (cursor, keys) = admin.ask(command).await?;
         self.cursor = (cursor != 0).then_some(cursor);
         Ok(Some(keys))
     }

@@ -4,23 +4,23 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::owner::Holdings;
-use crate::protocol::Kind;
-use crate::watchdog::{Spec, Wait, Watchdog};
+use super::owner::OwnerGuards;
+use crate::engine::{LockOptions, Wait, Watchdog};
+use crate::protocol::ClaimKind;
 use crate::{Error, LockGuard};
 
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(crate) watchdog: Arc<Watchdog>,
-    pub(crate) spec: Spec,
+    pub(crate) options: LockOptions,
     /// What its owner holds, if it is re-entrant.
-    pub(crate) owner: Option<Arc<Holdings>>,
+    pub(crate) owner: Option<Arc<OwnerGuards>>,
 }
 
 impl Handle {
-    pub(super) fn as_kind(&self, kind: Kind) -> Self {
+    pub(super) fn as_kind(&self, kind: ClaimKind) -> Self {
         let mut handle = self.clone();
-        handle.spec.lock.kind = kind;
+        handle.options.lock.kind = kind;
         handle
     }
 
@@ -30,14 +30,15 @@ impl Handle {
 
     pub(super) async fn take(&self, timeout: Option<Duration>) -> Result<LockGuard, Error> {
         let guard = self.ask(timeout.map_or(Wait::Forever, Wait::For)).await?;
-        guard.ok_or_else(|| Error::timed_out(timeout.unwrap_or_default()).about(self.spec.name()))
+        guard
+            .ok_or_else(|| Error::timed_out(timeout.unwrap_or_default()).about(self.options.name()))
     }
 
     async fn ask(&self, wait: Wait) -> Result<Option<LockGuard>, Error> {
-        let claim = self.watchdog.lock(&self.spec, wait);
+        let claim = self.watchdog.lock(&self.options, wait);
         let hold = match &self.owner {
             None => claim.await?.map(Arc::new),
-            Some(owner) => Box::pin(owner.enter(&self.spec, claim)).await?,
+            Some(owner) => Box::pin(owner.enter(&self.options, claim)).await?,
         };
         Ok(hold.map(LockGuard::new))
     }
@@ -45,7 +46,12 @@ impl Handle {
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}, TTL {:?}", self.spec.name(), self.spec.lock.ttl)
+        write!(
+            f,
+            "{:?}, TTL {:?}",
+            self.options.name(),
+            self.options.lock.ttl
+        )
     }
 }
 
@@ -58,7 +64,7 @@ macro_rules! options {
         /// The key is renewed every third of it. A shorter TTL frees a dead holder's lock sooner. A
         /// longer one rides out a longer outage: about 55% of the TTL, with the default grace.
         pub fn ttl(mut self, ttl: std::time::Duration) -> Self {
-            self.0.spec.lock.ttl = ttl;
+            self.0.options.lock.ttl = ttl;
             self
         }
 
@@ -68,7 +74,7 @@ macro_rules! options {
         /// A longer grace gives the work more time to stop, and takes that time from the outage
         /// that the lock rides out.
         pub fn grace(mut self, grace: std::time::Duration) -> Self {
-            self.0.spec.grace = Some(grace);
+            self.0.options.grace = Some(grace);
             self
         }
 
@@ -78,7 +84,7 @@ macro_rules! options {
         /// The lease ends with [`MaxHold`](crate::LossReason::MaxHold) and renewal stops. The key
         /// stays until the guard is dropped or the TTL ends, so the work has time to stop.
         pub fn max_hold(mut self, limit: std::time::Duration) -> Self {
-            self.0.spec.max_hold = Some(limit);
+            self.0.options.max_hold = Some(limit);
             self
         }
 
@@ -89,7 +95,7 @@ macro_rules! options {
         /// The lease ends with [`Idle`](crate::LossReason::Idle), in the same way as for
         /// [`max_hold`](Self::max_hold).
         pub fn idle_timeout(mut self, limit: std::time::Duration) -> Self {
-            self.0.spec.idle_timeout = Some(limit);
+            self.0.options.idle_timeout = Some(limit);
             self
         }
 
@@ -99,7 +105,7 @@ macro_rules! options {
         /// A release that comes sooner does not wait: it leaves the key with the rest of this time
         /// as its TTL. The key of a holder that dies still goes within its own TTL.
         pub fn min_hold(mut self, time: std::time::Duration) -> Self {
-            self.0.spec.min_hold = time;
+            self.0.options.min_hold = time;
             self
         }
     };

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::{Handle, options};
-use crate::clock::Time;
+use crate::engine::{LockOptions, RawGuard, Wait};
 use crate::protocol::Key;
-use crate::watchdog::{Hold, Spec, Wait};
+use crate::time::Time;
 use crate::{Error, LossReason, MultiGuard};
 
 const MAX_NAMES: usize = 1024;
@@ -83,7 +83,7 @@ impl MultiLock {
                 Ok(holds) => holds,
                 Err(busy) => return Ok(Err(busy)),
             };
-            Hold::unite(&holds, &self.0.spec);
+            RawGuard::unite(&holds, &self.0.options);
             // An earlier name may have been lost during the wait for a later one.
             // The holder's own limits do not count: a tiny one would end every attempt.
             let lost = holds.iter().find_map(|hold| {
@@ -100,7 +100,7 @@ impl MultiLock {
         }
     }
 
-    async fn take_at_once(&self) -> Result<Result<Vec<Hold>, &Key>, Error> {
+    async fn take_at_once(&self) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
         let attempts = self.1.iter().map(|key| async move {
             let hold = self.0.watchdog.lock(&self.member(key), Wait::No).await?;
             Ok::<_, Error>(hold.ok_or(key))
@@ -114,7 +114,7 @@ impl MultiLock {
         wait: Wait,
         started: Time,
         mut answered: bool,
-    ) -> Result<Result<Vec<Hold>, &Key>, Error> {
+    ) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
         let mut holds = Vec::with_capacity(self.1.len());
         for key in self.1.iter() {
             let is_over = || matches!(wait, Wait::For(limit) if Time::now() >= started + limit);
@@ -145,25 +145,25 @@ impl MultiLock {
             let cause = format!("the multi-lock has {} names", self.1.len());
             return Err(Error::invalid(cause, "give it 1 to 1,024 different names"));
         }
-        let mut spec = self.0.spec.clone();
+        let mut options = self.0.options.clone();
         self.1.iter().try_for_each(|key| {
-            spec.lock.key = key.clone();
-            spec.check()
+            options.lock.key = key.clone();
+            options.check()
         })
     }
 
     /// One name's claim, with no limits on holding until all are united.
-    fn member(&self, key: &Key) -> Spec {
-        let mut spec = Spec::new(self.0.spec.lock.clone());
-        (spec.lock.key, spec.grace) = (key.clone(), self.0.spec.grace);
-        spec.metrics = self.0.spec.metrics;
-        spec
+    fn member(&self, key: &Key) -> LockOptions {
+        let mut options = LockOptions::new(self.0.options.lock.clone());
+        (options.lock.key, options.grace) = (key.clone(), self.0.options.grace);
+        options.metrics = self.0.options.metrics;
+        options
     }
 }
 
 impl fmt::Debug for MultiLock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<&str> = self.1.iter().map(Key::name).collect();
-        write!(f, "MultiLock({names:?}, TTL {:?})", self.0.spec.lock.ttl)
+        write!(f, "MultiLock({names:?}, TTL {:?})", self.0.options.lock.ttl)
     }
 }

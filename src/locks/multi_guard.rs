@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::watchdog::Hold;
+use crate::engine::RawGuard;
 use crate::{Error, ErrorKind, Lease, LossReason};
 
 /// Holds all the names of a [`MultiLock`](crate::MultiLock), as a [`LockGuard`](crate::LockGuard)
@@ -14,13 +14,13 @@ use crate::{Error, ErrorKind, Lease, LossReason};
 /// the others are told at once and released a grace later. Touching one touches all.
 #[must_use = "the locks are released as soon as the guard is dropped"]
 pub struct MultiGuard {
-    holds: Vec<Hold>,
+    holds: Vec<RawGuard>,
     /// Never empty.
     leases: Vec<Lease>,
 }
 
 impl MultiGuard {
-    pub(super) fn new(holds: Vec<Hold>) -> Self {
+    pub(super) fn new(holds: Vec<RawGuard>) -> Self {
         let leases = holds
             .iter()
             .map(|hold| Lease(hold.tenure().clone()))

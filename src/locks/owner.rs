@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::Notify;
 
-use crate::watchdog::{Hold, Spec};
+use crate::engine::{LockOptions, RawGuard};
 use crate::{Client, Error, Mutex};
 
 /// Someone who may lock a mutex that they already hold.
@@ -32,40 +32,40 @@ use crate::{Client, Error, Mutex};
 #[derive(Debug)]
 pub struct Owner {
     client: Client,
-    holdings: Arc<Holdings>,
+    guards: Arc<OwnerGuards>,
 }
 
 impl Owner {
     pub(crate) fn new(client: Client) -> Self {
-        let holdings = Arc::default();
-        Self { client, holdings }
+        let guards = Arc::default();
+        Self { client, guards }
     }
 
     /// The same mutex as [`Client::mutex`] gives, but re-entrant for this owner.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
         let mut mutex = self.client.mutex(name);
-        mutex.0.owner = Some(self.holdings.clone());
+        mutex.0.owner = Some(self.guards.clone());
         mutex
     }
 }
 
 /// One owner's grants, by key.
 #[derive(Debug, Default)]
-pub(crate) struct Holdings {
-    held: std::sync::Mutex<HashMap<Arc<str>, Weak<Hold>>>,
+pub(crate) struct OwnerGuards {
+    held: std::sync::Mutex<HashMap<Arc<str>, Weak<RawGuard>>>,
     granted: Notify,
 }
 
-impl Holdings {
+impl OwnerGuards {
     /// Shares the owner's grant if there is one, and otherwise makes the `claim`. If another of the
     /// owner's claims is granted first, this one is dropped for a share of that.
     pub(super) async fn enter(
         &self,
-        spec: &Spec,
-        claim: impl Future<Output = Result<Option<Hold>, Error>>,
-    ) -> Result<Option<Arc<Hold>>, Error> {
-        spec.check()?;
-        let key = spec.lock.key.text();
+        options: &LockOptions,
+        claim: impl Future<Output = Result<Option<RawGuard>, Error>>,
+    ) -> Result<Option<Arc<RawGuard>>, Error> {
+        options.check()?;
+        let key = options.lock.key.text();
         let mut claim = pin!(claim);
         loop {
             let granted = self.granted.notified();
@@ -83,13 +83,13 @@ impl Holdings {
         }
     }
 
-    fn share(&self, key: &str) -> Result<Option<Arc<Hold>>, Error> {
+    fn share(&self, key: &str) -> Result<Option<Arc<RawGuard>>, Error> {
         let hold = self.table().get(key).and_then(Weak::upgrade);
         hold.map(|hold| hold.tenure().check().map(|()| hold))
             .transpose()
     }
 
-    fn record(&self, key: &Arc<str>, hold: Hold) -> Arc<Hold> {
+    fn record(&self, key: &Arc<str>, hold: RawGuard) -> Arc<RawGuard> {
         let hold = Arc::new(hold);
         let mut table = self.table();
         if table.len() == table.capacity() {
@@ -104,7 +104,7 @@ impl Holdings {
         hold
     }
 
-    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Weak<Hold>>> {
+    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Weak<RawGuard>>> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

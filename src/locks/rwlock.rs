@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::handle::{Handle, options};
-use crate::protocol::Kind;
+use crate::protocol::ClaimKind;
 use crate::{Error, ErrorKind, LockGuard, LossReason};
 
 /// A lock that any number of readers, or one writer, have at a time.
@@ -53,18 +53,18 @@ impl RwLock {
 
     /// Waits for the write lock, as [`Mutex::lock`](crate::Mutex::lock) does.
     pub async fn write(&self) -> Result<LockGuard, Error> {
-        self.0.as_kind(Kind::Write).take(None).await
+        self.0.as_kind(ClaimKind::Write).take(None).await
     }
 
     /// Waits for the write lock for at most `timeout`, as
     /// [`Mutex::lock_timeout`](crate::Mutex::lock_timeout) does.
     pub async fn write_timeout(&self, timeout: Duration) -> Result<LockGuard, Error> {
-        self.0.as_kind(Kind::Write).take(Some(timeout)).await
+        self.0.as_kind(ClaimKind::Write).take(Some(timeout)).await
     }
 
     /// Takes the write lock if nobody holds the lock or waits for it, and otherwise gives `None`.
     pub async fn try_write(&self) -> Result<Option<LockGuard>, Error> {
-        self.0.as_kind(Kind::Write).try_take().await
+        self.0.as_kind(ClaimKind::Write).try_take().await
     }
 
     /// Turns a write guard of this lock into a read guard, with no moment at which another writer
@@ -81,13 +81,13 @@ impl RwLock {
     /// After any error, or if the future is dropped, neither lock is held.
     pub async fn downgrade(&self, guard: LockGuard) -> Result<LockGuard, Error> {
         let writer = guard.lease().0;
-        if writer.kind != Kind::Write || writer.key.text() != self.0.spec.lock.key.text() {
+        if writer.kind != ClaimKind::Write || writer.key.text() != self.0.options.lock.key.text() {
             let cause = "the guard is not a write guard of this lock";
             let remedy = "downgrade a guard that its write methods gave";
-            return Err(Error::invalid(cause, remedy).about(self.0.spec.name()));
+            return Err(Error::invalid(cause, remedy).about(self.0.options.name()));
         }
         writer.check()?;
-        let beside = Kind::ReadBeside {
+        let beside = ClaimKind::ReadBeside {
             writer: writer.token,
         };
         let beside = Self(self.0.as_kind(beside)).min_hold(Duration::ZERO);

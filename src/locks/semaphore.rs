@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::handle::{Handle, options};
-use crate::protocol::Kind;
+use crate::protocol::ClaimKind;
 use crate::{Error, LockGuard};
 
 /// A fixed number of permits, shared by all processes that use the same server and name.
@@ -73,7 +73,7 @@ impl Semaphore {
     }
 
     fn many(&self, count: u32) -> Handle {
-        self.0.as_kind(Kind::Permits {
+        self.0.as_kind(ClaimKind::Permits {
             count,
             limit: self.1,
         })

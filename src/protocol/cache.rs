@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisWrite, Value};
 
-use super::batch::{FORMAT, Grant, Owner};
-use super::{Fault, Id, Key, Lock, Reply, Script, Space};
+use super::batch::{FORMAT, GrantText, OwnerText};
+use super::{Id, Key, Keyspace, Lock, RequestError, Response, Script};
 
 const PRESENT: &[u8] = b"v:";
 const ABSENT: &[u8] = b"n:";
 
 /// What to store for a key. With no time to be fresh, it removes what is there.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Draft {
+pub(crate) struct NewEntry {
     /// The encoded value, or `None` for a row that does not exist.
     pub(crate) value: Option<Arc<[u8]>>,
     pub(crate) fresh_for: Duration,
@@ -22,13 +22,13 @@ pub(crate) struct Draft {
 
 /// An entry as the server has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct CacheEntry {
     text: Arc<[u8]>,
     /// What the server found, if it compared the entry with its clock.
     found_fresh: Option<bool>,
 }
 
-impl Entry {
+impl CacheEntry {
     pub(super) fn new(text: &[u8], found_fresh: Option<bool>) -> Self {
         Self {
             text: text.into(),
@@ -70,16 +70,16 @@ pub(crate) enum CacheOp {
     Store {
         lock: Lock,
         token: u64,
-        draft: Box<Draft>,
+        draft: Box<NewEntry>,
     },
     /// Stores the draft, and revokes any load. One that is `resent` voids its earlier copies.
     Put {
         key: Key,
-        draft: Draft,
+        draft: NewEntry,
         resent: bool,
     },
     /// Removes this very entry.
-    Evict { key: Key, entry: Entry },
+    Evict { key: Key, entry: CacheEntry },
 }
 
 impl CacheOp {
@@ -106,14 +106,14 @@ impl CacheOp {
         &self,
         id: Id,
         keys: impl Iterator<Item = &'a Key> + Clone,
-        space: &Space,
+        keyspace: &Keyspace,
         counter: impl FnOnce() -> String,
         call: impl FnOnce(&'static Script) -> Cmd,
     ) -> Cmd {
         let entry = &**self.key().text();
         let load_keys = |command: &mut Cmd| {
-            command.write_arg_fmt(space.load(self.key()));
-            command.write_arg_fmt(space.load_queue(self.key()));
+            command.write_arg_fmt(keyspace.load(self.key()));
+            command.write_arg_fmt(keyspace.load_queue(self.key()));
         };
         let mut command;
         match self {
@@ -132,14 +132,14 @@ impl CacheOp {
                 command = call(Script::cache_store());
                 load_keys(command.arg(4));
                 command.arg(counter()).arg(entry);
-                command.write_arg_fmt(Grant(*token, Owner { space, id, lock }));
-                draft.encode(&mut command, space);
+                command.write_arg_fmt(GrantText(*token, OwnerText { keyspace, id, lock }));
+                draft.encode(&mut command, keyspace);
             }
             Self::Put { key, draft, resent } => {
                 command = call(Script::cache_put());
                 load_keys(command.arg(4));
-                command.arg(entry).arg(space.receipt(key, id));
-                draft.encode(command.arg(resent), space);
+                command.arg(entry).arg(keyspace.receipt(key, id));
+                draft.encode(command.arg(resent), keyspace);
             }
             Self::Evict { entry: seen, .. } => {
                 command = call(Script::cache_evict());
@@ -149,20 +149,20 @@ impl CacheOp {
         command
     }
 
-    pub(super) fn decode(&self, value: &Value) -> Result<Reply, Fault> {
+    pub(super) fn decode(&self, value: &Value) -> Result<Response, RequestError> {
         match (self, value) {
-            (Self::Read { .. }, Value::Nil) => Ok(Reply::Entry(None)),
-            (Self::Read { judge, .. }, Value::BulkString(text)) => {
-                Ok(Reply::Entry(Some(Entry::new(text, judge.then_some(false)))))
-            }
-            (Self::Read { .. }, _) => Reply::fresh_entry(value),
-            _ => Reply::found(value),
+            (Self::Read { .. }, Value::Nil) => Ok(Response::Entry(None)),
+            (Self::Read { judge, .. }, Value::BulkString(text)) => Ok(Response::Entry(Some(
+                CacheEntry::new(text, judge.then_some(false)),
+            ))),
+            (Self::Read { .. }, _) => Response::fresh_entry(value),
+            _ => Response::found(value),
         }
     }
 }
 
-impl Draft {
-    fn encode(&self, command: &mut Cmd, space: &Space) {
+impl NewEntry {
+    fn encode(&self, command: &mut Cmd, keyspace: &Keyspace) {
         let content = match &self.value {
             Some(value) => &[PRESENT, value].concat(),
             None => ABSENT,
@@ -171,6 +171,6 @@ impl Draft {
         for time in [self.fresh_for, self.stale_for] {
             command.arg(time.as_micros().div_ceil(1000) as u64);
         }
-        command.arg(space.inboxes());
+        command.arg(keyspace.inboxes());
     }
 }

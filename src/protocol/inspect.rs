@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::{Cmd, RedisWrite, Value};
 
 use super::reply::complaint;
-use super::{Fault, Key, Reply, Script, Space};
+use super::{Key, Keyspace, RequestError, Response, Script};
 use crate::inspect::{Access, Holder, LockKind, LockStatus, Process, Waiter};
 
 /// The most holders, and the most waiters, that a status names.
@@ -19,7 +19,7 @@ pub(crate) enum Inspect {
 
 /// A reply to [`Inspect::Status`], as `look.lua` makes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Sighting {
+pub(crate) struct RawStatus {
     kind: String,
     now: Duration,
     holders: (usize, Vec<Line>),
@@ -33,34 +33,34 @@ impl Inspect {
     pub(super) fn encode(
         self,
         key: &Key,
-        space: &Space,
+        keyspace: &Keyspace,
         counter: impl FnOnce() -> String,
         call: impl FnOnce(&'static Script) -> Cmd,
     ) -> Cmd {
         let mut command = call(Script::of_inspection(self));
         command.arg(4).arg(&**key.text());
-        command.write_arg_fmt(space.queue(key));
+        command.write_arg_fmt(keyspace.queue(key));
         command.arg(counter());
-        command.write_arg_fmt(space.redisson_queue(key));
+        command.write_arg_fmt(keyspace.redisson_queue(key));
         match self {
             Self::Status => command.arg(MAX_NAMED),
-            Self::Break { token } => command.arg(token).arg(space.inboxes()),
+            Self::Break { token } => command.arg(token).arg(keyspace.inboxes()),
         };
         command
     }
 
-    pub(super) fn decode(self, value: &Value) -> Result<Reply, Fault> {
+    pub(super) fn decode(self, value: &Value) -> Result<Response, RequestError> {
         match self {
-            Self::Break { .. } => Reply::found(value),
-            Self::Status => match Sighting::read(value) {
-                Some(sighting) => Ok(Reply::Sighting(Box::new(sighting))),
+            Self::Break { .. } => Response::found(value),
+            Self::Status => match RawStatus::read(value) {
+                Some(status) => Ok(Response::RawStatus(Box::new(status))),
                 None => Err(complaint(value)),
             },
         }
     }
 }
 
-impl Sighting {
+impl RawStatus {
     fn read(value: &Value) -> Option<Self> {
         let (kind, now, holding, holders, waiting, waiters) =
             redis::from_redis_value_ref::<(_, _, _, Vec<Value>, _, Vec<Value>)>(value).ok()?;
@@ -76,14 +76,14 @@ impl Sighting {
         })
     }
 
-    pub(crate) fn into_status(mut self, key: &Key, space: &Space) -> LockStatus {
+    pub(crate) fn into_status(mut self, key: &Key, keyspace: &Keyspace) -> LockStatus {
         // A token or a ticket is the server's time, in microseconds, when it was drawn.
         let since = |drawn: u64| self.now.saturating_sub(Duration::from_micros(drawn));
         for lines in [&mut self.holders.1, &mut self.waiters.1] {
             lines.sort_by_key(|&(_, drawn, _)| drawn);
         }
         let holders = self.holders.1.iter().map(|(owner, token, ms)| {
-            let (owner, token) = (read_owner(owner, space), (*token > 0).then_some(*token));
+            let (owner, token) = (read_owner(owner, keyspace), (*token > 0).then_some(*token));
             Holder {
                 access: owner.as_ref().map_or(Access::Exclusive, |it| it.access),
                 process: owner.map(|owner| owner.process),
@@ -95,14 +95,14 @@ impl Sighting {
         let waiters = self.waiters.1.iter().filter_map(|(owner, ticket, _)| {
             let Claimant {
                 process, access, ..
-            } = read_owner(owner, space)?;
+            } = read_owner(owner, keyspace)?;
             Some(Waiter {
                 process,
                 access,
                 waited: since(*ticket),
             })
         });
-        let awaited = || read_owner(&self.waiters.1.first()?.0, space).map(|owner| owner.kind);
+        let awaited = || read_owner(&self.waiters.1.first()?.0, keyspace).map(|owner| owner.kind);
         LockStatus {
             name: key.name().to_owned(),
             kind: match self.holders.0 {
@@ -124,7 +124,7 @@ struct Claimant {
 }
 
 /// Reads `number:client:ttl:kind:permits:pid:host:label`.
-fn read_owner(text: &str, space: &Space) -> Option<Claimant> {
+fn read_owner(text: &str, keyspace: &Keyspace) -> Option<Claimant> {
     let fields: Vec<_> = text.splitn(8, ':').collect();
     let [_, client, _, kind, permits, pid, host, label] = fields[..] else {
         return None;
@@ -141,7 +141,7 @@ fn read_owner(text: &str, space: &Space) -> Option<Claimant> {
             host: host.to_owned(),
             pid: pid.parse().ok()?,
             label: (!label.is_empty()).then(|| label.to_owned()),
-            is_this_client: client == space.client,
+            is_this_client: client == keyspace.client,
         },
     })
 }

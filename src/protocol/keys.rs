@@ -58,7 +58,7 @@ impl Key {
 
 /// One client's part of the keyspace, and the identity that it signs its claims with.
 #[derive(Debug)]
-pub(crate) struct Space {
+pub(crate) struct Keyspace {
     prefix: String,
     /// A UUID. With a claim's number it makes an owner.
     pub(super) client: String,
@@ -66,7 +66,7 @@ pub(crate) struct Space {
     pub(super) about: String,
 }
 
-impl Space {
+impl Keyspace {
     pub(crate) fn new(prefix: &str) -> Result<Self, Error> {
         if prefix.contains(['{', '}']) {
             let cause =
@@ -128,12 +128,12 @@ impl Space {
         format!("{}{RESERVED}probe:{{{}}}:{id}", self.prefix, tag_of(slot))
     }
 
-    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> Helper<'a> {
+    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> HelperKey<'a> {
         self.helper("queue", key, key.name())
     }
 
     /// Apart from the mutex's queue, so that the two kinds can wait for each other.
-    pub(super) fn redisson_queue<'a>(&'a self, key: &'a Key) -> Helper<'a> {
+    pub(super) fn redisson_queue<'a>(&'a self, key: &'a Key) -> HelperKey<'a> {
         self.helper("redisson-queue", key, key.name())
     }
 
@@ -151,11 +151,11 @@ impl Space {
     }
 
     /// The mutex that guards the load of an entry.
-    pub(super) fn load<'a>(&'a self, entry: &'a Key) -> Helper<'a> {
+    pub(super) fn load<'a>(&'a self, entry: &'a Key) -> HelperKey<'a> {
         self.helper("load", entry, self.entry_name(entry))
     }
 
-    pub(super) fn load_queue<'a>(&'a self, entry: &'a Key) -> Helper<'a> {
+    pub(super) fn load_queue<'a>(&'a self, entry: &'a Key) -> HelperKey<'a> {
         self.helper("load-queue", entry, self.entry_name(entry))
     }
 
@@ -169,8 +169,8 @@ impl Space {
         &entry.text[self.prefix.len() + RESERVED.len() + CACHE.len()..]
     }
 
-    fn helper<'a>(&'a self, role: &'static str, key: &Key, name: &'a str) -> Helper<'a> {
-        Helper {
+    fn helper<'a>(&'a self, role: &'static str, key: &Key, name: &'a str) -> HelperKey<'a> {
+        HelperKey {
             prefix: &self.prefix,
             role,
             slot: key.slot,
@@ -180,14 +180,14 @@ impl Space {
 }
 
 /// A key that belongs to a lock or an entry, and shares its slot.
-pub(super) struct Helper<'a> {
+pub(super) struct HelperKey<'a> {
     prefix: &'a str,
     role: &'static str,
     slot: u16,
     name: &'a str,
 }
 
-impl std::fmt::Display for Helper<'_> {
+impl std::fmt::Display for HelperKey<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self {
             prefix,
@@ -243,21 +243,21 @@ mod tests {
 
     #[test]
     fn helper_keys_share_the_slot_of_any_name() {
-        let space = Space::new("shop:").unwrap();
+        let keyspace = Keyspace::new("shop:").unwrap();
         for name in ["a", "a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é{ü}"] {
-            let key = space.key(name);
-            assert_eq!(slot_of(&space.queue(&key).to_string()), key.slot());
-            assert_eq!(slot_of(&space.counter(Some(key.slot()))), key.slot());
+            let key = keyspace.key(name);
+            assert_eq!(slot_of(&keyspace.queue(&key).to_string()), key.slot());
+            assert_eq!(slot_of(&keyspace.counter(Some(key.slot()))), key.slot());
         }
     }
 
     #[test]
     fn key_names_are_those_of_format_1() {
-        let space = Space::new("shop:").unwrap();
-        let key = space.key("{42}.stock");
+        let keyspace = Keyspace::new("shop:").unwrap();
+        let key = keyspace.key("{42}.stock");
         assert_eq!(&**key.text(), "shop:{42}.stock");
-        assert_eq!(space.counter(None), "shop:leasehold:fence:{0}");
-        let queue = space.queue(&key).to_string();
+        assert_eq!(keyspace.counter(None), "shop:leasehold:fence:{0}");
+        let queue = keyspace.queue(&key).to_string();
         assert_eq!(queue, "shop:leasehold:queue:{42}:{42}.stock");
     }
 }

@@ -3,7 +3,7 @@
 mod batch;
 #[cfg_attr(not(feature = "cache"), allow(dead_code))]
 mod cache;
-mod fault;
+mod error;
 mod inspect;
 mod keys;
 mod probe;
@@ -16,15 +16,15 @@ mod search;
 pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
-pub(crate) use cache::{CacheOp, Draft, Entry};
-pub(crate) use fault::{Fault, Mend, Redirect};
-pub(crate) use inspect::{Inspect, Sighting};
+pub(crate) use cache::{CacheEntry, CacheOp, NewEntry};
+pub(crate) use error::{Recovery, Redirect, RequestError};
+pub(crate) use inspect::{Inspect, RawStatus};
 #[cfg(feature = "cache")]
 pub(crate) use keys::MAX_NAME_BYTES;
-pub(crate) use keys::{Key, Space};
+pub(crate) use keys::{Key, Keyspace};
 pub(crate) use probe::Probes;
-pub(crate) use quorum::{Attempt, Motion, Vote};
-pub(crate) use reply::{Handoff, Message, Place, Reply};
-pub(crate) use request::{Id, Kind, Lock, Op, Step};
+pub(crate) use quorum::{Attempt, QuorumOp, Vote};
+pub(crate) use reply::{Handoff, Message, QueueEntry, Response};
+pub(crate) use request::{ClaimKind, ClaimOp, Id, Lock, Op};
 pub(crate) use script::Script;
 pub(crate) use search::{Search, is_ours, peek};

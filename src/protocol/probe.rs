@@ -2,7 +2,7 @@
 
 use redis::Cmd;
 
-use super::{Script, Space};
+use super::{Keyspace, Script};
 
 /// Every command that a script cannot do without. `KEY` stands for one that does not exist.
 const NEEDED: &[&str] = &[
@@ -43,12 +43,12 @@ pub(crate) struct Probes {
 
 impl Probes {
     /// `slot` is one that the server owns, if it is a primary.
-    pub(crate) fn new(space: &Space, slot: Option<u16>) -> Self {
+    pub(crate) fn new(keyspace: &Keyspace, slot: Option<u16>) -> Self {
         let id = uuid::Uuid::new_v4().simple().to_string();
         Self {
-            key: space.scratch(slot.unwrap_or_default(), &id),
+            key: keyspace.scratch(slot.unwrap_or_default(), &id),
             declares_key: slot.is_some(),
-            channel: space.inboxes() + &id,
+            channel: keyspace.inboxes() + &id,
         }
     }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisWrite, Value};
 
-use super::batch::{Grant, Owner};
+use super::batch::{GrantText, OwnerText};
 use super::reply::{MAX_TOKEN, complaint};
-use super::{Fault, Id, Lock, Op, Reply, Script, Space};
+use super::{Id, Keyspace, Lock, Op, RequestError, Response, Script};
 
 /// Numbers a client's attempts at a majority, in order.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +29,7 @@ impl Attempt {
 /// One server's part in a step of a mutex. Each is safe to run twice, and after those of a later
 /// [`Attempt`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Motion {
+pub(crate) enum QuorumOp {
     /// Takes the key with a token of the server's own, unless it started less than `max_ttl` ago.
     Vote { max_ttl: Duration },
     /// Writes the agreed token back to the owner's key, unless that has a higher one.
@@ -42,7 +42,7 @@ pub(crate) enum Motion {
     Release,
 }
 
-/// A server's answer to [`Motion::Vote`].
+/// A server's answer to [`QuorumOp::Vote`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Vote {
     Granted {
@@ -58,7 +58,7 @@ pub(crate) enum Vote {
     },
 }
 
-impl Motion {
+impl QuorumOp {
     /// Whether one command can carry both, given locks of one TTL.
     pub(super) fn batches_with(self, other: Self) -> bool {
         match (self, other) {
@@ -81,7 +81,7 @@ impl Motion {
         self,
         ttl: Duration,
         requests: impl ExactSizeIterator<Item = (Id, &'a Op)> + Clone,
-        space: &Space,
+        keyspace: &Keyspace,
         counter: impl FnOnce() -> String,
         call: impl FnOnce(&'static Script) -> Cmd,
     ) -> Cmd {
@@ -89,11 +89,11 @@ impl Motion {
         let claims = requests.filter_map(|(id, op)| match op {
             Op::Quorum(lock, motion, attempt) => {
                 let id = attempt.number(id);
-                Some((Owner { space, id, lock }, *motion))
+                Some((OwnerText { keyspace, id, lock }, *motion))
             }
             _ => None,
         });
-        let keys = claims.clone().map(|(Owner { lock, .. }, _)| lock);
+        let keys = claims.clone().map(|(OwnerText { lock, .. }, _)| lock);
         let keys = keys.map(|Lock { key, .. }| key);
 
         let mut command = call(Script::of_motion(self));
@@ -106,14 +106,14 @@ impl Motion {
             command.write_arg(key.text().as_bytes());
         }
         if let Self::Vote { .. } = self {
-            keys.for_each(|key| command.write_arg_fmt(space.queue(key)));
+            keys.for_each(|key| command.write_arg_fmt(keyspace.queue(key)));
         }
         if self != Self::Release {
             command.arg(counter());
         }
         for (owner, motion) in claims {
             match motion.token() {
-                Some(token) => command.write_arg_fmt(Grant(token, owner)),
+                Some(token) => command.write_arg_fmt(GrantText(token, owner)),
                 None => command.write_arg_fmt(owner),
             }
         }
@@ -129,11 +129,11 @@ impl Motion {
     }
 
     /// Reads one claim's element of a script's reply.
-    pub(super) fn decode(self, value: &Value) -> Result<Reply, Fault> {
+    pub(super) fn decode(self, value: &Value) -> Result<Response, RequestError> {
         use Value::{BulkString, Int};
 
         let Self::Vote { .. } = self else {
-            return Reply::found(value);
+            return Response::found(value);
         };
         let Some([Int(server), BulkString(word), Int(number @ 0..MAX_TOKEN)]) = value.as_sequence()
         else {
@@ -143,9 +143,9 @@ impl Motion {
             (b"granted", token @ 1..) => Vote::Granted { token },
             (b"busy", holder) => Vote::Busy { holder },
             (b"young", seconds_left) => Vote::Young { seconds_left },
-            _ => return Err(Fault::nonsense()),
+            _ => return Err(RequestError::malformed()),
         };
         let server = *server as u64;
-        Ok(Reply::Vote { server, vote })
+        Ok(Response::Vote { server, vote })
     }
 }

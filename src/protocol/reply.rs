@@ -4,24 +4,24 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::{Entry, Fault, Id, Kind, Step, Vote};
+use super::{CacheEntry, ClaimKind, ClaimOp, Id, RequestError, Vote};
 
 /// Tokens and tickets stay below this, so that Lua, JSON and `BIGINT` all hold them exactly.
 pub(super) const MAX_TOKEN: i64 = 1 << 53;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Reply {
+pub(crate) enum Response {
     Pong,
     Granted {
         token: u64,
     },
     Busy,
-    Queued(Place),
+    Queued(QueueEntry),
     /// To a renewal or release: whether the grant was still there.
     Found(bool),
-    Sighting(Box<super::Sighting>),
+    RawStatus(Box<super::RawStatus>),
     /// To a read of the cache, or to a claim on a load that is not needed.
-    Entry(Option<Entry>),
+    Entry(Option<CacheEntry>),
     /// From one server of a quorum. `server` tells its process from any other.
     Vote {
         server: u64,
@@ -31,7 +31,7 @@ pub(crate) enum Reply {
 
 /// A waiter's entry in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct QueueEntry {
     /// New for each entry into the queue.
     pub(crate) ticket: u64,
     /// 1 for the first in line.
@@ -40,19 +40,23 @@ pub(crate) struct Place {
     pub(crate) check_in: Duration,
 }
 
-impl Place {
+impl QueueEntry {
     /// How soon to ask again if no message can arrive. Those further back ask less often.
     pub(crate) fn poll_in(&self) -> Duration {
         self.check_in.min(Duration::from_millis(25) * self.position)
     }
 }
 
-impl Reply {
+impl Response {
     /// Reads one claim's element of a script's reply.
-    pub(super) fn decode(kind: Kind, step: Step, value: &Value) -> Result<Self, Fault> {
+    pub(super) fn decode(
+        kind: ClaimKind,
+        step: ClaimOp,
+        value: &Value,
+    ) -> Result<Self, RequestError> {
         use Value::{Array, Int};
 
-        let Step::Acquire { wait } = step else {
+        let ClaimOp::Acquire { wait } = step else {
             return Self::found(value);
         };
         match value {
@@ -62,39 +66,41 @@ impl Reply {
             Int(0) if !wait => Ok(Self::Busy),
             Array(place) => match place[..] {
                 [Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)] if wait => {
-                    Ok(Self::Queued(Place {
+                    Ok(Self::Queued(QueueEntry {
                         ticket: ticket as u64,
                         position: u32::try_from(position).unwrap_or(u32::MAX),
                         check_in: Duration::from_millis(ms as u64),
                     }))
                 }
-                _ if kind == Kind::Load => Self::fresh_entry(value),
-                _ => Err(Fault::nonsense()),
+                _ if kind == ClaimKind::Load => Self::fresh_entry(value),
+                _ => Err(RequestError::malformed()),
             },
             _ => Err(complaint(value)),
         }
     }
 
-    pub(super) fn found(value: &Value) -> Result<Self, Fault> {
+    pub(super) fn found(value: &Value) -> Result<Self, RequestError> {
         match value {
             &Value::Int(found @ 0..=1) => Ok(Self::Found(found == 1)),
             _ => Err(complaint(value)),
         }
     }
 
-    pub(super) fn fresh_entry(value: &Value) -> Result<Self, Fault> {
+    pub(super) fn fresh_entry(value: &Value) -> Result<Self, RequestError> {
         match value.as_sequence() {
-            Some([Value::BulkString(text)]) => Ok(Self::Entry(Some(Entry::new(text, Some(true))))),
-            _ => Err(Fault::nonsense()),
+            Some([Value::BulkString(text)]) => {
+                Ok(Self::Entry(Some(CacheEntry::new(text, Some(true)))))
+            }
+            _ => Err(RequestError::malformed()),
         }
     }
 }
 
 /// A script replies with text where one claim of its batch has failed.
-pub(super) fn complaint(value: &Value) -> Fault {
+pub(super) fn complaint(value: &Value) -> RequestError {
     match value {
-        Value::BulkString(text) => Fault::from_text(&String::from_utf8_lossy(text)),
-        _ => Fault::nonsense(),
+        Value::BulkString(text) => RequestError::from_text(&String::from_utf8_lossy(text)),
+        _ => RequestError::malformed(),
     }
 }
 

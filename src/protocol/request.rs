@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Attempt, CacheOp, Key, Motion};
+use super::{Attempt, CacheOp, Key, QuorumOp};
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
 pub(crate) type Id = u64;
@@ -12,7 +12,7 @@ const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
 
 /// Who a grant excludes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ClaimKind {
     Mutex,
     Read,
     Write,
@@ -35,7 +35,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug)]
 pub(crate) struct Lock {
     pub(crate) key: Key,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ClaimKind,
     pub(crate) ttl: Duration,
 }
 
@@ -48,7 +48,7 @@ impl Lock {
 
 /// One request in a claim's life. Each is safe to run twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum ClaimOp {
     /// Takes the lock, or finds it already granted, for a full TTL. Failing that, and if `wait`,
     /// joins the queue or stays in it.
     Acquire { wait: bool },
@@ -64,10 +64,10 @@ pub(crate) enum Step {
 pub(crate) enum Op {
     Ping,
     Inspect(Key, super::Inspect),
-    Claim(Lock, Step),
+    Claim(Lock, ClaimOp),
     Cache(CacheOp),
     /// What a quorum makes of a claim's step, for one of its servers.
-    Quorum(Lock, Motion, Attempt),
+    Quorum(Lock, QuorumOp, Attempt),
 }
 
 impl Op {
@@ -93,10 +93,10 @@ impl Op {
         };
         a.kind == b.kind
             && match (a_step, b_step) {
-                (Step::Acquire { .. }, _) if a.kind == Kind::Load => false,
-                (Step::Acquire { .. }, _) => a_step == b_step && a.ttl == b.ttl,
-                (Step::Renew { .. }, Step::Renew { .. }) => a.ttl == b.ttl,
-                (Step::Release { .. }, Step::Release { .. }) => true,
+                (ClaimOp::Acquire { .. }, _) if a.kind == ClaimKind::Load => false,
+                (ClaimOp::Acquire { .. }, _) => a_step == b_step && a.ttl == b.ttl,
+                (ClaimOp::Renew { .. }, ClaimOp::Renew { .. }) => a.ttl == b.ttl,
+                (ClaimOp::Release { .. }, ClaimOp::Release { .. }) => true,
                 _ => false,
             }
     }

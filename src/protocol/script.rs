@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Kind, Motion, Step};
+use super::{ClaimKind, ClaimOp, QuorumOp};
 
 /// Redis has no `require`. This one runs a module on first use, so that a script's quick path does
 /// not pay for the modules that it never reaches. They are the branches of `run`.
@@ -40,8 +40,8 @@ macro_rules! claim_script {
 }
 
 impl Script {
-    pub(super) fn of(kind: Kind, step: Step) -> &'static Self {
-        use {Kind::*, Step::*};
+    pub(super) fn of(kind: ClaimKind, step: ClaimOp) -> &'static Self {
+        use {ClaimKind::*, ClaimOp::*};
 
         match (kind, step) {
             (Mutex, Acquire { .. }) => claim_script!("mutex_acquire", "mutex"),
@@ -57,10 +57,10 @@ impl Script {
         }
     }
 
-    pub(super) fn of_motion(motion: Motion) -> &'static Self {
+    pub(super) fn of_motion(motion: QuorumOp) -> &'static Self {
         match motion {
-            Motion::Vote { .. } => script!("quorum_vote", "attempt", "call", "foreign", "mutex"),
-            Motion::Release => script!("quorum_release", "attempt"),
+            QuorumOp::Vote { .. } => script!("quorum_vote", "attempt", "call", "foreign", "mutex"),
+            QuorumOp::Release => script!("quorum_release", "attempt"),
             _ => script!("quorum_keep", "attempt"),
         }
     }

@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value};
 
-use super::Space;
+use super::Keyspace;
 use super::batch::FORMAT;
 
 /// The tags of helper keys have at most this many digits.
@@ -12,7 +12,7 @@ const LEAST_TOKEN: u64 = 10u64.pow(15);
 
 /// The keys of the locks whose names match a pattern.
 pub(crate) struct Search<'a> {
-    pub(crate) space: &'a Space,
+    pub(crate) keyspace: &'a Keyspace,
     pub(crate) pattern: &'a str,
 }
 
@@ -39,23 +39,32 @@ impl Search<'_> {
     /// The name that the key would be the lock of.
     pub(crate) fn name_of_lock(&self, key: &[u8]) -> Option<String> {
         let name = self.without_prefix(key)?;
-        self.space.key(name).check().ok().map(|()| name.to_owned())
+        self.keyspace
+            .key(name)
+            .check()
+            .ok()
+            .map(|()| name.to_owned())
     }
 
     pub(crate) fn name_of_queue(&self, key: &[u8]) -> Option<String> {
         let (_, name) = self.without_prefix(key)?.split_once("}:")?;
-        let lock = self.space.key(name);
-        let queues = [self.space.queue(&lock), self.space.redisson_queue(&lock)];
+        let lock = self.keyspace.key(name);
+        let queues = [
+            self.keyspace.queue(&lock),
+            self.keyspace.redisson_queue(&lock),
+        ];
         let is_its = queues.iter().any(|it| it.to_string().as_bytes() == key);
         (is_its && lock.check().is_ok()).then(|| name.to_owned())
     }
 
     fn without_prefix<'k>(&self, key: &'k [u8]) -> Option<&'k str> {
-        str::from_utf8(key).ok()?.strip_prefix(self.space.prefix())
+        str::from_utf8(key)
+            .ok()?
+            .strip_prefix(self.keyspace.prefix())
     }
 
     fn literal_prefix(&self) -> String {
-        let chars = self.space.prefix().chars();
+        let chars = self.keyspace.prefix().chars();
         let escaped = chars.flat_map(|c| {
             c.is_ascii_punctuation()
                 .then_some('\\')

@@ -2,9 +2,9 @@
 
 use redis::{Cmd, Value};
 
-use super::{Exam, Note};
-use crate::protocol::{Fault, Probes};
-use crate::transport::Visit;
+use super::{CheckResult, ServerCheck};
+use crate::net::AdminConnection;
+use crate::protocol::{Probes, RequestError};
 use crate::{Error, ErrorKind};
 
 const EXTRAS: [&str; 3] = ["+scan", "+hexists", "+hset"];
@@ -17,20 +17,23 @@ pub(super) fn is_refusal(error: &Error) -> bool {
 }
 
 /// The ACL rules whose probes the server refuses. Any other error comes after the rights.
-async fn lacking(visit: &mut Visit, probes: Vec<(String, Cmd)>) -> Result<Vec<String>, Error> {
+async fn lacking(
+    admin: &mut AdminConnection,
+    probes: Vec<(String, Cmd)>,
+) -> Result<Vec<String>, Error> {
     let (rules, commands): (Vec<_>, Vec<_>) = probes.into_iter().unzip();
-    let replies = rules.into_iter().zip(visit.send(commands).await?);
+    let replies = rules.into_iter().zip(admin.send(commands).await?);
     let refused = replies.filter(|(_, reply)| {
-        matches!(reply, Value::ServerError(error) if is_refusal(&Fault::from_server(error).error))
+        matches!(reply, Value::ServerError(error) if is_refusal(&RequestError::from_server(error).error))
     });
     Ok(refused.map(|(rule, _)| rule).collect())
 }
 
 pub(super) async fn commands(
-    exam: &Exam<'_>,
-    visit: &mut Visit,
+    checks: &ServerCheck<'_>,
+    admin: &mut AdminConnection,
     probes: &Probes,
-) -> Result<Note, Error> {
+) -> Result<CheckResult, Error> {
     let rule = |name: &str, probe: &Cmd| (format!("+{}", name.to_lowercase()), probe.clone());
     let mut direct = vec![
         rule("eval", &probes.script()),
@@ -38,54 +41,58 @@ pub(super) async fn commands(
         rule("ping", &redis::cmd("PING")),
         rule("scan", redis::cmd("SCAN").arg(0).arg("COUNT").arg(1)),
     ];
-    if exam.server.min_replicas() > 0 {
+    if checks.server.min_replicas() > 0 {
         direct.push(rule("wait", redis::cmd("WAIT").arg(0).arg(1)));
     }
-    if exam.roster.is_quorum() {
+    if checks.topology.is_quorum() {
         direct.push(rule("info", redis::cmd("INFO").arg("server")));
     }
     // Without scripts or keys every later probe would fail too, and say nothing.
-    let mut missing = lacking(visit, direct).await?;
+    let mut missing = lacking(admin, direct).await?;
     if !missing.iter().any(|rule| rule == "+eval") {
-        let keys = (format!("~{}*", exam.space.prefix()), probes.keys());
-        let keys = lacking(visit, vec![keys]).await?;
+        let keys = (format!("~{}*", checks.keyspace.prefix()), probes.keys());
+        let keys = lacking(admin, vec![keys]).await?;
         let in_scripts = probes.commands().map(|(name, probe)| rule(name, &probe));
         let in_scripts = in_scripts.collect();
         missing.extend(match keys.is_empty() {
-            true => lacking(visit, in_scripts).await?,
+            true => lacking(admin, in_scripts).await?,
             false => keys,
         });
     }
     let rules = missing.join(" ");
-    let remedy = exam.grant(&rules) + ", and undo any rename-command of these";
+    let remedy = checks.grant(&rules) + ", and undo any rename-command of these";
     Ok(if missing.is_empty() {
-        Note::ok("the user may run every command that locks need")
+        CheckResult::ok("the user may run every command that locks need")
     } else if missing.iter().all(|rule| EXTRAS.contains(&rule.as_str())) {
         let detail = format!("the user lacks {rules}, which only listing or Redisson locks need");
-        Note::warning(detail, remedy)
+        CheckResult::warning(detail, remedy)
     } else {
-        Note::failed(format!("the user lacks {rules}"), remedy)
+        CheckResult::failed(format!("the user lacks {rules}"), remedy)
     })
 }
 
-pub(super) async fn channels(exam: &Exam<'_>, visit: &mut Visit, probes: &Probes) -> Note {
-    if exam.roster.is_quorum() {
-        return Note::ok("a quorum uses none");
+pub(super) async fn channels(
+    checks: &ServerCheck<'_>,
+    admin: &mut AdminConnection,
+    probes: &Probes,
+) -> CheckResult {
+    if checks.topology.is_quorum() {
+        return CheckResult::ok("a quorum uses none");
     }
-    let echo = exam.server.echo(visit, &probes.channel, probes.publish());
+    let echo = checks.server.echo(admin, &probes.channel, probes.publish());
     match echo.await {
-        Ok(()) => Note::ok("a message from a script reached a subscriber"),
+        Ok(()) => CheckResult::ok("a message from a script reached a subscriber"),
         Err(error) => {
             let (cause, remedy) = (error.cause_text(), error.remedy());
             let rules = format!(
                 "&{}leasehold:inbox:* +subscribe +publish",
-                exam.space.prefix()
+                checks.keyspace.prefix()
             );
             let remedy = match error.kind() {
                 ErrorKind::Unavailable => remedy.to_owned(),
-                _ => exam.grant(&rules),
+                _ => checks.grant(&rules),
             };
-            Note::warning(
+            CheckResult::warning(
                 format!("no message gets through, so waiters poll: {cause}"),
                 remedy,
             )

@@ -4,33 +4,33 @@
 
 use std::time::Duration;
 
-use crate::protocol::{Handoff, Id, Kind, Lock, Message, Place, Reply, Step};
+use crate::protocol::{ClaimKind, ClaimOp, Handoff, Id, Lock, Message, QueueEntry, Response};
 
 /// The kinds that can use one name together.
-pub(crate) const FAMILIES: &[&[Kind]] = &[
-    &[Kind::Mutex],
-    &[Kind::Read, Kind::Read, Kind::Write],
+pub(crate) const FAMILIES: &[&[ClaimKind]] = &[
+    &[ClaimKind::Mutex],
+    &[ClaimKind::Read, ClaimKind::Read, ClaimKind::Write],
     &[permits(1), permits(1), permits(2), permits(3)],
 ];
 
-const fn permits(count: u32) -> Kind {
-    Kind::Permits { count, limit: 3 }
+const fn permits(count: u32) -> ClaimKind {
+    ClaimKind::Permits { count, limit: 3 }
 }
 
 /// How much of a lock a grant takes, and how much there is.
-fn share(kind: Kind) -> (u64, u64) {
+fn share(kind: ClaimKind) -> (u64, u64) {
     const READERS: u64 = 1 << 32;
     match kind {
-        Kind::Mutex => (1, 1),
-        Kind::Read => (1, READERS),
-        Kind::Write => (READERS, READERS),
-        Kind::Permits { count, limit } => (count.into(), limit.into()),
+        ClaimKind::Mutex => (1, 1),
+        ClaimKind::Read => (1, READERS),
+        ClaimKind::Write => (READERS, READERS),
+        ClaimKind::Permits { count, limit } => (count.into(), limit.into()),
         _ => panic!("the model has no {kind:?}"),
     }
 }
 
 /// Whether grants of these kinds may be held at once.
-pub(crate) fn fit(kinds: impl Iterator<Item = Kind>) -> bool {
+pub(crate) fn fit(kinds: impl Iterator<Item = ClaimKind>) -> bool {
     let mut taken = 0;
     kinds.map(share).all(|(permits, limit)| {
         taken += permits;
@@ -48,7 +48,7 @@ pub(crate) struct Owner {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub(crate) owner: Owner,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ClaimKind,
     /// The token or the ticket.
     pub(crate) number: u64,
     pub(crate) expiry: u64,
@@ -66,11 +66,11 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn serve(&mut self, now: u64, owner: Owner, lock: &Lock, step: Step) -> Reply {
+    pub(crate) fn serve(&mut self, now: u64, owner: Owner, lock: &Lock, step: ClaimOp) -> Response {
         self.holders.retain(|holder| holder.expiry > now);
         let expiry = now + lock.ttl.as_millis() as u64;
         match step {
-            Step::Acquire { wait } => {
+            ClaimOp::Acquire { wait } => {
                 let asker = Entry {
                     owner,
                     kind: lock.kind,
@@ -80,19 +80,19 @@ impl Model {
                 };
                 self.acquire(now, asker, wait)
             }
-            Step::Renew { token } => self.renew(owner, token, expiry),
-            Step::Linger { token, ms } => {
+            ClaimOp::Renew { token } => self.renew(owner, token, expiry),
+            ClaimOp::Linger { token, ms } => {
                 let reply = self.renew(owner, token, now + u64::from(ms));
-                if reply == Reply::Found(true) && self.first(now).is_some() {
+                if reply == Response::Found(true) && self.first(now).is_some() {
                     self.alert();
                 }
                 reply
             }
-            Step::Release { token } => Reply::Found(self.release(now, owner, token)),
+            ClaimOp::Release { token } => Response::Found(self.release(now, owner, token)),
         }
     }
 
-    fn acquire(&mut self, now: u64, asker: Entry, wait: bool) -> Reply {
+    fn acquire(&mut self, now: u64, asker: Entry, wait: bool) -> Response {
         let moved = self.hand_off(now, asker.owner);
         let is_new = self.grant_of(asker.owner).is_none();
         if is_new && self.waiters.is_empty() && self.fits(asker) {
@@ -109,13 +109,13 @@ impl Model {
             self.alert();
         }
         match token {
-            Some(token) => Reply::Granted { token },
-            None if !wait => Reply::Busy,
+            Some(token) => Response::Granted { token },
+            None if !wait => Response::Busy,
             None => {
                 let room_at = self.next_expiry().filter(|_| !self.fits(asker));
                 let soonest = room_at.max(ahead).unwrap_or(now);
                 let index = self.join(now, asker);
-                Reply::Queued(Place {
+                Response::Queued(QueueEntry {
                     ticket: self.waiters[index].number,
                     position: index as u32 + 1,
                     check_in: Duration::from_millis(soonest - now + 1),
@@ -124,9 +124,9 @@ impl Model {
         }
     }
 
-    fn renew(&mut self, owner: Owner, token: u64, expiry: u64) -> Reply {
+    fn renew(&mut self, owner: Owner, token: u64, expiry: u64) -> Response {
         let grant = self.grant_of(owner).filter(|grant| grant.number == token);
-        Reply::Found(grant.map(|grant| grant.expiry = expiry).is_some())
+        Response::Found(grant.map(|grant| grant.expiry = expiry).is_some())
     }
 
     fn join(&mut self, now: u64, asker: Entry) -> usize {

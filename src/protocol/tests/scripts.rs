@@ -12,7 +12,7 @@ use redis::{Commands, Connection, PubSub, Value, from_redis_value};
 use super::model::{Entry, FAMILIES, Model, Owner};
 use super::seeds::{Dice, for_each_seed};
 use super::store::{Record, Store};
-use crate::protocol::{Batch, Key, Kind, Lock, Message, Op, Reply, Space, Step};
+use crate::protocol::{Batch, ClaimKind, ClaimOp, Key, Keyspace, Lock, Message, Op, Response};
 use crate::testing::Server;
 
 const COMMANDS: usize = 80;
@@ -25,7 +25,7 @@ fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
     let client = redis::Client::open(server.url()).unwrap();
     let [mut commands, mut subscriber] = [(); 2].map(|()| client.get_connection().unwrap());
     let mut inboxes = subscriber.as_pubsub();
-    let start = Space::new(PREFIX).unwrap().inboxes();
+    let start = Keyspace::new(PREFIX).unwrap().inboxes();
     inboxes.psubscribe(start + "*").unwrap();
     inboxes
         .set_read_timeout(Some(Duration::from_secs(60)))
@@ -46,7 +46,7 @@ fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
 
 struct Name {
     key: Key,
-    kinds: &'static [Kind],
+    kinds: &'static [ClaimKind],
     store: Store,
     model: Model,
     /// The server's token or ticket for each of the model's.
@@ -71,13 +71,13 @@ struct Claim {
 }
 
 /// A claim's index, and a step with the model's token.
-type Request = (usize, Step);
+type Request = (usize, ClaimOp);
 
 struct Trial<'a, 'b> {
     rng: Rng,
     commands: &'a mut Connection,
     inboxes: &'a mut PubSub<'b>,
-    clients: Vec<Space>,
+    clients: Vec<Keyspace>,
     names: Vec<Name>,
     claims: Vec<Claim>,
     cached: HashSet<&'static str>,
@@ -86,7 +86,7 @@ struct Trial<'a, 'b> {
 
 impl<'a, 'b> Trial<'a, 'b> {
     fn new(mut rng: Rng, commands: &'a mut Connection, inboxes: &'a mut PubSub<'b>) -> Self {
-        let clients = Vec::from_iter((0..2).map(|_| Space::new(PREFIX).unwrap()));
+        let clients = Vec::from_iter((0..2).map(|_| Keyspace::new(PREFIX).unwrap()));
         let () = commands.flushall().unwrap();
         if rng.bool() {
             // Far ahead of the clock, so that only the counter can make the tokens rise.
@@ -158,7 +158,7 @@ impl<'a, 'b> Trial<'a, 'b> {
     }
 
     /// Its token may be the claim's own, another holder's, or an old one.
-    fn any_step(&mut self, claim: usize, verb: u8) -> Step {
+    fn any_step(&mut self, claim: usize, verb: u8) -> ClaimOp {
         let Claim {
             owner, name, wait, ..
         } = self.claims[claim];
@@ -170,13 +170,13 @@ impl<'a, 'b> Trial<'a, 'b> {
             None => self.rng.choice(numbers.keys()).copied().unwrap_or(0),
         };
         match verb {
-            ..4 => Step::Acquire { wait },
-            4..6 if self.rng.one_in(4) => Step::Linger {
+            ..4 => ClaimOp::Acquire { wait },
+            4..6 if self.rng.one_in(4) => ClaimOp::Linger {
                 token,
                 ms: HOUR_MS as u32,
             },
-            4..6 => Step::Renew { token },
-            _ => Step::Release {
+            4..6 => ClaimOp::Renew { token },
+            _ => ClaimOp::Release {
                 token: (!self.rng.one_in(3)).then_some(token),
             },
         }
@@ -186,13 +186,13 @@ impl<'a, 'b> Trial<'a, 'b> {
         let Claim { name, lock, .. } = &self.claims[claim];
         let real = |token| *self.names[*name].numbers.get(&token).unwrap_or(&1);
         let step = match step {
-            Step::Acquire { .. } => step,
-            Step::Renew { token } => Step::Renew { token: real(token) },
-            Step::Linger { token, ms } => Step::Linger {
+            ClaimOp::Acquire { .. } => step,
+            ClaimOp::Renew { token } => ClaimOp::Renew { token: real(token) },
+            ClaimOp::Linger { token, ms } => ClaimOp::Linger {
                 token: real(token),
                 ms,
             },
-            Step::Release { token } => Step::Release {
+            ClaimOp::Release { token } => ClaimOp::Release {
                 token: token.map(real),
             },
         };
@@ -204,14 +204,14 @@ impl<'a, 'b> Trial<'a, 'b> {
         let ops = Vec::from_iter(requests.iter().map(|&request| self.real_op(request)));
         let owners = Vec::from_iter(requests.iter().map(|&(c, _)| self.claims[c].owner));
         let batch = Batch(owners.iter().map(|owner| owner.id).zip(&ops));
-        let space = &self.clients[owners[0].client];
+        let keyspace = &self.clients[owners[0].client];
 
         let mut pipe = redis::pipe();
         pipe.atomic().cmd("TIME");
-        pipe.add_command(batch.encode(space, false, |script| !self.cached.insert(&script.hash)));
+        pipe.add_command(batch.encode(keyspace, false, |script| !self.cached.insert(&script.hash)));
         self.names.iter().for_each(|name| name.store.ask(&mut pipe));
         // The message to no client marks the end of this command's messages.
-        pipe.publish(space.inboxes(), "").ignore().cmd("TIME");
+        pipe.publish(keyspace.inboxes(), "").ignore().cmd("TIME");
         let values: Vec<Value> = pipe.query(self.commands).unwrap();
         let mut values = values.into_iter();
         let now = millis(values.next().unwrap());
@@ -258,7 +258,7 @@ impl<'a, 'b> Trial<'a, 'b> {
     fn compare_messages(&mut self, expected: Vec<(usize, (usize, Message))>) {
         let heard = std::iter::from_fn(|| {
             let message = self.inboxes.get_message().unwrap();
-            let is_its = |space: &Space| space.inbox() == message.get_channel_name();
+            let is_its = |keyspace: &Keyspace| keyspace.inbox() == message.get_channel_name();
             let client = self.clients.iter().position(is_its)?;
             Some((
                 client,
@@ -282,7 +282,7 @@ impl<'a, 'b> Trial<'a, 'b> {
 
     fn release_everything(&mut self) {
         for claim in 0..self.claims.len() {
-            self.send(&[(claim, Step::Release { token: None })]);
+            self.send(&[(claim, ClaimOp::Release { token: None })]);
         }
         let mut keys: Vec<String> = self.commands.keys("*").unwrap();
         keys.retain(|key| *key != self.clients[0].counter(None));
@@ -301,10 +301,10 @@ impl Drop for Trial<'_, '_> {
     }
 }
 
-fn compare_replies(name: &mut Name, modelled: Reply, real: Reply, slack: u64) {
+fn compare_replies(name: &mut Name, modelled: Response, real: Response, slack: u64) {
     match (&modelled, &real) {
-        (Reply::Granted { token: a }, Reply::Granted { token: b }) => name.pair(*a, *b),
-        (Reply::Queued(a), Reply::Queued(b)) => {
+        (Response::Granted { token: a }, Response::Granted { token: b }) => name.pair(*a, *b),
+        (Response::Queued(a), Response::Queued(b)) => {
             name.pair(a.ticket, b.ticket);
             let is_near = a.check_in.abs_diff(b.check_in) <= Duration::from_millis(slack);
             assert!(a.position == b.position && is_near, "{b:?} is not {a:?}");
@@ -318,7 +318,7 @@ fn compare_replies(name: &mut Name, modelled: Reply, real: Reply, slack: u64) {
 
 fn compare_records(
     name: &mut Name,
-    clients: &[Space],
+    clients: &[Keyspace],
     entries: &[Entry],
     records: &[Record],
     slack: u64,

@@ -2,7 +2,7 @@
 
 use redis::{Pipeline, Value, from_redis_value};
 
-use crate::protocol::{Key, Kind, Space};
+use crate::protocol::{ClaimKind, Key, Keyspace};
 
 /// A grant or a place in the queue, as the server has it.
 #[derive(Debug)]
@@ -20,11 +20,11 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn new(space: &Space, key: &Key, kind: Kind) -> Self {
+    pub(super) fn new(keyspace: &Keyspace, key: &Key, kind: ClaimKind) -> Self {
         Self {
             key: key.text().to_string(),
-            queue: space.queue(key).to_string(),
-            is_mutex: kind == Kind::Mutex,
+            queue: keyspace.queue(key).to_string(),
+            is_mutex: kind == ClaimKind::Mutex,
         }
     }
 

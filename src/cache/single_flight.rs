@@ -1,0 +1,128 @@
+//! Lets the callers in one process share one attempt for a key.
+//!
+//! 1. A key has at most one leader. Whoever comes while it is at work follows it.
+//! 2. A result is good only for callers that began before the moment at which it was known to be
+//!    current. A later one may have begun after an invalidation, so it goes round again.
+//! 3. A leader that is dropped without a result sends all its followers round again, and one of
+//!    them leads.
+//! 4. A leader that steps down keeps the followers that its result will still be good for. So
+//!    however often a key is invalidated, no caller has to sit through more than two such leaders.
+
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use tokio::sync::watch;
+
+use crate::protocol::Key;
+use crate::time::Time;
+
+type Board<R> = watch::Sender<Notice<R>>;
+
+struct Notice<R> {
+    result: Option<R>,
+    /// The result is, or will be, good for callers that began no later than this.
+    current_at: Time,
+}
+
+/// The attempts under way, by key. One that nobody follows has no board yet.
+pub(super) struct SingleFlight<R>(Mutex<HashMap<Arc<str>, Option<Board<R>>>>);
+
+pub(super) enum FlightRole<R> {
+    Leader(FlightLeader<R>),
+    Follower(FlightFollower<R>),
+}
+
+impl<R> Default for SingleFlight<R> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<R> SingleFlight<R> {
+    pub(super) fn join(self: &Arc<Self>, key: &Key) -> FlightRole<R> {
+        match self.table().entry(key.text().clone()) {
+            Entry::Occupied(mut flight) => {
+                FlightRole::Follower(FlightFollower::of(flight.get_mut()))
+            }
+            Entry::Vacant(flight) => {
+                flight.insert(None);
+                FlightRole::Leader(FlightLeader {
+                    flights: self.clone(),
+                    key: Some(key.text().clone()),
+                    board: None,
+                })
+            }
+        }
+    }
+
+    /// Follows the attempt under way, if there is one.
+    pub(super) fn follow(&self, key: &Key) -> Option<FlightFollower<R>> {
+        self.table().get_mut(key.text()).map(FlightFollower::of)
+    }
+
+    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Option<Board<R>>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct FlightLeader<R> {
+    flights: Arc<SingleFlight<R>>,
+    /// While it is the key's leader.
+    key: Option<Arc<str>>,
+    /// Once it no longer is.
+    board: Option<Board<R>>,
+}
+
+impl<R> FlightLeader<R> {
+    /// Gives the result to the followers that began no later than `current_at`.
+    pub(super) fn share(mut self, result: impl FnOnce() -> R, current_at: Time) {
+        if let Some(board) = self.vacate() {
+            let result = Some(result());
+            board.send_replace(Notice { result, current_at });
+        }
+    }
+
+    /// Makes way for another leader, and keeps only the followers that began by `current_at`.
+    pub(super) fn step_down(&mut self, current_at: Time) {
+        if let Some(board) = self.vacate() {
+            board.send_modify(|notice| notice.current_at = current_at);
+        }
+    }
+
+    fn vacate(&mut self) -> Option<&Board<R>> {
+        if let Some(key) = self.key.take() {
+            self.board = self.flights.table().remove(&key).flatten();
+        }
+        self.board.as_ref()
+    }
+}
+
+impl<R> Drop for FlightLeader<R> {
+    fn drop(&mut self) {
+        self.vacate();
+    }
+}
+
+pub(super) struct FlightFollower<R>(watch::Receiver<Notice<R>>);
+
+impl<R> FlightFollower<R> {
+    fn of(board: &mut Option<Board<R>>) -> Self {
+        let blank = Notice {
+            result: None,
+            current_at: Time::NEVER,
+        };
+        Self(board.get_or_insert_with(|| Board::new(blank)).subscribe())
+    }
+
+    /// The leader's result, if it is good for a caller that `began` then.
+    pub(super) async fn result(mut self, began: Time) -> Option<R>
+    where
+        R: Clone,
+    {
+        let is_good = |notice: &Notice<R>| began <= notice.current_at;
+        let settles = |notice: &Notice<R>| notice.result.is_some() || !is_good(notice);
+        let notice = self.0.wait_for(settles).await.ok()?;
+        notice.result.as_ref().filter(|_| is_good(&notice)).cloned()
+    }
+}

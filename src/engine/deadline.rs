@@ -1,0 +1,250 @@
+//! The arithmetic of a lease. Nothing here reads a clock.
+//!
+//! 1. The key lives at least until `expiry`, which counts from when a confirmed request was *sent*:
+//!    the server can only have started the TTL later.
+//! 2. The lease ends a grace before that, or earlier if one of the holder's own limits says so.
+//! 3. Loss is final. Once any caller has seen it, no confirmation undoes it.
+
+use std::time::Duration;
+
+use crate::metrics::Metrics;
+use crate::protocol::{ClaimKind, Lock};
+use crate::time::Time;
+use crate::{Error, LossReason};
+
+const MIN_TTL: Duration = Duration::from_millis(100);
+const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+/// Covers the server's rounding to milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
+/// Bounds how many renewals fall due at once.
+const MAX_GRID: Duration = Duration::from_millis(50);
+
+/// A lock, and how its holder wants to hold it.
+#[derive(Clone, Debug)]
+pub(crate) struct LockOptions {
+    pub(crate) lock: Lock,
+    pub(crate) grace: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) min_hold: Duration,
+    pub(crate) metrics: Metrics,
+}
+
+impl LockOptions {
+    pub(crate) fn new(lock: Lock) -> Self {
+        Self {
+            lock,
+            grace: None,
+            max_hold: None,
+            idle_timeout: None,
+            min_hold: Duration::ZERO,
+            metrics: Metrics::default(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.lock.key.name()
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        // A cache has its own limits on names.
+        if self.lock.kind != ClaimKind::Load {
+            self.lock.key.check()?;
+        }
+        self.check_options()
+            .map_err(|error| error.about(self.name()))
+    }
+
+    /// Checks that no key would be given longer to live than the transport allows.
+    pub(super) fn check_within(&self, limit: Duration) -> Result<(), Error> {
+        let (what, time) = match self.min_hold > self.lock.ttl {
+            true => ("min_hold", self.min_hold),
+            false => ("TTL", self.lock.ttl),
+        };
+        if time <= limit {
+            return Ok(());
+        }
+        let cause = format!("the {what} is {time:?} and the client's max_ttl {limit:?}");
+        let remedy = "shorten it, or raise max_ttl on every client";
+        Err(Error::invalid(cause, remedy).about(self.name()))
+    }
+
+    fn check_options(&self) -> Result<(), Error> {
+        let (ttl, grace) = (self.lock.ttl, self.grace());
+        check_ttl(ttl)?;
+        if grace > ttl / 3 {
+            let cause = format!("the grace is {grace:?} and the TTL {ttl:?}");
+            return Err(Error::invalid(
+                cause,
+                "use a grace of at most a third of the TTL",
+            ));
+        }
+        if [self.max_hold, self.idle_timeout].contains(&Some(Duration::ZERO)) {
+            let cause = "a max_hold or idle_timeout of zero would end the lease at its grant";
+            return Err(Error::invalid(cause, "leave it unset for no limit"));
+        }
+        if self.min_hold > MAX_TTL {
+            let cause = format!("the min_hold is {:?}", self.min_hold);
+            return Err(Error::invalid(cause, "use a min_hold of at most 24 h"));
+        }
+        if let ClaimKind::Permits { count, limit } = self.lock.kind
+            && !(1..=limit).contains(&count)
+        {
+            let cause = format!("{count} permits were asked of a semaphore that has {limit}");
+            return Err(Error::invalid(
+                cause,
+                "ask for at least one, and no more than it has",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn grace(&self) -> Duration {
+        self.grace.unwrap_or(self.lock.ttl / 10)
+    }
+}
+
+pub(crate) fn check_ttl(ttl: Duration) -> Result<(), Error> {
+    if (MIN_TTL..=MAX_TTL).contains(&ttl) {
+        return Ok(());
+    }
+    let cause = format!("the TTL is {ttl:?}");
+    Err(Error::invalid(cause, "use a TTL of 100 ms to 24 h"))
+}
+
+/// The soonest that the server can end a `lease` asked for at `sent`, if its clock runs 1% fast.
+pub(super) fn expiry(sent: Time, lease: Duration) -> Time {
+    sent + lease - lease / 100 - ROUNDING
+}
+
+/// When to renew something that lasts until `ends` and is renewed for `lease`: with two thirds
+/// left, rounded earlier to a grid so that many renewals are ready together.
+pub(super) fn renewal_due(ends: Time, lease: Duration) -> Time {
+    (ends - lease * 2 / 3).floor((lease / 30).min(MAX_GRID))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Loss {
+    pub(crate) reason: LossReason,
+    /// Until when the work may go on winding down.
+    pub(super) stop_by: Time,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Deadline {
+    expiry: Time,
+    grace: Duration,
+    hold_ends: Time,
+    /// Until when the key is to outlive the guard.
+    kept_until: Time,
+    idle_timeout: Duration,
+    touched: Time,
+    loss: Option<Loss>,
+}
+
+impl Deadline {
+    /// A lease that begins `now`, on a key that lives at least until `expiry`.
+    pub(super) fn new(options: &LockOptions, now: Time, expiry: Time) -> Self {
+        Self {
+            expiry,
+            grace: options.grace(),
+            hold_ends: now + options.max_hold.unwrap_or(Duration::MAX),
+            idle_timeout: options.idle_timeout.unwrap_or(Duration::MAX),
+            kept_until: Time::ZERO,
+            touched: now,
+            loss: None,
+        }
+    }
+
+    pub(super) fn expiry(&self) -> Time {
+        self.expiry
+    }
+
+    /// Starts the `min_hold`. Only the caller's side does this, once it has the grant: one that
+    /// nobody saw protected no work, and is released at once.
+    pub(super) fn keep(&mut self, options: &LockOptions, now: Time) {
+        self.kept_until = now + options.min_hold;
+    }
+
+    pub(super) fn kept_until(&self) -> Time {
+        self.kept_until
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.expiry - self.grace
+    }
+
+    /// When and why the lease ends if nothing more happens.
+    pub(super) fn end(&self) -> (Time, LossReason) {
+        let mut end = (self.deadline(), LossReason::Expired);
+        for limit in [
+            (self.hold_ends, LossReason::MaxHold),
+            (self.touched + self.idle_timeout, LossReason::Idle),
+        ] {
+            if limit.0 < end.0 {
+                end = limit;
+            }
+        }
+        end
+    }
+
+    /// The loss as it was last seen, whatever the time is now.
+    pub(super) fn known_loss(&self) -> Option<Loss> {
+        self.loss
+    }
+
+    pub(super) fn loss(&mut self, now: Time) -> Option<Loss> {
+        let (ends, reason) = self.end();
+        if now >= ends {
+            self.record(now, reason);
+        }
+        self.loss
+    }
+
+    pub(super) fn remaining(&mut self, now: Time) -> Duration {
+        match self.loss(now) {
+            Some(_) => Duration::ZERO,
+            None => self.end().0.since(now),
+        }
+    }
+
+    pub(super) fn extend(&mut self, now: Time, expiry: Time) {
+        if self.loss(now).is_none() {
+            self.expiry = self.expiry.max(expiry);
+        }
+    }
+
+    pub(super) fn touch(&mut self, now: Time) {
+        if self.loss(now).is_none() {
+            self.touched = self.touched.max(now);
+        }
+    }
+
+    /// Starts the holder's own limits afresh, as those of `options`.
+    pub(super) fn restart(&mut self, options: &LockOptions, now: Time) {
+        if self.loss(now).is_none() {
+            *self = Self::new(options, now, self.expiry);
+            self.keep(options, now);
+        }
+    }
+
+    /// Ends the lease, unless it has ended already.
+    pub(super) fn lose(&mut self, now: Time, reason: LossReason) {
+        self.loss(now);
+        self.record(now, reason);
+    }
+
+    /// Ends the lease, and leaves the work no time to wind down.
+    pub(super) fn cut(&mut self, now: Time, reason: LossReason) {
+        self.lose(now, reason);
+        self.expiry = self.expiry.min(now);
+        if let Some(loss) = &mut self.loss {
+            loss.stop_by = loss.stop_by.min(now);
+        }
+    }
+
+    fn record(&mut self, now: Time, reason: LossReason) {
+        let stop_by = self.expiry.min(now + self.grace / 2);
+        self.loss.get_or_insert(Loss { reason, stop_by });
+    }
+}

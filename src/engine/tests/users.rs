@@ -1,0 +1,255 @@
+//! The callers, who take locks and let go of them at any moment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use super::sim::{Happening, Sim, Weather};
+use super::up_to;
+use crate::engine::claim::{NewClaim, Releaser};
+use crate::engine::deadline::Deadline;
+use crate::engine::registry::Command;
+use crate::engine::{Acquisition, LeaseState, LockOptions, Wait};
+use crate::logger::Trace;
+use crate::net::Outcome;
+use crate::protocol::tests::model::Owner;
+use crate::protocol::tests::seeds::Dice;
+use crate::protocol::{Id, Lock, Message, Response};
+use crate::time::Time;
+use crate::{Error, LossReason};
+
+const MAX_ACTIVE: usize = 7;
+
+pub(super) type Answer = Result<Option<Arc<LeaseState>>, Error>;
+
+pub(super) enum Stage {
+    Asking(oneshot::Receiver<Result<Acquisition<Arc<LeaseState>>, Error>>),
+    Holding,
+    Releasing(oneshot::Receiver<Result<(), Error>>),
+    Gone,
+}
+
+/// One caller, and what the simulation knows of its claim.
+pub(super) struct User {
+    pub(super) owner: Owner,
+    pub(super) name: usize,
+    pub(super) options: LockOptions,
+    pub(super) wait: Wait,
+    pub(super) started: Time,
+    pub(super) stage: Stage,
+    pub(super) tenure: Option<Arc<LeaseState>>,
+    releaser: Option<Releaser>,
+    /// When the watchdog could first know that nobody wants the claim.
+    pub(super) unwanted_since: Option<Time>,
+    /// Since when it has been asking without hearing that it is in the queue.
+    pub(super) unheard_since: Option<Time>,
+    /// Since when the lock has been there for it to take.
+    pub(super) turn_since: Option<Time>,
+    pub(super) seen_loss: Option<LossReason>,
+    pub(super) heard_key_is_gone: bool,
+    pub(super) messages: Vec<Message>,
+    pub(super) deleted_tokens: Vec<u64>,
+    /// When the last of its slow or failed requests has its outcome.
+    pub(super) troubled_until: Time,
+    /// When the last of its requests arrives that later ones may have overtaken.
+    pub(super) straggles_until: Time,
+    pub(super) was_refused: bool,
+}
+
+impl User {
+    /// A copy, so that a check does not find the loss on the watchdog's behalf.
+    pub(super) fn term(&self) -> Option<Deadline> {
+        Some(self.tenure.as_ref()?.update(|term| term.clone()))
+    }
+
+    pub(super) fn is_held(&self, now: Time) -> bool {
+        self.term().is_some_and(|mut term| term.loss(now).is_none())
+    }
+
+    /// How much of its `min_hold` was left when it let go. A caller that saw no grant has none.
+    pub(super) fn linger(&self) -> Duration {
+        let ends = self.term().zip(self.unwanted_since);
+        ends.map_or(Duration::ZERO, |(term, at)| term.kept_until().since(at))
+    }
+
+    pub(super) fn key_was_deleted(&self) -> bool {
+        (self.tenure.as_ref()).is_some_and(|tenure| self.deleted_tokens.contains(&tenure.token))
+    }
+
+    /// Takes note of what the watchdog is about to be told.
+    pub(super) fn expect(&mut self, outcome: &Outcome) {
+        if let Outcome::Answered { reply, .. } = outcome {
+            self.heard_key_is_gone |= *reply == Response::Found(false);
+            if let Response::Queued(_) = reply {
+                self.unheard_since = None;
+            }
+        }
+    }
+}
+
+impl Sim {
+    pub(super) fn act(&mut self) {
+        let Some(id) = self.rng.choice(&self.active).copied() else {
+            return self.ask();
+        };
+        let (user, now) = (&self.users[&id], self.now);
+        match (self.rng.u8(..10), &user.tenure) {
+            (..4, _) if self.active.len() < MAX_ACTIVE => self.ask(),
+            _ if now < self.clients[user.owner.client].paused_until => {}
+            (4, Some(tenure)) => tenure.update(|term| term.touch(now)),
+            (5, Some(tenure)) => _ = tenure.update(|term| term.loss(now)),
+            (_, Some(_)) | (8.., None) => self.let_go(id),
+            (_, None) => {}
+        }
+    }
+
+    fn ask(&mut self) {
+        let Some(client) = self.any_client() else {
+            return;
+        };
+        let (rng, id) = (&mut self.rng, self.users.len() as Id + 1);
+        let name = rng.usize(..self.names.len());
+        let ttl = self.ttl * rng.pick(&[1, 1, 1, 3]);
+        let mut options = LockOptions::new(Lock {
+            key: self.names[name].key.clone(),
+            kind: rng.pick(self.names[name].kinds),
+            ttl,
+        });
+        let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
+        (options.max_hold, options.idle_timeout) = (limit(), limit());
+        if rng.one_in(16) {
+            options.min_hold = up_to(rng, ttl * 2);
+        }
+        // A longer grace takes its time from the outage that a lease rides out.
+        if self.weather != Weather::Outages {
+            options.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
+        }
+        let limit = Wait::For(ttl / 10 + up_to(rng, ttl * 2));
+        let wait = rng.pick(&[Wait::No, limit, Wait::Forever, Wait::Forever]);
+
+        let (answer_to, answer) = oneshot::channel();
+        let claim = Box::new(NewClaim {
+            id,
+            options: options.clone(),
+            wait,
+            answer_to,
+            trace: Trace::under_caller(options.name()),
+        });
+        let kind = options.lock.kind;
+        let user = User {
+            owner: Owner { client, id },
+            name,
+            options,
+            wait,
+            started: self.now,
+            stage: Stage::Asking(answer),
+            tenure: None,
+            releaser: None,
+            unwanted_since: None,
+            unheard_since: Some(self.now),
+            turn_since: None,
+            seen_loss: None,
+            heard_key_is_gone: false,
+            messages: Vec::new(),
+            deleted_tokens: Vec::new(),
+            troubled_until: Time::ZERO,
+            straggles_until: Time::ZERO,
+            was_refused: false,
+        };
+        self.users.insert(id, user);
+        self.active.push(id);
+        self.note(format_args!(
+            "{id} of client {client} asks for {name}: {kind:?}, TTL {ttl:?}, {wait:?}"
+        ));
+        self.drive(client, |registry, now| {
+            registry.on_command(now, Command::Claim(claim));
+        });
+        if self.rng.one_in(8) {
+            self.let_go(id);
+        }
+    }
+
+    /// Drops the future or the guard, or releases. The watchdog hears of it a little later.
+    pub(super) fn let_go(&mut self, id: Id) {
+        let user = self.users.get_mut(&id).unwrap();
+        if !matches!(user.stage, Stage::Asking(_) | Stage::Holding) {
+            return;
+        }
+        user.stage = Stage::Gone;
+        if let Some(tenure) = &user.tenure {
+            tenure.update(|term| term.lose(self.now, LossReason::Released));
+            if self.rng.bool() {
+                let (releaser, answer) = oneshot::channel();
+                (user.releaser, user.stage) = (
+                    Some(Releaser {
+                        answer: releaser,
+                        draft: None,
+                    }),
+                    Stage::Releasing(answer),
+                );
+            }
+        }
+        let end = Happening::End(user.owner);
+        self.note(format_args!("{id} lets go"));
+        let limit = self.rng.pick(&[Duration::ZERO, self.hop() * 3]);
+        self.plan_within(limit, end);
+    }
+
+    pub(super) fn let_everything_go(&mut self) {
+        for id in self.active.clone() {
+            self.let_go(id);
+        }
+    }
+
+    pub(super) fn end(&mut self, Owner { client, id }: Owner) {
+        let user = self.users.get_mut(&id).unwrap();
+        user.unwanted_since = Some(self.now);
+        let end = Command::End(id, user.releaser.take());
+        self.drive(client, |registry, now| registry.on_command(now, end));
+    }
+
+    pub(super) fn hear_answers(&mut self, client: usize) {
+        for id in self.active.clone() {
+            let user = self.users.get_mut(&id).unwrap();
+            match &mut user.stage {
+                _ if user.owner.client != client => {}
+                Stage::Asking(answer) => {
+                    let Some(answer) = hear(answer) else { continue };
+                    let answer = answer.map(Acquisition::granted);
+                    user.tenure = answer.clone().ok().flatten();
+                    if let Some(tenure) = &user.tenure {
+                        tenure.update(|term| term.keep(&user.options, self.now));
+                    }
+                    (user.stage, user.unwanted_since) = match user.tenure {
+                        Some(_) => (Stage::Holding, None),
+                        None => (Stage::Gone, Some(self.now)),
+                    };
+                    let token = (answer.as_ref()).map(|grant| grant.as_ref().map(|t| t.token));
+                    self.note(format_args!("{id} is answered {token:?}"));
+                    self.check_answer(&self.users[&id], &answer);
+                }
+                Stage::Releasing(answer) => {
+                    let Some(answer) = hear(answer) else { continue };
+                    user.stage = Stage::Gone;
+                    self.note(format_args!("{id} has released: {answer:?}"));
+                    self.check_release(&self.users[&id], &answer);
+                }
+                Stage::Holding | Stage::Gone => {}
+            }
+        }
+        self.active.retain(|id| {
+            let user = &self.users[id];
+            !matches!(user.stage, Stage::Gone) && self.clients[user.owner.client].registry.is_some()
+        });
+    }
+}
+
+/// As in the real handles, a sender that is dropped means that the client has closed.
+fn hear<T>(answer: &mut oneshot::Receiver<Result<T, Error>>) -> Option<Result<T, Error>> {
+    match answer.try_recv() {
+        Ok(answer) => Some(answer),
+        Err(TryRecvError::Empty) => None,
+        Err(TryRecvError::Closed) => Some(Err(Error::closed())),
+    }
+}

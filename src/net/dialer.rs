@@ -1,0 +1,129 @@
+//! Gets a connection as soon as one can be had.
+//!
+//! An attempt that began during an outage may hang long after it, and one on a slow link needs all
+//! its time. So two run side by side: the older is left to finish, and the newer is restarted often.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::endpoint::{Connection, Endpoint};
+use crate::Error;
+use crate::time::Time;
+
+struct Dial {
+    number: u64,
+    started: Time,
+    result: BoxFuture<'static, Result<Connection, Error>>,
+}
+
+/// An attempt that failed.
+pub(super) struct DialError {
+    pub(super) error: Error,
+    pub(super) number: u64,
+}
+
+pub(super) struct Dialer {
+    endpoint: Endpoint,
+    attempts: Vec<Dial>,
+    attempts_started: u64,
+    /// When the latest attempt began.
+    last_started: Option<Time>,
+    /// The least time that a connection has taken to open.
+    quickest: Option<Duration>,
+}
+
+impl Dialer {
+    pub(super) fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            attempts: Vec::new(),
+            attempts_started: 0,
+            last_started: None,
+            quickest: None,
+        }
+    }
+
+    /// Dials for requests of the given `timeout`. The pace does not slow as an outage goes on,
+    /// since a lease is saved by the attempts nearest its deadline.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Time,
+        timeout: Duration,
+    ) -> Poll<Result<Connection, DialError>> {
+        if let Poll::Ready(result) = self.poll_attempts(cx, now) {
+            return Poll::Ready(result);
+        }
+        if now < self.next_attempt(timeout) {
+            return Poll::Pending;
+        }
+        self.last_started = Some(now);
+        self.attempts.truncate(1);
+        let endpoint = self.endpoint.clone();
+        self.attempts_started += 1;
+        self.attempts.push(Dial {
+            number: self.attempts_started,
+            started: now,
+            result: async move { endpoint.connect().await }.boxed(),
+        });
+        self.poll_attempts(cx, now)
+    }
+
+    fn poll_attempts(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Time,
+    ) -> Poll<Result<Connection, DialError>> {
+        for index in 0..self.attempts.len() {
+            let Poll::Ready(result) = self.attempts[index].result.poll_unpin(cx) else {
+                continue;
+            };
+            let Dial {
+                number, started, ..
+            } = self.attempts.remove(index);
+            if result.is_ok() {
+                let took = now.since(started);
+                self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));
+                self.stop();
+            }
+            return Poll::Ready(result.map_err(|error| DialError { error, number }));
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.attempts.clear();
+    }
+
+    /// Whether an attempt has taken so long that another was started beside it.
+    pub(super) fn is_struggling(&self) -> bool {
+        self.attempts.len() > 1
+    }
+
+    pub(super) fn attempts_started(&self) -> u64 {
+        self.attempts_started
+    }
+
+    /// This follows the `timeout` of the requests that wait now, not of those that dialled last.
+    pub(super) fn next_attempt(&self, timeout: Duration) -> Time {
+        let latest_is_open = self
+            .attempts
+            .last()
+            .is_some_and(|it| it.number == self.attempts_started);
+        let needed = self
+            .quickest
+            .unwrap_or_default()
+            .min(timeout)
+            .saturating_mul(2);
+        let pause = if latest_is_open {
+            needed.max(timeout / 2)
+        } else {
+            timeout / 8
+        };
+        self.last_started
+            .map_or(Time::ZERO, |started| started + pause)
+    }
+}

@@ -1,0 +1,276 @@
+//! One server's address, and how to open a connection to it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use redis::aio::{MultiplexedConnection, PubSub};
+use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::Level;
+
+use super::resolver::Resolver;
+#[cfg(feature = "tls")]
+use super::tls::{self, Tls};
+use super::url::Target;
+use super::{ConnectOptions, Task, spawn};
+use crate::protocol::RequestError;
+use crate::{Error, ErrorKind, logger};
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// What a server is expected to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ExpectedRole {
+    Any,
+    /// A replica is refused: it would answer a script that only reads, and from stale data.
+    Primary,
+    /// A cluster's node, which keeps slots apart and redirects.
+    Shard,
+}
+
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    address: ConnectionAddr,
+    login: RedisConnectionInfo,
+    resolver: Resolver,
+    /// Bounds opening a connection.
+    pub(super) timeout: Duration,
+    pub(super) role: ExpectedRole,
+    /// How many of its replicas must confirm a grant.
+    pub(super) min_replicas: u32,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
+    warned_of_eviction: Arc<AtomicBool>,
+}
+
+/// A connection for commands, on which the server has answered.
+pub(super) struct Connection {
+    pub(super) commands: MultiplexedConnection,
+    /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
+    /// any two of them may be the same.
+    pub(super) process: Option<Arc<str>>,
+    driver: Task,
+}
+
+impl Connection {
+    /// Whether the server has hung up. A request that is never written is known not to have run.
+    pub(super) fn is_closed(&self) -> bool {
+        self.driver.is_finished()
+    }
+}
+
+impl Endpoint {
+    /// An endpoint for each address in a URL.
+    pub(super) fn all(target: &Target, options: &ConnectOptions) -> Result<Vec<Self>, Error> {
+        #[cfg(feature = "tls")]
+        let tls = Tls::new(target.tls, &options.certificates)?;
+        #[cfg(not(feature = "tls"))]
+        if target.tls {
+            return Err(super::url::needs_feature("tls"));
+        }
+        let resolver = Resolver::default();
+        let endpoint = |address: &ConnectionAddr| Self {
+            address: address.clone(),
+            login: target.login.clone(),
+            resolver: resolver.clone(),
+            timeout: options.timeout,
+            role: ExpectedRole::Any,
+            min_replicas: options.min_replicas,
+            #[cfg(feature = "tls")]
+            tls: tls.clone(),
+            warned_of_eviction: Arc::default(),
+        };
+        Ok(target.addresses.iter().map(endpoint).collect())
+    }
+
+    pub(super) fn address(&self) -> &ConnectionAddr {
+        &self.address
+    }
+
+    pub(super) fn user(&self) -> Option<&str> {
+        self.login.username()
+    }
+
+    /// Another server, reached in the same way.
+    pub(super) fn at(&self, address: ConnectionAddr) -> Self {
+        Self {
+            address,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn with_role(self, role: ExpectedRole) -> Self {
+        Self { role, ..self }
+    }
+
+    pub(super) fn with_login(self, login: RedisConnectionInfo) -> Self {
+        Self { login, ..self }
+    }
+
+    pub(super) fn with_resp3(self) -> Self {
+        let login = self.login.clone();
+        self.with_login(login.set_protocol(redis::ProtocolVersion::RESP3))
+    }
+
+    /// An address that this node of a cluster gave. With no host it means its own.
+    pub(super) fn neighbour(&self, host: &str, port: u16) -> ConnectionAddr {
+        match (&self.address, host) {
+            (ConnectionAddr::Tcp(own, _), "") => ConnectionAddr::Tcp(own.clone(), port),
+            _ => ConnectionAddr::Tcp(host.to_owned(), port),
+        }
+    }
+
+    /// Connects, logs in, and waits for the server to show that it is serving.
+    pub(super) async fn connect(&self) -> Result<Connection, Error> {
+        self.in_time(async {
+            let mut connection = self.log_in(AsyncConnectionConfig::new()).await?;
+            let mut probe = redis::pipe();
+            probe.cmd("PING");
+            probe.cmd("INFO").arg("server").cmd("INFO").arg("memory");
+            if self.role == ExpectedRole::Primary {
+                // Unlike `ROLE` and `INFO`, it needs no right.
+                probe.cmd("HELLO").arg(2);
+            }
+            let replies = (connection.commands).send_packed_commands(&probe, 0, probe.len());
+            match &replies.await.map_err(|e| self.explain(&e))?[..] {
+                [_, _, _, hello] if is_replica(hello) => {
+                    let cause = format!("{} is a replica", self.address);
+                    return Err(Error::unavailable(cause));
+                }
+                [Value::SimpleString(_), server, memory, ..] => {
+                    self.vet(server, memory)?;
+                    connection.process = match server {
+                        Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
+                        _ => info_field(server, "run_id").map(Arc::from),
+                    };
+                }
+                [Value::ServerError(error), ..] => {
+                    return Err(RequestError::from_server(error).error);
+                }
+                _ => return Err(RequestError::malformed().error),
+            }
+            Ok(connection)
+        })
+        .await
+    }
+
+    /// Connects and logs in, with no limit on the time.
+    pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
+        let config = config.set_response_timeout(None);
+        let opening =
+            MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
+        let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
+        let driver = spawn(driver);
+        Ok(Connection {
+            commands,
+            process: None,
+            driver,
+        })
+    }
+
+    /// Opens a connection of its own for `channel`.
+    pub(super) async fn subscribe(&self, channel: &str) -> Result<PubSub, Error> {
+        self.in_time(async {
+            let opening = PubSub::new(&self.login, self.socket().await?);
+            let mut subscriber = opening.await.map_err(|e| self.explain(&e))?;
+            let subscribing = subscriber.subscribe(channel);
+            subscribing.await.map_err(|e| self.explain(&e))?;
+            Ok(subscriber)
+        })
+        .await
+    }
+
+    async fn socket(&self) -> Result<Box<dyn Socket>, Error> {
+        let opening = async {
+            std::io::Result::<Box<dyn Socket>>::Ok(match &self.address {
+                ConnectionAddr::Tcp(host, port) => {
+                    let addresses = self.resolver.look_up(host, *port).await?;
+                    let socket = tokio::net::TcpStream::connect(&*addresses).await?;
+                    socket.set_nodelay(true)?;
+                    #[cfg(feature = "tls")]
+                    if let Some(tls) = &self.tls {
+                        return Ok(Box::new(tls.secure(host, socket).await?) as Box<dyn Socket>);
+                    }
+                    Box::new(socket)
+                }
+                #[cfg(unix)]
+                ConnectionAddr::Unix(path) => {
+                    Box::new(tokio::net::UnixStream::connect(path).await?)
+                }
+                _ => return Err(std::io::ErrorKind::Unsupported.into()),
+            })
+        };
+        opening.await.map_err(|error| {
+            #[cfg(feature = "tls")]
+            if let Some(refusal) = tls::refusal(&self.address, &error) {
+                return refusal;
+            }
+            Error::unavailable(format!("cannot connect to {}: {error}", self.address))
+                .caused_by(error)
+        })
+    }
+
+    /// Checks what `INFO` says, if the user may run it.
+    fn vet(&self, server: &Value, memory: &Value) -> Result<(), Error> {
+        if let Some(version) = info_field(server, "redis_version")
+            && is_too_old(&version)
+        {
+            let cause = format!("the server's version is {version}");
+            let remedy = "use Redis or Valkey 6.2 or later";
+            return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
+        }
+        if let Some(policy) = info_field(memory, "maxmemory_policy")
+            && policy != "noeviction"
+            && info_field(memory, "maxmemory").is_some_and(|limit| limit != "0")
+            && !self.warned_of_eviction.swap(true, Ordering::Relaxed)
+        {
+            let server = self.address.to_string();
+            logger::log(Level::WARN, move || {
+                tracing::warn!(
+                    server,
+                    policy,
+                    "the server's eviction policy can delete held locks; set maxmemory-policy to noeviction"
+                );
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_failure(&self, what: &'static str, error: &Error) {
+        let (server, error) = (self.address.to_string(), error.clone());
+        logger::log(
+            Level::DEBUG,
+            move || tracing::debug!(server, %error, "{what}"),
+        );
+    }
+
+    pub(super) fn explain(&self, error: &redis::RedisError) -> Error {
+        RequestError::from_redis(error, self.login.password()).error
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let result = tokio::time::timeout(self.timeout, work).await;
+        result.unwrap_or_else(|_| Err(Error::unanswered(self.timeout)))
+    }
+}
+
+pub(crate) fn is_too_old(version: &str) -> bool {
+    let numbers = version.split('.').map_while(|n| n.parse::<u32>().ok());
+    numbers.lt([6, 2])
+}
+
+fn info_field(section: &Value, field: &str) -> Option<String> {
+    let info: InfoDict = redis::from_redis_value_ref(section).ok()?;
+    info.get(field)
+}
+
+fn is_replica(hello: &Value) -> bool {
+    let fields = redis::from_redis_value_ref::<HashMap<String, Value>>(hello).unwrap_or_default();
+    matches!(fields.get("role"), Some(Value::BulkString(role)) if role == b"replica")
+}
