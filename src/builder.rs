@@ -4,36 +4,64 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{Watchdog, check_ttl};
-use crate::metrics::Metrics;
-use crate::net::{self, ConnectOptions};
+use crate::client::Client;
+use crate::engine::{EngineOptions, Redlock, check_ttl};
+use crate::error::Error;
+use crate::net::{ConnectOptions, Node, Topology};
 use crate::protocol::Keyspace;
-use crate::{Client, Error};
+use crate::runtime::{Clock, Metrics, Watchdog};
 
 /// Sets a [`Client`]'s options. Made by [`Client::builder`].
 #[derive(Clone)]
 #[must_use = "a builder does nothing until it connects"]
 pub struct ClientBuilder {
-    transport: ConnectOptions,
+    net: ConnectOptions,
     prefix: String,
     label: String,
     ttl: Duration,
+    max_ttl: Duration,
     metrics: Metrics,
+    clock: Clock,
+}
+
+impl Client {
+    /// Connects with the default options. See [`ClientBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts a client with other options.
+    ///
+    /// | Deployment | URL | Feature |
+    /// |---|---|---|
+    /// | One server | `redis://[user:password@]host[:port][/db]` or `unix:///path[?db=N&user=U&pass=P]` | |
+    /// | Sentinel | `redis+sentinel://[user:password@]host,host/service[/db]` | `sentinel` |
+    /// | Cluster | `redis+cluster://[user:password@]host,host` | `cluster` |
+    /// | A Redlock quorum | `redis+quorum://[user:password@]host,host,host[/db]` | |
+    ///
+    /// Any host may have a port. `rediss` in place of `redis` turns on TLS, with the feature `tls`.
+    ///
+    /// A quorum has mutexes, multi-locks and owners. The other kinds of lock, and the cache, are
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) there.
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        ClientBuilder::new(url.as_ref())
+    }
 }
 
 impl ClientBuilder {
-    pub(crate) fn new(url: &str) -> Self {
+    fn new(url: &str) -> Self {
         Self {
-            transport: ConnectOptions {
+            net: ConnectOptions {
                 url: url.to_owned(),
                 timeout: Duration::from_secs(2),
-                max_ttl: Duration::from_secs(10),
                 ..ConnectOptions::default()
             },
             prefix: String::new(),
             label: String::new(),
             ttl: Duration::from_secs(10),
+            max_ttl: Duration::from_secs(10),
             metrics: Metrics::default(),
+            clock: Clock::SYSTEM,
         }
     }
 
@@ -66,7 +94,7 @@ impl ClientBuilder {
     /// lock. So it must cover the TTLs of every process that shares a lock with this one, and a
     /// longer one keeps a restarted server out for longer.
     pub fn max_ttl(mut self, limit: Duration) -> Self {
-        self.transport.max_ttl = limit;
+        self.max_ttl = limit;
         self
     }
 
@@ -76,7 +104,7 @@ impl ClientBuilder {
     /// Opening a connection must fit in this time. It takes up to three round trips, or five with
     /// TLS.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
-        self.transport.timeout = timeout;
+        self.net.timeout = timeout;
         self
     }
 
@@ -95,14 +123,14 @@ impl ClientBuilder {
     /// [`NotReplicated`](crate::ErrorKind::NotReplicated) and held locks run out. They have a sixth
     /// of the request timeout or a twelfth of the TTL to answer, whichever is less.
     pub fn min_replicas(mut self, replicas: u32) -> Self {
-        self.transport.min_replicas = replicas;
+        self.net.min_replicas = replicas;
         self
     }
 
     /// Sets the user to log in to the sentinels as. The default is their default user.
     #[cfg(feature = "sentinel")]
     pub fn sentinel_user(mut self, user: impl AsRef<str>) -> Self {
-        self.transport.sentinel_login = self.transport.sentinel_login.set_username(user);
+        self.net.sentinel_login = self.net.sentinel_login.set_username(user);
         self
     }
 
@@ -110,7 +138,7 @@ impl ClientBuilder {
     /// for the primary alone.
     #[cfg(feature = "sentinel")]
     pub fn sentinel_password(mut self, password: impl AsRef<str>) -> Self {
-        self.transport.sentinel_login = self.transport.sentinel_login.set_password(password);
+        self.net.sentinel_login = self.net.sentinel_login.set_password(password);
         self
     }
 
@@ -119,7 +147,7 @@ impl ClientBuilder {
     /// A URL without TLS is then refused, so that a missing `s` cannot send a password in the clear.
     #[cfg(feature = "tls")]
     pub fn tls_roots(mut self, pem: impl AsRef<[u8]>) -> Self {
-        self.transport.certificates.roots = Some(pem.as_ref().to_vec());
+        self.net.certificates.roots = Some(pem.as_ref().to_vec());
         self
     }
 
@@ -129,7 +157,7 @@ impl ClientBuilder {
     #[cfg(feature = "tls")]
     pub fn tls_identity(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         let identity = (chain.as_ref().to_vec(), key.as_ref().to_vec());
-        self.transport.certificates.identity = Some(identity);
+        self.net.certificates.identity = Some(identity);
         self
     }
 
@@ -156,21 +184,32 @@ impl ClientBuilder {
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the URL's feature is off.
     pub fn connect_lazy(self) -> Result<Client, Error> {
         check_ttl(self.ttl)?;
-        check_ttl(self.transport.max_ttl).map_err(|e| e.leading_to("max_ttl is out of range"))?;
-        if self.transport.timeout.is_zero() {
+        check_ttl(self.max_ttl).map_err(|e| e.leading_to("max_ttl is out of range"))?;
+        if self.net.timeout.is_zero() {
             let remedy = "allow the server some time to answer";
             return Err(Error::invalid("the request timeout is zero", remedy));
         }
-        let keyspace = Arc::new(Keyspace::new(&self.prefix)?.labelled(&self.label)?);
-        let (transport, topology) = net::open(&self.transport, keyspace.clone())?;
+        let host = gethostname::gethostname();
+        let process = (std::process::id(), &*host.to_string_lossy(), &*self.label);
+        let keyspace = Arc::new(Keyspace::new(&self.prefix, uuid::Uuid::new_v4(), process)?);
+        let topology = Topology::new(&self.net)?;
+        let addresses = || topology.listed.iter().map(Node::address).collect();
+        let redlock = || Redlock::new(addresses(), self.max_ttl, self.net.min_replicas);
+        let options = EngineOptions {
+            request_timeout: self.net.timeout,
+            trusts_handoffs: self.net.min_replicas == 0,
+            redlock: topology.is_quorum().then(redlock).transpose()?,
+            rng: fastrand::Rng::new(),
+        };
+        let transports = topology.transports(&keyspace)?;
+        let watchdog = Watchdog::start(options, transports, self.clock, self.metrics)?;
         Ok(Client {
-            watchdog: Watchdog::start(transport, self.transport.timeout)?,
+            #[cfg(feature = "cache")]
+            caches: crate::cache::CacheClient::new(watchdog.clone(), keyspace.clone()),
+            watchdog,
             topology: Arc::new(topology),
             keyspace,
             ttl: self.ttl,
-            metrics: self.metrics,
-            #[cfg(feature = "cache")]
-            caches: Default::default(),
         })
     }
 }
@@ -182,8 +221,8 @@ impl fmt::Debug for ClientBuilder {
             .field("prefix", &self.prefix)
             .field("label", &self.label)
             .field("ttl", &self.ttl)
-            .field("request_timeout", &self.transport.timeout)
-            .field("min_replicas", &self.transport.min_replicas)
+            .field("request_timeout", &self.net.timeout)
+            .field("min_replicas", &self.net.min_replicas)
             .finish_non_exhaustive()
     }
 }

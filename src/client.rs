@@ -4,11 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{LockOptions, Watchdog};
-use crate::locks::Handle;
-use crate::metrics::Metrics;
+#[cfg(feature = "cache")]
+use serde::{Serialize, de::DeserializeOwned};
+
+#[cfg(feature = "cache")]
+use crate::cache::{Cache, CacheClient, Codec, Json};
+use crate::engine::LockOptions;
+use crate::error::Error;
+use crate::locks::{Handle, MultiLock, Mutex, Owner, RwLock, Semaphore};
+use crate::net::Topology;
 use crate::protocol::{ClaimKind, Keyspace, Lock, Op};
-use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
+use crate::runtime::Watchdog;
 
 /// The way to a Redis server, and the watchdog that keeps this process's locks on it.
 ///
@@ -21,37 +27,14 @@ use crate::{ClientBuilder, Error, MultiLock, Mutex, Owner, RwLock, Semaphore};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
-    pub(crate) topology: Arc<crate::net::Topology>,
+    pub(crate) topology: Arc<Topology>,
     pub(crate) keyspace: Arc<Keyspace>,
     pub(crate) ttl: Duration,
-    pub(crate) metrics: Metrics,
     #[cfg(feature = "cache")]
-    pub(crate) caches: crate::cache::CacheFlights,
+    pub(crate) caches: Arc<CacheClient>,
 }
 
 impl Client {
-    /// Connects with the default options. See [`ClientBuilder::connect`].
-    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
-        Self::builder(url).connect().await
-    }
-
-    /// Starts a client with other options.
-    ///
-    /// | Deployment | URL | Feature |
-    /// |---|---|---|
-    /// | One server | `redis://[user:password@]host[:port][/db]` or `unix:///path[?db=N&user=U&pass=P]` | |
-    /// | Sentinel | `redis+sentinel://[user:password@]host,host/service[/db]` | `sentinel` |
-    /// | Cluster | `redis+cluster://[user:password@]host,host` | `cluster` |
-    /// | A Redlock quorum | `redis+quorum://[user:password@]host,host,host[/db]` | |
-    ///
-    /// Any host may have a port. `rediss` in place of `redis` turns on TLS, with the feature `tls`.
-    ///
-    /// A quorum has mutexes, multi-locks and owners. The other kinds of lock, and the cache, are
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) there.
-    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
-        ClientBuilder::new(url.as_ref())
-    }
-
     /// The mutex of this name. This does no I/O.
     ///
     /// A name is 1 to 1,024 bytes of any characters, and does not start with `leasehold:`. Its key
@@ -84,7 +67,9 @@ impl Client {
 
     /// A new owner, whose mutexes are re-entrant.
     pub fn owner(&self) -> Owner {
-        Owner::new(self.clone())
+        let mut handle = self.handle("", ClaimKind::Mutex);
+        handle.owner = Some(Arc::default());
+        Owner(handle, self.keyspace.clone())
     }
 
     /// The lock that Redisson's `getLock(name)` gives a Java process. This does no I/O.
@@ -96,6 +81,18 @@ impl Client {
     /// leasehold's, and only their grants are fenced.
     pub fn redisson_lock(&self, name: impl AsRef<str>) -> Mutex {
         Mutex(self.handle(name.as_ref(), ClaimKind::Redisson))
+    }
+
+    /// The cache of this name, with its values as JSON. This does no I/O.
+    #[cfg(feature = "cache")]
+    pub fn cache<T: Serialize + DeserializeOwned>(&self, name: impl AsRef<str>) -> Cache<T> {
+        self.cache_with_codec(name, Json)
+    }
+
+    /// The cache of this name, with its values as `codec` writes them. This does no I/O.
+    #[cfg(feature = "cache")]
+    pub fn cache_with_codec<T>(&self, name: impl AsRef<str>, codec: impl Codec<T>) -> Cache<T> {
+        Cache::new(self.caches.clone(), name.as_ref(), self.ttl, codec)
     }
 
     /// Checks that the server answers, within the request timeout.
@@ -117,10 +114,7 @@ impl Client {
         let (key, ttl) = (self.keyspace.key(name), self.ttl);
         Handle {
             watchdog: self.watchdog.clone(),
-            options: LockOptions {
-                metrics: self.metrics,
-                ..LockOptions::new(Lock { key, kind, ttl })
-            },
+            options: LockOptions::new(Lock { key, kind, ttl }),
             owner: None,
         }
     }

@@ -108,7 +108,8 @@ impl Error {
         Self::new(ErrorKind::Timeout, cause, "wait longer, or try again later")
     }
 
-    pub(crate) fn protocol(cause: impl Into<String>) -> Self {
+    pub(crate) fn malformed_reply() -> Self {
+        let cause = "the server's reply made no sense";
         let remedy = "check that the URL points at Redis or Valkey 6.2 or later";
         Self::new(ErrorKind::Protocol, cause, remedy)
     }

@@ -11,8 +11,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::RawGuard;
-use crate::{Error, Lease, LossReason};
+use crate::error::{Error, LossReason};
+use crate::lease::Lease;
+use crate::raw_guard::RawGuard;
 
 /// Holds a lock, which the client's watchdog renews until the guard is dropped or released.
 ///
@@ -22,27 +23,27 @@ use crate::{Error, Lease, LossReason};
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct LockGuard {
     /// Shared only by the nested guards of one [`Owner`](crate::Owner).
-    hold: Arc<RawGuard>,
+    raw: Arc<RawGuard>,
 }
 
 impl LockGuard {
-    pub(crate) fn new(hold: Arc<RawGuard>) -> Self {
-        Self { hold }
+    pub(crate) fn new(raw: Arc<RawGuard>) -> Self {
+        Self { raw }
     }
 
     /// A number above that of every earlier grant of this name. See [`Lease::fencing_token`].
     pub fn fencing_token(&self) -> u64 {
-        self.hold.tenure().token
+        self.raw.lease.fencing_token()
     }
 
     /// Whether the lock is held now, by the clock and with no I/O. Once false, it stays false.
     pub fn is_held(&self) -> bool {
-        self.hold.tenure().loss().is_none()
+        self.raw.lease.is_held()
     }
 
     /// How long the lease would last if it were never renewed or touched again. Zero once it is lost.
     pub fn remaining(&self) -> Duration {
-        self.hold.tenure().remaining()
+        self.raw.lease.remaining()
     }
 
     /// Waits until the lease is lost, and says why.
@@ -61,7 +62,7 @@ impl LockGuard {
 
     /// A view of this grant that can be cloned and sent to whatever does the work.
     pub fn lease(&self) -> Lease {
-        Lease(self.hold.tenure().clone())
+        self.raw.lease.clone()
     }
 
     /// Releases the lock and waits for the server to confirm it.
@@ -76,8 +77,8 @@ impl LockGuard {
     ///
     /// Dropping the future is the same as dropping the guard.
     pub async fn release(self) -> Result<(), Error> {
-        let still_held = self.hold.tenure().check();
-        match Arc::into_inner(self.hold) {
+        let still_held = self.raw.lease.check();
+        match Arc::into_inner(self.raw) {
             Some(last) => last.release(None).await,
             None => still_held,
         }
@@ -119,7 +120,7 @@ pub(crate) async fn run<Fut: Future>(
     work: impl FnOnce() -> Fut,
     release: impl Future<Output = Result<(), Error>>,
 ) -> Result<Fut::Output, Error> {
-    let check = || leases.iter().try_for_each(|lease| lease.0.check());
+    let check = || leases.iter().try_for_each(Lease::check);
     let output = match check() {
         Ok(()) => until_time_is_up(leases, work()).await,
         Err(_) => None,
@@ -133,11 +134,12 @@ pub(crate) async fn run<Fut: Future>(
 }
 
 async fn until_time_is_up<T>(leases: &[Lease], work: impl Future<Output = T>) -> Option<T> {
-    let alarms = leases.iter().map(|lease| lease.0.time_is_up());
+    // The watchdog keeps the time, so this needs no timer of the caller's.
+    let alarms = leases.iter().map(|lease| lease.state.time_is_up.notified());
     let (mut work, mut alarms) = (pin!(work), alarms.collect::<FuturesUnordered<_>>());
     poll_fn(|cx| {
         // The clock is asked too: after a pause, this task may run before the watchdog does.
-        if alarms.poll_next_unpin(cx).is_ready() || leases.iter().any(|lease| lease.0.must_stop()) {
+        if alarms.poll_next_unpin(cx).is_ready() || leases.iter().any(Lease::must_stop) {
             return Poll::Ready(None);
         }
         work.as_mut().poll(cx).map(Some)

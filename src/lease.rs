@@ -6,20 +6,24 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::LossReason;
 use crate::engine::LeaseState;
+use crate::error::{Error, LossReason};
+use crate::runtime::Clock;
 
 /// Says whether a lock is still held, without holding it.
 ///
 /// Hand clones to the tasks and threads that do the work. A `Lease` keeps neither the lock nor the
 /// client alive: once its guard is gone, it reports [`LossReason::Released`]. No method does I/O.
 #[derive(Clone)]
-pub struct Lease(pub(crate) Arc<LeaseState>);
+pub struct Lease {
+    pub(crate) state: Arc<LeaseState>,
+    pub(crate) clock: Clock,
+}
 
 impl Lease {
     /// The name of the lock, without the client's prefix.
     pub fn name(&self) -> &str {
-        self.0.key.name()
+        self.state.key.name()
     }
 
     /// A number above that of every earlier grant of this name.
@@ -30,7 +34,7 @@ impl Lease {
     ///
     /// Readers, and holders of permits, overlap with each other, so their tokens fence nothing.
     pub fn fencing_token(&self) -> u64 {
-        self.0.token
+        self.state.token
     }
 
     /// Whether the lock is held now. Once false, it stays false.
@@ -38,12 +42,12 @@ impl Lease {
     /// This compares the clock with the deadline, so it is right even just after a pause of the
     /// whole process.
     pub fn is_held(&self) -> bool {
-        self.0.loss().is_none()
+        self.loss().is_none()
     }
 
     /// How long the lease would last if it were never renewed or touched again. Zero once it is lost.
     pub fn remaining(&self) -> Duration {
-        self.0.remaining()
+        self.state.remaining(self.clock.now())
     }
 
     /// Waits until the lease ends, and says why.
@@ -53,9 +57,9 @@ impl Lease {
     /// Dropping the future changes nothing, so it can be a branch of `select!` in a loop.
     pub async fn lost(&self) -> LossReason {
         loop {
-            match self.0.loss() {
+            match self.loss() {
                 Some(reason) => return reason,
-                None => self.0.signal().cancelled().await,
+                None => self.state.lost.cancelled().await,
             }
         }
     }
@@ -63,20 +67,38 @@ impl Lease {
     /// A token that is cancelled when the lease ends. Cancelling it does not touch the lock.
     pub fn cancellation_token(&self) -> CancellationToken {
         // Looking at the clock sends the signal, if it is due.
-        self.0.loss();
-        self.0.signal().child_token()
+        self.loss();
+        self.state.lost.child_token()
     }
 
     /// Reports progress, which starts the [`idle_timeout`](crate::Mutex::idle_timeout) afresh.
     pub fn touch(&self) {
-        self.0.touch();
+        self.state.touch(self.clock.now());
+    }
+
+    pub(crate) fn loss(&self) -> Option<LossReason> {
+        self.state.loss(self.clock.now())
+    }
+
+    /// Fails if the lease has ended.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.loss().map_or(Ok(()), |it| Err(self.state.error(it)))
+    }
+
+    /// Ends the lease because its holder is done, and says why it really ended.
+    pub(crate) fn end(&self) -> LossReason {
+        self.state.release(self.clock.now())
+    }
+
+    pub(crate) fn must_stop(&self) -> bool {
+        self.state.must_stop(self.clock.now())
     }
 
     pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(what)
-            .field("name", &self.0.key.name())
-            .field("fencing_token", &self.0.token)
-            .field("lost", &self.0.loss())
+            .field("name", &self.state.key.name())
+            .field("fencing_token", &self.state.token)
+            .field("lost", &self.loss())
             .finish()
     }
 }

@@ -91,10 +91,10 @@ mod guard;
 pub mod inspect;
 mod lease;
 mod locks;
-mod logger;
-mod metrics;
 mod net;
 mod protocol;
+mod raw_guard;
+mod runtime;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
 mod time;

@@ -1,4 +1,4 @@
-//! The clock that deadlines are kept on.
+//! Moments on a client's clock, as plain values.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -10,27 +10,6 @@ pub(crate) struct Time(u64);
 impl Time {
     pub(crate) const ZERO: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
-
-    /// The server's TTLs run on while this machine is suspended, and `Instant` does not, so this
-    /// asks for the clock that does.
-    #[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]
-    pub(crate) fn now() -> Self {
-        use rustix::time::{ClockId, clock_gettime};
-
-        #[cfg(target_vendor = "apple")]
-        let now = clock_gettime(ClockId::Monotonic);
-        #[cfg(not(target_vendor = "apple"))]
-        let now = clock_gettime(ClockId::Boottime);
-        Self::ZERO + Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
-    }
-
-    #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]
-    pub(crate) fn now() -> Self {
-        use std::{sync::LazyLock, time::Instant};
-
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self::ZERO + START.elapsed()
-    }
 
     /// How long after `earlier` this is, or zero.
     pub(crate) fn since(self, earlier: Self) -> Duration {

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Error;
+use crate::error::Error;
 
 /// Why [`Cache::get_or_load`](crate::Cache::get_or_load) has no value to give.
 ///

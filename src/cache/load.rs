@@ -5,28 +5,19 @@
 //! 2. A leader gives up its claim before it shares a failure, so a caller that tries again at once
 //!    does not wait behind that claim.
 
-use std::any::Any;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::{CacheCall, Cached, Row, Source};
+use super::client::LoadResult;
+use super::error::CacheError;
 use super::single_flight::{FlightFollower, FlightLeader, FlightRole};
-use super::{Cache, CacheError};
-use crate::engine::{Acquisition, LockOptions, RawGuard, Wait};
-use crate::protocol::{CacheEntry, ClaimKind, Lock};
+use crate::engine::{Acquisition, LockOptions, Wait};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{ClaimKind, Lock, NewEntry, Op, Response};
+use crate::raw_guard::RawGuard;
 use crate::time::Time;
-use crate::{Error, ErrorKind};
-
-/// What the leader of a load gives its followers. Each decodes for itself, so values need not be
-/// `Clone`.
-#[derive(Clone)]
-pub(super) enum LoadResult {
-    Loaded(Option<Arc<[u8]>>),
-    Found(CacheEntry),
-    LoaderFailed(Arc<dyn Any + Send + Sync>),
-    Failed(Error),
-}
 
 impl<T: 'static> CacheCall<'_, T> {
     /// Follows the load that this process has under way, which spares the server a read.
@@ -34,7 +25,7 @@ impl<T: 'static> CacheCall<'_, T> {
     where
         E: Send + Sync + 'static,
     {
-        match self.cache.client.caches.loads.follow(&self.key) {
+        match self.client.loads.follow(&self.key) {
             Some(follower) => Box::pin(self.follow(follower)).await,
             None => Ok(None),
         }
@@ -53,16 +44,16 @@ impl<T: 'static> CacheCall<'_, T> {
         let outage = match cached {
             Ok(Cached::Fresh(row)) => return Ok((row, Source::Hit)),
             Ok(Cached::Stale(_) | Cached::Missing) => false,
-            Err(error) if self.cache.falls_back(&error) => true,
+            Err(error) if self.falls_back(&error) => true,
             Err(error) => return Err(error.into()),
         };
-        let mut served = Source::Shared;
+        let mut source = Source::Shared;
         let loader = || {
-            served = Source::Loaded;
+            source = Source::Loaded;
             loader()
         };
         let row = Box::pin(self.load(loader, outage)).await?;
-        Ok((row, served))
+        Ok((row, source))
     }
 
     /// Gets a fresh value from whoever loads it, or else from `loader`. With `outage`, the server
@@ -76,11 +67,10 @@ impl<T: 'static> CacheCall<'_, T> {
         Fut: Future<Output = Result<Row<T>, E>>,
         E: Send + Sync + 'static,
     {
-        let under_way = &self.cache.client.caches;
         loop {
             let role = match outage {
-                true => under_way.direct_loads.join(&self.key),
-                false => under_way.loads.join(&self.key),
+                true => self.client.direct_loads.join(&self.key),
+                false => self.client.loads.join(&self.key),
             };
             let found = match role {
                 FlightRole::Follower(follower) => self.follow(follower).await,
@@ -88,11 +78,11 @@ impl<T: 'static> CacheCall<'_, T> {
                     return self.lead(leader, None, loader).await;
                 }
                 FlightRole::Leader(leader) => match self.claim().await {
-                    Ok(Acquisition::Granted(hold)) => {
-                        return self.lead(leader, Some(hold), loader).await;
+                    Ok(Acquisition::Granted(guard)) => {
+                        return self.lead(leader, Some(guard), loader).await;
                     }
-                    Ok(Acquisition::Cached { entry, sent }) => {
-                        (self.adopt(leader, entry, sent).await).map_err(CacheError::Cache)
+                    Ok(Acquisition::Unneeded { reply, sent }) => {
+                        (self.adopt(leader, reply, sent).await).map_err(CacheError::Cache)
                     }
                     Ok(Acquisition::Busy) => Err(self.waited_too_long().into()),
                     Err(error) => Err(fail(leader, error).into()),
@@ -101,33 +91,27 @@ impl<T: 'static> CacheCall<'_, T> {
             match found {
                 Ok(Some(row)) => return Ok(row),
                 Ok(None) => {}
-                Err(CacheError::Cache(error)) if self.cache.falls_back(&error) => outage = true,
+                Err(CacheError::Cache(error)) if self.falls_back(&error) => outage = true,
                 Err(error) => return Err(error),
             }
         }
     }
 
     async fn claim(&self) -> Result<Acquisition<RawGuard>, Error> {
-        let Cache {
-            client, settings, ..
-        } = self.cache;
-        let mut options = LockOptions::new(Lock {
-            key: self.key.clone(),
-            kind: ClaimKind::Load,
-            ttl: settings.lease_ttl,
-        });
+        let (watchdog, settings) = (&self.client.watchdog, self.settings);
+        let mut options = LockOptions::new(self.lock());
         // This frees the load even if the loader blocks its thread, where no timeout can reach it.
         options.max_hold = settings.load_timeout;
         // The wait_timeout is for another's load, so it does not cut the first attempt short.
         let first = settings.wait_timeout.map_or(Wait::Forever, |_| Wait::No);
-        let mut acquisition = client.watchdog.claim(&options, first).await;
+        let mut acquisition = RawGuard::acquire(watchdog, &options, first).await;
         if let (Ok(Acquisition::Busy), Some(left)) = (&acquisition, self.time_left())
             && !left.is_zero()
         {
             // `Wait::For` would sit out an outage for all of that time, instead of reporting it.
-            let waiting = client.watchdog.claim(&options, Wait::Forever);
-            acquisition = (client.watchdog.within(Some(left), waiting).await)
-                .unwrap_or(Ok(Acquisition::Busy));
+            let waiting = RawGuard::acquire(watchdog, &options, Wait::Forever);
+            acquisition =
+                (watchdog.timeout(Some(left), waiting).await).unwrap_or(Ok(Acquisition::Busy));
         }
         acquisition.map_err(|error| self.about(error))
     }
@@ -136,9 +120,12 @@ impl<T: 'static> CacheCall<'_, T> {
     async fn adopt(
         &self,
         leader: FlightLeader<LoadResult>,
-        entry: CacheEntry,
+        reply: Response,
         current_at: Time,
     ) -> Result<Option<Row<T>>, Error> {
+        let Response::Entry(Some(entry)) = reply else {
+            return Err(fail(leader, Error::malformed_reply()));
+        };
         let problem = match self.decode(entry.value()) {
             Ok(row) => {
                 leader.share(|| LoadResult::Found(entry), current_at);
@@ -158,8 +145,8 @@ impl<T: 'static> CacheCall<'_, T> {
     where
         E: Send + Sync + 'static,
     {
-        let shared = (self.cache.client.watchdog)
-            .within(self.time_left(), follower.result(self.began))
+        let shared = (self.client.watchdog)
+            .timeout(self.time_left(), follower.result(self.began))
             .await;
         Ok(match shared.ok_or_else(|| self.waited_too_long())? {
             Some(LoadResult::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
@@ -173,25 +160,23 @@ impl<T: 'static> CacheCall<'_, T> {
         })
     }
 
-    /// Runs the loader and stores its row, unless there is no `hold` because the server is down.
+    /// Runs the loader and stores its row, unless there is no `guard` because the server is down.
     async fn lead<E, Fut>(
         &self,
         mut leader: FlightLeader<LoadResult>,
-        hold: Option<RawGuard>,
+        guard: Option<RawGuard>,
         loader: impl FnOnce() -> Fut,
     ) -> Result<Row<T>, CacheError<E>>
     where
         Fut: Future<Output = Result<Row<T>, E>>,
         E: Send + Sync + 'static,
     {
-        let mut current_at = Time::now();
-        let Cache {
-            client, settings, ..
-        } = self.cache;
+        let mut current_at = self.now();
+        let (watchdog, settings) = (&self.client.watchdog, self.settings);
         let loaded = {
             let loading = async { loader().await };
-            let mut loading = pin!(client.watchdog.within(settings.load_timeout, loading));
-            let in_time = match hold.as_ref().map(|hold| hold.tenure().signal()) {
+            let mut loading = pin!(watchdog.timeout(settings.load_timeout, loading));
+            let in_time = match guard.as_ref().map(|guard| &guard.lease.state.lost) {
                 Some(lost) => lost.run_until_cancelled(loading.as_mut()).await,
                 None => Some(loading.as_mut().await),
             };
@@ -208,22 +193,22 @@ impl<T: 'static> CacheCall<'_, T> {
             Ok(row) => row,
             Err(error) => {
                 let error = Arc::new(error);
-                drop(hold);
+                drop(guard);
                 leader.share(|| LoadResult::LoaderFailed(error.clone()), Time::NEVER);
                 return Err(CacheError::Load(error));
             }
         };
-        let draft = match self.draft(row.as_ref()) {
-            Ok(draft) => draft,
+        let new_entry = match self.new_entry(row.as_ref()) {
+            Ok(new_entry) => new_entry,
             // Otherwise each follower in turn would load the same row, only to have it refused.
             Err(error) => {
-                drop(hold);
+                drop(guard);
                 return Err(fail(leader, error).into());
             }
         };
-        let (value, storing) = (draft.value.clone(), Time::now());
-        match hold {
-            Some(hold) => match hold.release(Some(Box::new(draft))).await {
+        let (value, storing) = (new_entry.value.clone(), self.now());
+        match guard {
+            Some(guard) => match self.store(guard, new_entry).await {
                 Ok(()) => current_at = storing,
                 Err(error) if error.kind() == ErrorKind::Lost => {}
                 Err(error) => {
@@ -237,20 +222,37 @@ impl<T: 'static> CacheCall<'_, T> {
         Ok(row)
     }
 
+    async fn store(&self, guard: RawGuard, entry: NewEntry) -> Result<(), Error> {
+        let store = Op::CacheStore(self.lock(), guard.lease.fencing_token(), entry);
+        guard.release(Some(Box::new(store))).await
+    }
+
+    fn lock(&self) -> Lock {
+        Lock {
+            key: self.key.clone(),
+            kind: ClaimKind::Load,
+            ttl: self.settings.lease_ttl,
+        }
+    }
+
+    fn falls_back(&self, error: &Error) -> bool {
+        self.settings.load_when_unavailable && error.is_transient()
+    }
+
     fn time_left(&self) -> Option<Duration> {
-        let limit = self.cache.settings.wait_timeout?;
-        Some((self.began + limit).since(Time::now()))
+        let limit = self.settings.wait_timeout?;
+        Some((self.began + limit).since(self.now()))
     }
 
     fn waited_too_long(&self) -> Error {
-        let limit = self.cache.settings.wait_timeout.unwrap_or_default();
+        let limit = self.settings.wait_timeout.unwrap_or_default();
         let cause = format!("another's load had not finished after {limit:?}");
         let remedy = "raise the wait_timeout, or try again";
         self.about(Error::new(ErrorKind::Timeout, cause, remedy))
     }
 
     fn loaded_too_long(&self) -> Error {
-        let limit = self.cache.settings.load_timeout.unwrap_or_default();
+        let limit = self.settings.load_timeout.unwrap_or_default();
         let cause = format!("the loader was cancelled after {limit:?}");
         let remedy = "raise the load_timeout, or try again";
         self.about(Error::new(ErrorKind::Timeout, cause, remedy))

@@ -1,6 +1,7 @@
 //! A cache whose entries are loaded once, however many ask.
 
 mod call;
+mod client;
 mod codec;
 mod error;
 mod load;
@@ -11,18 +12,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
 use self::call::{CacheCall, Cached, Source};
 use self::settings::Settings;
 use self::single_flight::FlightRole;
+use crate::error::Error;
 use crate::protocol::NewEntry;
-use crate::{Client, Error};
 
-pub(crate) use call::CacheFlights;
+pub(crate) use client::CacheClient;
 pub use codec::Codec;
+pub(crate) use codec::Json;
 pub use error::CacheError;
 
 /// Values in Redis that are loaded from their source once, however many callers and processes miss
@@ -55,22 +55,21 @@ pub use error::CacheError;
 /// A Redlock quorum has no cache. `docs/cache.md` has the stored format, and what cannot be promised.
 #[must_use = "a Cache does nothing until it is used"]
 pub struct Cache<T> {
-    client: Client,
+    client: Arc<CacheClient>,
     settings: Settings,
     codec: Arc<dyn Codec<T>>,
 }
 
-impl Client {
-    /// The cache of this name, with its values as JSON. This does no I/O.
-    pub fn cache<T: Serialize + DeserializeOwned>(&self, name: impl AsRef<str>) -> Cache<T> {
-        self.cache_with_codec(name, codec::Json)
-    }
-
-    /// The cache of this name, with its values as `codec` writes them. This does no I/O.
-    pub fn cache_with_codec<T>(&self, name: impl AsRef<str>, codec: impl Codec<T>) -> Cache<T> {
-        Cache {
-            client: self.clone(),
-            settings: Settings::new(name.as_ref(), self.ttl),
+impl<T> Cache<T> {
+    pub(crate) fn new(
+        client: Arc<CacheClient>,
+        name: &str,
+        lease_ttl: Duration,
+        codec: impl Codec<T>,
+    ) -> Self {
+        Self {
+            client,
+            settings: Settings::new(name, lease_ttl),
             codec: Arc::new(codec),
         }
     }
@@ -140,7 +139,7 @@ impl<T: 'static> Cache<T> {
     /// `None` is a miss, or a row that is known not to exist.
     pub async fn get(&self, key: &str) -> Result<Option<T>, Error> {
         let read = async {
-            Ok(match CacheCall::new(self, key)?.read().await? {
+            Ok(match self.call(key)?.read().await? {
                 Cached::Fresh(row) => (row, Source::Hit),
                 Cached::Stale(_) | Cached::Missing => (None, Source::Miss),
             })
@@ -172,7 +171,7 @@ impl<T: 'static> Cache<T> {
         E: Send + Sync + 'static,
     {
         let serve = async {
-            let call = CacheCall::new(self, key)?;
+            let call = self.call(key)?;
             let cached = match call.follow_any().await {
                 Ok(Some(row)) => return Ok((row, Source::Shared)),
                 Ok(None) => call.read().await,
@@ -199,10 +198,10 @@ impl<T: 'static> Cache<T> {
         E: fmt::Debug + Send + Sync + 'static,
     {
         let serve = async {
-            let call = CacheCall::new(self, key)?;
+            let call = self.call(key)?;
             let cached = match (call.read().await, tokio::runtime::Handle::try_current()) {
                 (Ok(Cached::Stale(row)), Ok(runtime)) => {
-                    if let FlightRole::Leader(only) = self.client.caches.refreshes.join(&call.key) {
+                    if let FlightRole::Leader(only) = self.client.refreshes.join(&call.key) {
                         let (cache, key) = (self.clone(), key.to_owned());
                         let refresh = async move {
                             cache.refresh(&key, loader).await;
@@ -221,9 +220,9 @@ impl<T: 'static> Cache<T> {
 
     /// Stores a value. A load of the key that is in flight, in any process, will not overwrite it.
     pub async fn insert(&self, key: &str, value: &T) -> Result<(), Error> {
-        let call = CacheCall::new(self, key)?;
-        let draft = call.draft(Some(value))?;
-        call.put(draft).await
+        let call = self.call(key)?;
+        let new_entry = call.new_entry(Some(value))?;
+        call.put(new_entry).await
     }
 
     /// Removes the entry, and revokes any load of it that is in flight. No read that starts after
@@ -232,7 +231,7 @@ impl<T: 'static> Cache<T> {
     /// Call it after the change to the source has been committed. After an error the old value may
     /// still be there, so call it again.
     pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
-        CacheCall::new(self, key)?.put(NewEntry::default()).await
+        self.call(key)?.put(NewEntry::default()).await
     }
 
     async fn refresh<E, Fut>(&self, key: &str, loader: impl FnOnce() -> Fut)
@@ -240,7 +239,7 @@ impl<T: 'static> Cache<T> {
         Fut: Future<Output = Result<Option<T>, E>>,
         E: fmt::Debug + Send + Sync + 'static,
     {
-        if let Ok(call) = CacheCall::new(self, key)
+        if let Ok(call) = self.call(key)
             && let Err(error) = call.load(loader, false).await
         {
             tracing::warn!(
@@ -260,12 +259,12 @@ impl<T: 'static> Cache<T> {
             Ok((_, Source::Shared)) => "shared",
             Err(_) => "failed",
         };
-        crate::metrics::report_cache_request(&self.settings.name, outcome);
+        crate::runtime::report_cache_request(&self.settings.name, outcome);
         result.map(|(row, _)| row)
     }
 
-    fn falls_back(&self, error: &Error) -> bool {
-        self.settings.load_when_unavailable && error.is_transient()
+    fn call(&self, key: &str) -> Result<CacheCall<'_, T>, Error> {
+        CacheCall::new(&self.client, &self.settings, &*self.codec, key)
     }
 }
 

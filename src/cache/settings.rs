@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Error;
 use crate::engine::check_ttl;
+use crate::error::Error;
 use crate::protocol::{MAX_NAME_BYTES, NewEntry};
 
 /// Values travel on the connection that renews the locks, and must not hold it up for long.
@@ -69,7 +69,7 @@ impl Settings {
 
     /// The entry for an encoded value, or for a row that does not exist. Jitter only shortens, so a
     /// TTL stays a bound on how old a fresh entry can be.
-    pub(super) fn draft(&self, value: Option<Vec<u8>>) -> Result<NewEntry, Error> {
+    pub(super) fn new_entry(&self, value: Option<Vec<u8>>) -> Result<NewEntry, Error> {
         let ttl = match &value {
             Some(bytes) if bytes.len() > MAX_VALUE_BYTES => {
                 let cause = format!("the value is {} bytes long when encoded", bytes.len());

@@ -17,16 +17,16 @@ use tokio::sync::watch;
 use crate::protocol::Key;
 use crate::time::Time;
 
-type Board<R> = watch::Sender<Notice<R>>;
+type FlightChannel<R> = watch::Sender<FlightState<R>>;
 
-struct Notice<R> {
+struct FlightState<R> {
     result: Option<R>,
     /// The result is, or will be, good for callers that began no later than this.
     current_at: Time,
 }
 
-/// The attempts under way, by key. One that nobody follows has no board yet.
-pub(super) struct SingleFlight<R>(Mutex<HashMap<Arc<str>, Option<Board<R>>>>);
+/// The attempts under way, by key. One that nobody follows has no channel yet.
+pub(super) struct SingleFlight<R>(Mutex<HashMap<Arc<str>, Option<FlightChannel<R>>>>);
 
 pub(super) enum FlightRole<R> {
     Leader(FlightLeader<R>),
@@ -50,7 +50,7 @@ impl<R> SingleFlight<R> {
                 FlightRole::Leader(FlightLeader {
                     flights: self.clone(),
                     key: Some(key.text().clone()),
-                    board: None,
+                    channel: None,
                 })
             }
         }
@@ -61,7 +61,7 @@ impl<R> SingleFlight<R> {
         self.table().get_mut(key.text()).map(FlightFollower::of)
     }
 
-    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Option<Board<R>>>> {
+    fn table(&self) -> MutexGuard<'_, HashMap<Arc<str>, Option<FlightChannel<R>>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -71,48 +71,52 @@ pub(super) struct FlightLeader<R> {
     /// While it is the key's leader.
     key: Option<Arc<str>>,
     /// Once it no longer is.
-    board: Option<Board<R>>,
+    channel: Option<FlightChannel<R>>,
 }
 
 impl<R> FlightLeader<R> {
     /// Gives the result to the followers that began no later than `current_at`.
     pub(super) fn share(mut self, result: impl FnOnce() -> R, current_at: Time) {
-        if let Some(board) = self.vacate() {
+        if let Some(channel) = self.resign() {
             let result = Some(result());
-            board.send_replace(Notice { result, current_at });
+            channel.send_replace(FlightState { result, current_at });
         }
     }
 
     /// Makes way for another leader, and keeps only the followers that began by `current_at`.
     pub(super) fn step_down(&mut self, current_at: Time) {
-        if let Some(board) = self.vacate() {
-            board.send_modify(|notice| notice.current_at = current_at);
+        if let Some(channel) = self.resign() {
+            channel.send_modify(|state| state.current_at = current_at);
         }
     }
 
-    fn vacate(&mut self) -> Option<&Board<R>> {
+    fn resign(&mut self) -> Option<&FlightChannel<R>> {
         if let Some(key) = self.key.take() {
-            self.board = self.flights.table().remove(&key).flatten();
+            self.channel = self.flights.table().remove(&key).flatten();
         }
-        self.board.as_ref()
+        self.channel.as_ref()
     }
 }
 
 impl<R> Drop for FlightLeader<R> {
     fn drop(&mut self) {
-        self.vacate();
+        self.resign();
     }
 }
 
-pub(super) struct FlightFollower<R>(watch::Receiver<Notice<R>>);
+pub(super) struct FlightFollower<R>(watch::Receiver<FlightState<R>>);
 
 impl<R> FlightFollower<R> {
-    fn of(board: &mut Option<Board<R>>) -> Self {
-        let blank = Notice {
+    fn of(channel: &mut Option<FlightChannel<R>>) -> Self {
+        let blank = FlightState {
             result: None,
             current_at: Time::NEVER,
         };
-        Self(board.get_or_insert_with(|| Board::new(blank)).subscribe())
+        Self(
+            channel
+                .get_or_insert_with(|| FlightChannel::new(blank))
+                .subscribe(),
+        )
     }
 
     /// The leader's result, if it is good for a caller that `began` then.
@@ -120,9 +124,9 @@ impl<R> FlightFollower<R> {
     where
         R: Clone,
     {
-        let is_good = |notice: &Notice<R>| began <= notice.current_at;
-        let settles = |notice: &Notice<R>| notice.result.is_some() || !is_good(notice);
-        let notice = self.0.wait_for(settles).await.ok()?;
-        notice.result.as_ref().filter(|_| is_good(&notice)).cloned()
+        let is_good = |state: &FlightState<R>| began <= state.current_at;
+        let settles = |state: &FlightState<R>| state.result.is_some() || !is_good(state);
+        let state = self.0.wait_for(settles).await.ok()?;
+        state.result.as_ref().filter(|_| is_good(&state)).cloned()
     }
 }

@@ -7,110 +7,14 @@
 
 use std::time::Duration;
 
-use crate::metrics::Metrics;
-use crate::protocol::{ClaimKind, Lock};
+use super::options::LockOptions;
+use crate::error::LossReason;
 use crate::time::Time;
-use crate::{Error, LossReason};
 
-const MIN_TTL: Duration = Duration::from_millis(100);
-const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 /// Covers the server's rounding to milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
 /// Bounds how many renewals fall due at once.
 const MAX_GRID: Duration = Duration::from_millis(50);
-
-/// A lock, and how its holder wants to hold it.
-#[derive(Clone, Debug)]
-pub(crate) struct LockOptions {
-    pub(crate) lock: Lock,
-    pub(crate) grace: Option<Duration>,
-    pub(crate) max_hold: Option<Duration>,
-    pub(crate) idle_timeout: Option<Duration>,
-    pub(crate) min_hold: Duration,
-    pub(crate) metrics: Metrics,
-}
-
-impl LockOptions {
-    pub(crate) fn new(lock: Lock) -> Self {
-        Self {
-            lock,
-            grace: None,
-            max_hold: None,
-            idle_timeout: None,
-            min_hold: Duration::ZERO,
-            metrics: Metrics::default(),
-        }
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.lock.key.name()
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        // A cache has its own limits on names.
-        if self.lock.kind != ClaimKind::Load {
-            self.lock.key.check()?;
-        }
-        self.check_options()
-            .map_err(|error| error.about(self.name()))
-    }
-
-    /// Checks that no key would be given longer to live than the transport allows.
-    pub(super) fn check_within(&self, limit: Duration) -> Result<(), Error> {
-        let (what, time) = match self.min_hold > self.lock.ttl {
-            true => ("min_hold", self.min_hold),
-            false => ("TTL", self.lock.ttl),
-        };
-        if time <= limit {
-            return Ok(());
-        }
-        let cause = format!("the {what} is {time:?} and the client's max_ttl {limit:?}");
-        let remedy = "shorten it, or raise max_ttl on every client";
-        Err(Error::invalid(cause, remedy).about(self.name()))
-    }
-
-    fn check_options(&self) -> Result<(), Error> {
-        let (ttl, grace) = (self.lock.ttl, self.grace());
-        check_ttl(ttl)?;
-        if grace > ttl / 3 {
-            let cause = format!("the grace is {grace:?} and the TTL {ttl:?}");
-            return Err(Error::invalid(
-                cause,
-                "use a grace of at most a third of the TTL",
-            ));
-        }
-        if [self.max_hold, self.idle_timeout].contains(&Some(Duration::ZERO)) {
-            let cause = "a max_hold or idle_timeout of zero would end the lease at its grant";
-            return Err(Error::invalid(cause, "leave it unset for no limit"));
-        }
-        if self.min_hold > MAX_TTL {
-            let cause = format!("the min_hold is {:?}", self.min_hold);
-            return Err(Error::invalid(cause, "use a min_hold of at most 24 h"));
-        }
-        if let ClaimKind::Permits { count, limit } = self.lock.kind
-            && !(1..=limit).contains(&count)
-        {
-            let cause = format!("{count} permits were asked of a semaphore that has {limit}");
-            return Err(Error::invalid(
-                cause,
-                "ask for at least one, and no more than it has",
-            ));
-        }
-        Ok(())
-    }
-
-    pub(super) fn grace(&self) -> Duration {
-        self.grace.unwrap_or(self.lock.ttl / 10)
-    }
-}
-
-pub(crate) fn check_ttl(ttl: Duration) -> Result<(), Error> {
-    if (MIN_TTL..=MAX_TTL).contains(&ttl) {
-        return Ok(());
-    }
-    let cause = format!("the TTL is {ttl:?}");
-    Err(Error::invalid(cause, "use a TTL of 100 ms to 24 h"))
-}
 
 /// The soonest that the server can end a `lease` asked for at `sent`, if its clock runs 1% fast.
 pub(super) fn expiry(sent: Time, lease: Duration) -> Time {
@@ -124,8 +28,8 @@ pub(super) fn renewal_due(ends: Time, lease: Duration) -> Time {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Loss {
-    pub(crate) reason: LossReason,
+pub(super) struct Loss {
+    pub(super) reason: LossReason,
     /// Until when the work may go on winding down.
     pub(super) stop_by: Time,
 }
@@ -160,8 +64,7 @@ impl Deadline {
         self.expiry
     }
 
-    /// Starts the `min_hold`. Only the caller's side does this, once it has the grant: one that
-    /// nobody saw protected no work, and is released at once.
+    /// Starts the `min_hold`.
     pub(super) fn keep(&mut self, options: &LockOptions, now: Time) {
         self.kept_until = now + options.min_hold;
     }
@@ -170,13 +73,14 @@ impl Deadline {
         self.kept_until
     }
 
-    pub(super) fn deadline(&self) -> Time {
+    /// When the lease ends unless a renewal has been confirmed.
+    pub(super) fn renew_by(&self) -> Time {
         self.expiry - self.grace
     }
 
     /// When and why the lease ends if nothing more happens.
     pub(super) fn end(&self) -> (Time, LossReason) {
-        let mut end = (self.deadline(), LossReason::Expired);
+        let mut end = (self.renew_by(), LossReason::Expired);
         for limit in [
             (self.hold_ends, LossReason::MaxHold),
             (self.touched + self.idle_timeout, LossReason::Idle),
@@ -235,7 +139,7 @@ impl Deadline {
     }
 
     /// Ends the lease, and leaves the work no time to wind down.
-    pub(super) fn cut(&mut self, now: Time, reason: LossReason) {
+    pub(super) fn lose_at_once(&mut self, now: Time, reason: LossReason) {
         self.lose(now, reason);
         self.expiry = self.expiry.min(now);
         if let Some(loss) = &mut self.loss {

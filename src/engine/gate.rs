@@ -11,25 +11,26 @@ use foldhash::HashMap;
 use crate::protocol::{Id, Key};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Entry {
+enum GateEntry {
     Releasing(Id),
     New(Id),
 }
 
-/// Each line starts with an `Releasing`, and none is empty.
+/// Each line starts with a `Releasing`, and none is empty.
 #[derive(Default)]
-pub(super) struct Gate(HashMap<Arc<str>, VecDeque<Entry>>);
+pub(super) struct Gate(HashMap<Arc<str>, VecDeque<GateEntry>>);
 
 impl Gate {
     /// Whether a new claim may start now. If not, [`Self::remove`] will hand it back.
     pub(super) fn admit(&mut self, key: &Key, id: Id) -> bool {
         let line = self.0.get_mut(key.text());
-        line.map(|line| line.push_back(Entry::New(id))).is_none()
+        line.map(|line| line.push_back(GateEntry::New(id)))
+            .is_none()
     }
 
     pub(super) fn close(&mut self, key: &Key, id: Id) {
         let line = self.0.entry(key.text().clone()).or_default();
-        line.push_back(Entry::Releasing(id));
+        line.push_back(GateEntry::Releasing(id));
     }
 
     /// Forgets a claim that is done, and gives those that it was the last to hold back.
@@ -38,11 +39,12 @@ impl Gate {
         let Some(line) = self.0.get_mut(key.text()) else {
             return admitted;
         };
-        let is_it = |entry: &Entry| [Entry::Releasing(id), Entry::New(id)].contains(entry);
+        let is_it =
+            |entry: &GateEntry| [GateEntry::Releasing(id), GateEntry::New(id)].contains(entry);
         if let Some(index) = line.iter().position(is_it) {
             line.remove(index);
         }
-        while let Some(&Entry::New(id)) = line.front() {
+        while let Some(&GateEntry::New(id)) = line.front() {
             admitted.push(id);
             line.pop_front();
         }

@@ -1,190 +1,305 @@
-//! The watchdog, which owns every claim of a client from its first request to its release.
+//! Every decision about a client's claims and queries, on one server and on a quorum.
 //!
-//! It runs on a thread of its own, so nothing that the application does to its runtime can delay a
-//! renewal or a release. It also keeps every deadline, so the callers' futures need no timer.
+//! The engine has no socket, task or clock. Calls, events and the time go in. Requests come out
+//! through an [`Outbox`], and [`Engine::next_wake`] says when to call again.
+//!
+//! 1. Each claim or query is one entry, with one [`PendingRequest`] and one timer.
+//! 2. Whatever happens to an entry goes through [`Engine::step`], which also does what is due.
+//! 3. An entry outlives its claim only while a quorum's slow servers may still have the key.
 
+mod channels;
 mod claim;
+mod context;
 mod deadline;
 mod gate;
-mod hold;
 mod lease;
+mod observer;
+mod options;
+mod outbox;
 mod pending;
 mod query;
-mod registry;
-mod spin;
+mod quorum;
 #[cfg(test)]
 mod tests;
-mod thread;
+mod timers;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use scopeguard::ScopeGuard;
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use foldhash::HashMap;
 
-use self::claim::NewClaim;
-use self::registry::{Command, Registry};
-use crate::logger::Trace;
-use crate::net::Transport;
-use crate::protocol::{Op, Response};
-use crate::{Error, ErrorKind};
+use self::claim::{Claim, Input};
+use self::context::{ClientState, Context};
+use self::gate::Gate;
+use self::pending::PendingRequest;
+use self::query::Query;
+use self::timers::Timers;
+use crate::error::Error;
+use crate::protocol::{Event, Id, Op};
+use crate::time::Time;
 
-pub(crate) use claim::{Acquisition, Wait};
-pub(crate) use deadline::{LockOptions, check_ttl};
-pub(crate) use hold::RawGuard;
-pub(crate) use lease::LeaseState;
+pub(crate) use self::claim::{AcquireResult, Acquisition, NewClaim, Release, Wait};
+pub(crate) use self::context::EngineOptions;
+pub(crate) use self::lease::LeaseState;
+pub(crate) use self::observer::{ClaimEvent, Observer, WaitOutcome};
+pub(crate) use self::options::{LockOptions, check_ttl};
+pub(crate) use self::outbox::Outbox;
+pub(crate) use self::query::QuerySender;
+pub(crate) use self::quorum::Redlock;
 
-/// The longest that dropping the last handle blocks.
-const LAST_FLUSH: Duration = Duration::from_secs(1);
-
-/// The handle to a watchdog. Dropping it flushes the pending releases and stops the thread.
-#[derive(Debug)]
-pub(crate) struct Watchdog {
-    commands: mpsc::UnboundedSender<Command>,
-    next_id: AtomicU64,
-    longest_lease: Duration,
-    stopped: CancellationToken,
-    /// Disconnects when the thread has stopped, for a waiter with no runtime.
-    exited: Mutex<std::sync::mpsc::Receiver<()>>,
-    thread: std::thread::ThreadId,
+enum Task<O> {
+    Claim(Claim<O>),
+    Query(Query),
+    Finished,
 }
 
-impl Watchdog {
-    pub(crate) fn start(
-        transport: Box<dyn Transport>,
-        request_timeout: Duration,
-    ) -> Result<Arc<Self>, Error> {
-        let (commands, inbound) = mpsc::unbounded_channel();
-        let (exit, exited) = std::sync::mpsc::channel();
-        let stopped = CancellationToken::new();
-        let signals = (stopped.clone().drop_guard(), exit);
-        let longest_lease = transport.longest_lease();
-        let registry = Registry::new(transport, request_timeout);
-        let spawned = thread::spawn(registry, inbound, || drop(signals));
-        let thread = spawned.map_err(|error| {
-            let cause = format!("cannot start the client's thread: {error}");
-            let remedy = "raise the process's limits, or share one client";
-            Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
-        })?;
-        Ok(Arc::new(Self {
-            commands,
-            next_id: AtomicU64::new(1),
-            longest_lease,
-            stopped,
-            exited: Mutex::new(exited),
-            thread,
-        }))
-    }
+struct Entry<O> {
+    task: Task<O>,
+    request: PendingRequest,
+    timer: Time,
+}
 
-    /// Asks for a lock. Dropping the future ends the claim.
-    pub(crate) async fn claim(
-        self: &Arc<Self>,
-        options: &LockOptions,
-        wait: Wait,
-    ) -> Result<Acquisition<RawGuard>, Error> {
-        options.check()?;
-        options.check_within(self.longest_lease)?;
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let (answer_to, answer) = oneshot::channel();
-        self.send(Command::Claim(Box::new(NewClaim {
-            id,
-            options: options.clone(),
-            wait,
-            answer_to,
-            trace: Trace::under_caller(options.name()),
-        })));
-        let tether = hold::tether(self.clone(), id);
-        let closed = |_| Err(Error::closed().about(options.name()));
-        let over = match answer.await.unwrap_or_else(closed) {
-            Ok(Acquisition::Granted(tenure)) => {
-                return Ok(Acquisition::Granted(RawGuard::new(tenure, tether, options)));
-            }
-            Ok(Acquisition::Busy) => Ok(Acquisition::Busy),
-            Ok(Acquisition::Cached { entry, sent }) => Ok(Acquisition::Cached { entry, sent }),
-            Err(error) => Err(error),
-        };
-        ScopeGuard::into_inner(tether);
-        over
-    }
+pub(crate) struct Engine<O> {
+    client: ClientState,
+    entries: HashMap<Id, Box<Entry<O>>>,
+    /// How many entries are not finished.
+    open: usize,
+    timers: Timers,
+    gate: Gate,
+}
 
-    /// As [`Self::claim`], for a lock that is not a cache's: `None` if it stayed busy.
-    pub(crate) async fn lock(
-        self: &Arc<Self>,
-        options: &LockOptions,
-        wait: Wait,
-    ) -> Result<Option<RawGuard>, Error> {
-        self.claim(options, wait).await.map(Acquisition::granted)
-    }
-
-    pub(crate) async fn query(&self, op: Op) -> Result<Response, Error> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let (asker, answer) = oneshot::channel();
-        self.send(Command::Query(id, Box::new(op), asker));
-        answer.await.unwrap_or_else(|_| Err(Error::closed()))
-    }
-
-    /// Runs `work` on the client's thread, so that the caller needs no runtime. Dropping the future
-    /// stops it.
-    pub(crate) async fn host<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-    ) -> Result<T, Error> {
-        let (mut asker, answer) = oneshot::channel();
-        self.send(Command::Host(Box::pin(async move {
-            tokio::select! {
-                output = work => drop(asker.send(output)),
-                () = asker.closed() => {}
-            }
-        })));
-        answer.await.map_err(|_| Error::closed())
-    }
-
-    /// Drops `work` once the `limit` has passed on the watchdog's timer, so that the caller needs
-    /// none. After a shutdown there is no limit.
-    #[cfg(feature = "cache")]
-    pub(crate) async fn within<T>(
-        &self,
-        limit: Option<Duration>,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
-        use crate::time::Time;
-
-        let Some(limit) = limit else {
-            return Some(work.await);
-        };
-        // Read here, since the work is polled first and may block.
-        let ends = Time::now() + limit;
-        let timer = self.host(async move { tokio::time::sleep(ends.since(Time::now())).await });
-        tokio::select! {
-            biased;
-            output = work => Some(output),
-            Ok(()) = timer => None,
+impl<O: Observer> Engine<O> {
+    pub(crate) fn new(options: EngineOptions) -> Self {
+        Self {
+            client: ClientState::new(options),
+            entries: HashMap::default(),
+            open: 0,
+            timers: Timers::default(),
+            gate: Gate::default(),
         }
     }
 
-    pub(crate) async fn shutdown(&self) {
-        self.send(Command::Shutdown(Duration::MAX));
-        self.stopped.cancelled().await;
+    pub(crate) fn acquire(
+        &mut self,
+        now: Time,
+        new: NewClaim,
+        observer: O,
+        outbox: &mut dyn Outbox,
+    ) {
+        if self.is_closing() {
+            let _ = (new.answer_to).send(Err(Error::closed().about(new.options.name())));
+            return;
+        }
+        // A renewal has a little over half the TTL to get through.
+        let (id, timeout) = (new.id, self.client.options.request_timeout);
+        let request = PendingRequest::new(id, (new.options.lock.ttl / 2).min(timeout));
+        let is_admitted = self.gate.admit(&new.options.lock.key, id);
+        self.insert(
+            Task::Claim(Claim::new(new, observer, now, timeout)),
+            request,
+        );
+        self.step(now, id, is_admitted.then_some(Input::Admitted), outbox);
     }
 
-    /// A command for a thread that has stopped is dropped, which its listener hears as `Closed`.
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
+    /// The claim's future or guard is gone.
+    pub(crate) fn end(
+        &mut self,
+        now: Time,
+        id: Id,
+        release: Option<Release>,
+        outbox: &mut dyn Outbox,
+    ) {
+        self.step(now, id, Some(Input::End(release)), outbox);
     }
-}
 
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        self.send(Command::Shutdown(LAST_FLUSH * 9 / 10));
-        // A waker that owns the last handle may be dropped on the thread itself.
-        if std::thread::current().id() != self.thread {
-            let exited = self
-                .exited
-                .get_mut()
-                .unwrap_or_else(PoisonError::into_inner);
-            let _ = exited.recv_timeout(LAST_FLUSH);
+    /// The claim's lease has new limits.
+    pub(crate) fn review(&mut self, now: Time, id: Id, outbox: &mut dyn Outbox) {
+        self.step(now, id, None, outbox);
+    }
+
+    pub(crate) fn query(
+        &mut self,
+        now: Time,
+        id: Id,
+        op: Op,
+        answer_to: QuerySender,
+        outbox: &mut dyn Outbox,
+    ) {
+        if self.is_closing() {
+            let _ = answer_to.send(Err(Error::closed()));
+            return;
+        }
+        let mut request = PendingRequest::new(id, self.client.options.request_timeout);
+        request.schedule(now);
+        self.insert(Task::Query(Query::new(op, answer_to, now)), request);
+        self.step(now, id, None, outbox);
+    }
+
+    /// Ends every claim, and stops when they are gone or after `limit`.
+    pub(crate) fn shut_down(&mut self, now: Time, limit: Duration, outbox: &mut dyn Outbox) {
+        let earlier = self.client.stop_by;
+        self.client.stop_by = Some(earlier.unwrap_or(Time::NEVER).min(now + limit));
+        self.step_all(now, || earlier.is_none().then_some(Input::Shutdown), outbox);
+    }
+
+    /// Takes an event from `server`, which is 0 except on a quorum.
+    pub(crate) fn on_event(
+        &mut self,
+        now: Time,
+        server: usize,
+        event: Event,
+        outbox: &mut dyn Outbox,
+    ) {
+        let client = &mut self.client;
+        match event {
+            Event::Outcome(id, outcome) => {
+                let mut cx = Context {
+                    now,
+                    outbox,
+                    client,
+                };
+                let Some(mut quorum) = cx.quorum() else {
+                    self.client.note(&outcome);
+                    return self.step(now, id, Some(Input::Outcome(outcome)), outbox);
+                };
+                let outcome = quorum.redlock.on_outcome(now, server, outcome);
+                if let Some(entry) = self.entries.get_mut(&id) {
+                    entry.request.on_vote(server, outcome, &mut quorum);
+                }
+                self.step(now, id, None, outbox);
+            }
+            Event::Connected(process) => {
+                if let Some(redlock) = &mut client.options.redlock {
+                    redlock.on_connected(server, process);
+                }
+            }
+            Event::Message(message) => {
+                let handoff = message.handoff.filter(|_| client.options.trusts_handoffs);
+                self.step(now, message.id, Some(Input::Hint(handoff)), outbox);
+            }
+            Event::Listening(listening) => {
+                if std::mem::replace(&mut client.listening, listening) != listening {
+                    self.step_all(now, || Some(Input::InboxChanged), outbox);
+                }
+            }
+            // A release is for the first in line, but all must know that they have to poll.
+            Event::Published(channel) => self.hint(now, &channel, 1, outbox),
+            Event::Unsubscribed(channel) => self.hint(now, &channel, usize::MAX, outbox),
+            Event::Failover => self.step_all(now, || Some(Input::Hint(None)), outbox),
+        }
+    }
+
+    /// Serves at most `budget` of the timers that are due.
+    pub(crate) fn on_time(&mut self, now: Time, budget: usize, outbox: &mut dyn Outbox) {
+        for _ in 0..budget {
+            let Some(id) = self.timers.pop_due(now) else {
+                return;
+            };
+            self.entries
+                .entry(id)
+                .and_modify(|it| it.timer = Time::NEVER);
+            self.step(now, id, None, outbox);
+        }
+    }
+
+    pub(crate) fn next_wake(&self) -> Time {
+        self.timers.next().min(self.stops_at())
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.client.stop_by.is_some()
+    }
+
+    /// When a shutdown is over, unless more happens.
+    pub(crate) fn stops_at(&self) -> Time {
+        match (self.client.stop_by, &self.client.options.redlock) {
+            (None, _) => Time::NEVER,
+            (Some(stop_by), _) if self.open > 0 => stop_by,
+            (Some(stop_by), Some(redlock)) => stop_by.min(redlock.flushed_at()),
+            (Some(_), None) => Time::ZERO,
+        }
+    }
+
+    fn insert(&mut self, task: Task<O>, request: PendingRequest) {
+        let (id, timer) = (request.id(), Time::NEVER);
+        (self.entries).insert(
+            id,
+            Box::new(Entry {
+                task,
+                request,
+                timer,
+            }),
+        );
+        self.open += 1;
+    }
+
+    fn hint(&mut self, now: Time, channel: &str, count: usize, outbox: &mut dyn Outbox) {
+        for id in self.client.channels.first_waiters(channel, count) {
+            self.step(now, id, Some(Input::Hint(None)), outbox);
+        }
+    }
+
+    fn step_all(&mut self, now: Time, input: impl Fn() -> Option<Input>, outbox: &mut dyn Outbox) {
+        let mut ids: Vec<Id> = self.entries.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.step(now, id, input(), outbox);
+        }
+    }
+
+    /// Gives an entry its input, lets it do what is due, and sets its timer or forgets it.
+    fn step(&mut self, now: Time, id: Id, input: Option<Input>, outbox: &mut dyn Outbox) {
+        let Some(Entry {
+            task,
+            request,
+            timer,
+        }) = self.entries.get_mut(&id).map(Box::as_mut)
+        else {
+            return;
+        };
+        let client = &mut self.client;
+        let cx = &mut Context {
+            now,
+            outbox,
+            client,
+        };
+        let (mut admitted, mut lost_with_it) = (Vec::new(), Vec::new());
+        // On a quorum, the outcome of a request is decided here and does not come as an event.
+        let mut input = input.or_else(|| request.poll(cx).map(Input::from));
+        let wake = loop {
+            let wake = match task {
+                Task::Claim(claim) => {
+                    let was_releasing = claim.is_releasing();
+                    let wake = claim.step(input, request, cx);
+                    lost_with_it.append(&mut claim.take_lost_group());
+                    match wake {
+                        None => admitted = self.gate.remove(claim.key(), id),
+                        _ if claim.is_releasing() && !was_releasing => {
+                            self.gate.close(claim.key(), id)
+                        }
+                        _ => {}
+                    }
+                    wake
+                }
+                Task::Query(query) => query.step(input.and_then(Input::outcome), request, cx),
+                Task::Finished => None,
+            };
+            if wake.is_none() && !matches!(task, Task::Finished) {
+                (*task, self.open) = (Task::Finished, self.open - 1);
+            }
+            input = request.poll(cx).map(Input::from);
+            if input.is_none() {
+                break wake.into_iter().chain(request.quorum_wake()).min();
+            }
+        };
+        self.timers.set(id, timer, wake);
+        if wake.is_none() {
+            self.entries.remove(&id);
+        }
+        for id in lost_with_it {
+            self.step(now, id, Some(Input::GroupLost), outbox);
+        }
+        for id in admitted {
+            self.step(now, id, Some(Input::Admitted), outbox);
         }
     }
 }

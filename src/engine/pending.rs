@@ -1,32 +1,21 @@
 //! The one request that a claim or query has out at a time, and the pace of its retries.
+//!
+//! It goes to the primary as it is, or to a quorum as [`Rounds`].
 
 use std::time::Duration;
 
-use crate::Error;
-use crate::net::{Request, RequestTag, Transport};
-use crate::protocol::{Id, Op};
+use super::context::Context;
+use super::quorum::{Decision, QuorumContext, Rounds};
+use crate::protocol::{Id, Op, Outcome, Request, RequestTag};
 use crate::time::Time;
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// However long a caller would wait, a dead socket is not worth more than this.
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a state machine needs of the world for one step.
-pub(super) struct World<'a> {
-    pub(super) now: Time,
-    pub(super) transport: &'a mut dyn Transport,
-    pub(super) request_timeout: Duration,
-    /// Whether the inbox is subscribed.
-    pub(super) listening: bool,
-    pub(super) closing: bool,
-    /// Why the client's last request could not be served, if none has been since.
-    pub(super) trouble: Option<&'a Error>,
-}
-
 /// Retries would reorder two requests of one claim, so there is never more than one.
-#[derive(Debug)]
 pub(super) struct PendingRequest {
-    pub(super) id: Id,
+    id: Id,
     /// The `due` of the request that is out.
     out: Option<Time>,
     /// When the next request should go.
@@ -34,18 +23,25 @@ pub(super) struct PendingRequest {
     /// Failures since the last reply.
     failures: u32,
     timeout: Duration,
+    /// Kept for as long as a server of the quorum may have a key or a request of this claim's.
+    rounds: Option<Box<Rounds>>,
 }
 
 impl PendingRequest {
-    /// An errand whose work must be done `within` this long. It leaves time for several attempts.
+    /// For work that must be done `within` this long. It leaves time for several attempts.
     pub(super) fn new(id: Id, within: Duration) -> Self {
         Self {
             id,
             out: None,
-            next: Time::ZERO,
+            next: Time::NEVER,
             failures: 0,
             timeout: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT),
+            rounds: None,
         }
+    }
+
+    pub(super) fn id(&self) -> Id {
+        self.id
     }
 
     pub(super) fn is_out(&self) -> bool {
@@ -54,11 +50,7 @@ impl PendingRequest {
 
     /// When the next request should go, if none is out.
     pub(super) fn next(&self) -> Time {
-        if self.is_out() {
-            Time::NEVER
-        } else {
-            self.next
-        }
+        self.out.map_or(self.next, |_| Time::NEVER)
     }
 
     pub(super) fn timeout(&self) -> Duration {
@@ -69,34 +61,78 @@ impl PendingRequest {
         self.next = at;
     }
 
-    pub(super) fn send(&mut self, world: &mut World<'_>, due: Time, op: Op) {
+    pub(super) fn send(&mut self, cx: &mut Context<'_>, due: Time, op: Op) {
         self.out = Some(due);
-        world.transport.send(Request {
+        let request = Request {
             tag: RequestTag { due, id: self.id },
             op,
             timeout: self.timeout,
             is_retry: self.failures > 0,
+        };
+        let Some(mut quorum) = cx.quorum() else {
+            return cx.outbox.send(0, request);
+        };
+        let new = || Box::new(Rounds::new(request.clone(), quorum.redlock));
+        (self.rounds.get_or_insert_with(new)).begin(request, &mut quorum);
+    }
+
+    /// Takes back the request that is out, unless its outcome has to be waited for.
+    pub(super) fn withdraw(&mut self, cx: &mut Context<'_>) {
+        (self.out).take_if(|&mut due| match (&mut self.rounds, cx.quorum()) {
+            (Some(rounds), Some(mut quorum)) => rounds.withdraw(&mut quorum),
+            _ => cx.outbox.withdraw(0, RequestTag { due, id: self.id }),
         });
     }
 
-    /// Takes back the request that is out, if it has not been sent.
-    pub(super) fn withdraw(&mut self, world: &mut World<'_>) {
-        let id = self.id;
-        (self.out).take_if(|&mut due| world.transport.withdraw(RequestTag { due, id }));
+    /// Takes note that the request has ended. The first retry goes at once, since a closed socket
+    /// is mended by reconnecting.
+    pub(super) fn end(&mut self, outcome: &Outcome, now: Time) {
+        self.out = None;
+        match outcome {
+            Outcome::Answered { .. } => self.failures = 0,
+            Outcome::Failed { .. } => {
+                self.next = if self.failures == 0 {
+                    now
+                } else {
+                    now + self.timeout / 8
+                };
+                self.failures = self.failures.saturating_add(1);
+            }
+        }
     }
 
-    pub(super) fn answered(&mut self) {
+    /// Takes note that a vote went to others. Unless it `is_answer`, the next counts as the same try.
+    pub(super) fn end_outvoted(&mut self, is_answer: bool) {
         self.out = None;
-        self.failures = 0;
+        if is_answer {
+            self.failures = 0;
+        }
     }
 
-    /// The first retry goes at once, since a closed socket is mended by reconnecting.
-    pub(super) fn failed(&mut self, now: Time) {
-        self.out = None;
-        self.next = match self.failures {
-            0 => now,
-            _ => now + self.timeout / 8,
-        };
-        self.failures = self.failures.saturating_add(1);
+    /// Takes one server's part of the outcome, on a quorum.
+    pub(super) fn on_vote(&mut self, server: usize, outcome: Outcome, cx: &mut QuorumContext<'_>) {
+        if let Some(rounds) = &mut self.rounds {
+            rounds.on_outcome(server, outcome, cx);
+        }
+    }
+
+    /// Lets the rounds do what is due, and gives their decision if they have come to one.
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Decision> {
+        let mut quorum = cx.quorum()?;
+        let decision = self.rounds.as_mut().and_then(|it| it.advance(&mut quorum));
+        self.rounds.take_if(|rounds| rounds.wake().is_none());
+        quorum.keep_dialling();
+        match &decision {
+            Some(Decision::Outcome(outcome)) => cx.client.note(outcome),
+            Some(Decision::Outvoted(_)) => cx.client.last_error = None,
+            None => {}
+        }
+        decision
+    }
+
+    /// When the rounds are next due, if there are any.
+    pub(super) fn quorum_wake(&self) -> Option<Time> {
+        self.rounds.as_ref()?.wake()
     }
 }

@@ -2,42 +2,40 @@
 
 use tokio::sync::oneshot;
 
-use super::pending::{PendingRequest, World};
-use crate::Error;
-use crate::net::Outcome;
-use crate::protocol::{CacheOp, Id, Op, Response};
+use super::context::Context;
+use super::pending::PendingRequest;
+use crate::error::Error;
+use crate::protocol::{Op, Outcome, Replay, Response};
 use crate::time::Time;
 
-pub(super) type QuerySender = oneshot::Sender<Result<Response, Error>>;
+pub(crate) type QuerySender = oneshot::Sender<Result<Response, Error>>;
 
 pub(super) struct Query {
     op: Op,
-    asker: Option<QuerySender>,
-    request: PendingRequest,
+    answer_to: Option<QuerySender>,
     started: Time,
-    trouble: Option<Error>,
+    last_error: Option<Error>,
 }
 
 impl Query {
-    pub(super) fn new(id: Id, op: Op, asker: QuerySender, world: &World<'_>) -> Self {
+    pub(super) fn new(op: Op, answer_to: QuerySender, now: Time) -> Self {
         Self {
             op,
-            asker: Some(asker),
-            request: PendingRequest::new(id, world.request_timeout),
-            started: world.now,
-            trouble: None,
+            answer_to: Some(answer_to),
+            started: now,
+            last_error: None,
         }
     }
 
-    /// Whether it writes, or someone still waits for its answer.
-    pub(super) fn matters(&self) -> bool {
-        let only_reads = matches!(self.op, Op::Ping | Op::Cache(CacheOp::Read { .. }));
-        !only_reads || self.asker.as_ref().is_some_and(|asker| !asker.is_closed())
-    }
-
     /// Applies the outcome, does what is due, and says when to come back unless it is done.
-    pub(super) fn step(&mut self, outcome: Option<Outcome>, world: &mut World<'_>) -> Option<Time> {
-        let give_up = self.started + world.request_timeout;
+    pub(super) fn step(
+        &mut self,
+        outcome: Option<Outcome>,
+        request: &mut PendingRequest,
+        cx: &mut Context<'_>,
+    ) -> Option<Time> {
+        let give_up = self.started + cx.request_timeout();
+        outcome.iter().for_each(|it| request.end(it, cx.now));
         let answer = match outcome {
             Some(Outcome::Answered { reply, .. }) => Ok(reply),
             // A server that cannot be reached at all is reported at once.
@@ -46,28 +44,28 @@ impl Query {
                 may_have_run,
             }) if !may_have_run || !error.is_transient() => Err(error),
             Some(Outcome::Failed { error, .. }) => {
-                if let Op::Cache(op) = &mut self.op {
-                    op.mark_resent();
-                }
-                self.request.failed(world.now);
-                self.trouble = Some(error);
-                return self.step(None, world);
+                self.last_error = Some(error);
+                return self.step(None, request, cx);
             }
-            None if world.now >= give_up => {
-                self.request.withdraw(world);
-                let trouble = self.trouble.take();
-                Err(trouble.unwrap_or_else(|| Error::unanswered(world.request_timeout)))
+            None if cx.now >= give_up || cx.is_closing() && !self.matters() => {
+                request.withdraw(cx);
+                let error = self.last_error.take();
+                Err(error.unwrap_or_else(|| Error::unanswered(cx.request_timeout())))
             }
             None => {
-                if world.now >= self.request.next() {
-                    self.request.send(world, self.started, self.op.clone());
+                if cx.now >= request.next() {
+                    request.send(cx, self.started, self.op.clone());
                 }
-                return Some(give_up.min(self.request.next()));
+                return Some(give_up.min(request.next()));
             }
         };
-        if let Some(asker) = self.asker.take() {
-            let _ = asker.send(answer);
-        }
+        let _ = self.answer_to.take()?.send(answer);
         None
+    }
+
+    /// Whether it writes, or someone still waits for its answer.
+    fn matters(&self) -> bool {
+        self.op.properties().replay != Replay::ReadOnly
+            || self.answer_to.as_ref().is_some_and(|it| !it.is_closed())
     }
 }

@@ -16,8 +16,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::finding::{Check, Finding, Verdict};
 pub use self::status::{Access, Holder, LockKind, LockStatus, Process, Waiter};
-use crate::protocol::{Inspect, Key, Op, RequestError, Response};
-use crate::{Client, Error, ErrorKind};
+use crate::client::Client;
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Key, Op, Response};
 
 /// How many statuses a listing asks for at once.
 const WINDOW: usize = 16;
@@ -65,7 +66,7 @@ impl Client {
         let (topology, keyspace) = (self.topology.clone(), self.keyspace.clone());
         let pattern = pattern.as_ref().to_owned();
         let scan = async move { scan::names(&topology, &keyspace, &pattern).await };
-        let names: BTreeSet<String> = self.watchdog.host(scan).await??;
+        let names: BTreeSet<String> = self.watchdog.spawn(scan).await??;
         let keys: Vec<_> = names.iter().map(|name| self.keyspace.key(name)).collect();
 
         // A key may have come free since the scan, or have become something else.
@@ -96,7 +97,7 @@ impl Client {
     pub async fn break_grant(&self, name: impl AsRef<str>, token: u64) -> Result<bool, Error> {
         let key = self.keyspace.key(name.as_ref());
         key.check()?;
-        let op = Op::Inspect(key.clone(), Inspect::Break { token });
+        let op = Op::Break(key.clone(), token);
         let found = match self.topology.is_quorum() {
             true => quorum::break_grant(self, op).await,
             false => (self.watchdog.query(op).await).map(|reply| reply == Response::Found(true)),
@@ -116,19 +117,12 @@ impl Client {
     /// the client with [`connect_lazy`](crate::ClientBuilder::connect_lazy).
     pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
         let (topology, keyspace) = (self.topology.clone(), self.keyspace.clone());
-        let rounds = async move { doctor::check_servers(&topology, &keyspace).await };
-        self.watchdog.host(rounds).await
+        let checks = async move { doctor::check_servers(&topology, &keyspace).await };
+        self.watchdog.spawn(checks).await
     }
 
     async fn status_on_primary(&self, key: &Key) -> Result<LockStatus, Error> {
-        let op = Op::Inspect(key.clone(), Inspect::Status);
-        self.read_status(key, self.watchdog.query(op).await?)
-    }
-
-    fn read_status(&self, key: &Key, reply: Response) -> Result<LockStatus, Error> {
-        match reply {
-            Response::RawStatus(status) => Ok(status.into_status(key, &self.keyspace)),
-            _ => Err(RequestError::malformed().error),
-        }
+        let reply = self.watchdog.query(Op::Status(key.clone())).await?;
+        LockStatus::read(reply, key, &self.keyspace)
     }
 }

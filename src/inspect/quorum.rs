@@ -2,26 +2,29 @@
 
 use std::cmp::Reverse;
 use std::iter::once;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{Holder, LockStatus};
+use super::status::{Holder, LockStatus};
+use crate::client::Client;
+use crate::error::Error;
 use crate::net::Node;
-use crate::protocol::{Batch, Inspect, Key, Keyspace, Op, RequestError, Response};
-use crate::{Client, Error};
+use crate::protocol::{Batch, Key, Keyspace, Op, Request, Response};
 
 /// The most requests in one write.
-const FLIGHT: usize = 16;
+const MAX_PER_WRITE: usize = 16;
 
-type Answer = Result<Response, Error>;
+type ServerAnswer = Result<Response, Error>;
 
 /// One result for each key.
 pub(super) async fn statuses(client: &Client, keys: Vec<Key>) -> Vec<Result<LockStatus, Error>> {
-    let ops = keys.iter().cloned();
-    let ops = ops.map(|key| Op::Inspect(key, Inspect::Status)).collect();
+    let ops = keys.iter().cloned().map(Op::Status).collect();
     let answers = keys.iter().zip(ask_all(client, ops).await);
     let statuses = answers.map(|(key, answers)| {
-        let views = answers.into_iter().map(|it| client.read_status(key, it?));
+        let views = answers
+            .into_iter()
+            .map(|it| LockStatus::read(it?, key, &client.keyspace));
         agree(views.collect())
     });
     statuses.collect()
@@ -76,30 +79,36 @@ fn agree(views: Vec<Result<LockStatus, Error>>) -> Result<LockStatus, Error> {
 }
 
 /// For each request, every server's answer.
-async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<Answer>> {
-    let (servers, keyspace, count) = (client.topology.listed(), client.keyspace.clone(), ops.len());
+async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<ServerAnswer>> {
+    let (servers, keyspace, count) = (
+        client.topology.listed.clone(),
+        client.keyspace.clone(),
+        ops.len(),
+    );
     let asking = async move { join_all(servers.iter().map(|it| ask(it, &keyspace, &ops))).await };
-    let by_server = client.watchdog.host(asking).await;
+    let by_server = client.watchdog.spawn(asking).await;
     let by_server = by_server.unwrap_or_else(|closed| vec![Err(closed)]);
-    let answer = |answers: &Result<Vec<Answer>, Error>, index: usize| match answers {
-        Ok(answers) => {
-            (answers.get(index).cloned()).unwrap_or(Err(RequestError::malformed().error))
-        }
+    let answer = |answers: &Result<Vec<ServerAnswer>, Error>, index: usize| match answers {
+        Ok(answers) => (answers.get(index).cloned()).unwrap_or(Err(Error::malformed_reply())),
         Err(error) => Err(error.clone()),
     };
     let to_one = |index| by_server.iter().map(|it| answer(it, index)).collect();
     (0..count).map(to_one).collect()
 }
 
-async fn ask(server: &Node, keyspace: &Keyspace, ops: &[Op]) -> Result<Vec<Answer>, Error> {
+async fn ask(server: &Node, keyspace: &Keyspace, ops: &[Op]) -> Result<Vec<ServerAnswer>, Error> {
     let (mut admin, mut answers) = (server.connect().await?, Vec::new());
-    for ops in ops.chunks(FLIGHT) {
-        let encode = |op| Batch(once((0, op))).encode(keyspace, false, |_| false);
-        let commands: Vec<_> = ops.iter().map(encode).collect();
-        for (op, value) in ops.iter().zip(admin.send(commands).await?) {
-            let reply = Batch(once((0, op))).decode(value);
+    for ops in ops.chunks(MAX_PER_WRITE) {
+        let requests = ops
+            .iter()
+            .map(|op| Request::unowned(op.clone(), Duration::ZERO));
+        let requests: Vec<_> = requests.collect();
+        let encode = |request| Batch(once(request)).encode(keyspace, false, |_| false);
+        let commands: Vec<_> = requests.iter().map(encode).collect();
+        for (request, value) in requests.iter().zip(admin.send(commands).await?) {
+            let reply = Batch(once(request)).decode(value);
             let reply = reply.and_then(|mut replies| replies.remove(0));
-            answers.push(reply.map_err(|fault| fault.error));
+            answers.push(reply.map_err(|failed| failed.error));
         }
     }
     Ok(answers)

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use redis::Value;
 
 use super::quorum;
-use crate::Error;
+use crate::error::Error;
 use crate::net::{AdminConnection, Node, NodeRole, Topology};
 use crate::protocol::{Keyspace, RequestError, Search, is_ours, peek};
 

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use crate::error::Error;
+use crate::protocol::{Key, Keyspace, RawStatus, Response};
+
 /// One lock at one moment, from [`Client::status`](crate::Client::status).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -93,4 +96,83 @@ pub struct Process {
     pub label: Option<String>,
     /// Whether it is the client that asked, or a clone of it.
     pub is_this_client: bool,
+}
+
+impl LockStatus {
+    pub(super) fn read(reply: Response, key: &Key, keyspace: &Keyspace) -> Result<Self, Error> {
+        let Response::Status(raw) = reply else {
+            return Err(Error::malformed_reply());
+        };
+        // A token or a ticket is the server's time, in microseconds, when it was drawn.
+        let since = |drawn: u64| raw.now.saturating_sub(Duration::from_micros(drawn));
+        let holders = raw.holders.1.iter().map(|(owner, token, ms)| {
+            let (owner, token) = (read_owner(owner, keyspace), (*token > 0).then_some(*token));
+            Holder {
+                access: owner.as_ref().map_or(Access::Exclusive, |it| it.access),
+                process: owner.map(|owner| owner.process),
+                token,
+                held_for: token.map(since),
+                ttl_left: u64::try_from(*ms).ok().map(Duration::from_millis),
+            }
+        });
+        let waiters = raw.waiters.1.iter().filter_map(|(owner, ticket, _)| {
+            let owner = read_owner(owner, keyspace)?;
+            Some(Waiter {
+                process: owner.process,
+                access: owner.access,
+                waited: since(*ticket),
+            })
+        });
+        let awaited = || read_owner(&raw.waiters.1.first()?.0, keyspace).map(|owner| owner.kind);
+        Ok(Self {
+            name: key.name().to_owned(),
+            kind: match raw.holders.0 {
+                0 => awaited(),
+                _ => Some(read_kind(&raw.kind)),
+            },
+            holder_count: raw.holders.0,
+            holders: holders.collect(),
+            waiter_count: raw.waiters.0,
+            waiters: waiters.take(RawStatus::MAX_ROWS).collect(),
+        })
+    }
+}
+
+struct ParsedOwner {
+    kind: LockKind,
+    access: Access,
+    process: Process,
+}
+
+/// Reads `number:client:ttl:kind:permits:pid:host:label`.
+fn read_owner(text: &str, keyspace: &Keyspace) -> Option<ParsedOwner> {
+    let fields: Vec<_> = text.splitn(8, ':').collect();
+    let [_, client, _, kind, permits, pid, host, label] = fields[..] else {
+        return None;
+    };
+    let kind = read_kind(kind);
+    Some(ParsedOwner {
+        kind,
+        access: match (kind, permits) {
+            (LockKind::Semaphore { .. }, _) => Access::Permits(permits.parse().ok()?),
+            (LockKind::RwLock, "1") => Access::Shared,
+            _ => Access::Exclusive,
+        },
+        process: Process {
+            host: host.to_owned(),
+            pid: pid.parse().ok()?,
+            label: (!label.is_empty()).then(|| label.to_owned()),
+            is_this_client: client == keyspace.client,
+        },
+    })
+}
+
+fn read_kind(text: &str) -> LockKind {
+    match (text, text.strip_prefix("semaphore/").map(str::parse)) {
+        ("mutex", _) => LockKind::Mutex,
+        ("rwlock", _) => LockKind::RwLock,
+        ("redisson", _) => LockKind::Redisson,
+        (_, Some(Ok(permits))) => LockKind::Semaphore { permits },
+        _ => LockKind::Foreign,
+    }
 }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::owner::OwnerGuards;
-use crate::engine::{LockOptions, Wait, Watchdog};
+use super::reentry::OwnerGuards;
+use crate::engine::{LockOptions, Wait};
+use crate::error::Error;
+use crate::guard::LockGuard;
 use crate::protocol::ClaimKind;
-use crate::{Error, LockGuard};
+use crate::raw_guard::RawGuard;
+use crate::runtime::Watchdog;
 
 #[derive(Clone)]
 pub(crate) struct Handle {
@@ -35,12 +38,24 @@ impl Handle {
     }
 
     async fn ask(&self, wait: Wait) -> Result<Option<LockGuard>, Error> {
-        let claim = self.watchdog.lock(&self.options, wait);
-        let hold = match &self.owner {
+        self.options.check(self.watchdog.max_ttl)?;
+        let claim = self.claim(&self.options, wait);
+        let guard = match &self.owner {
             None => claim.await?.map(Arc::new),
-            Some(owner) => Box::pin(owner.enter(&self.options, claim)).await?,
+            Some(owner) => Box::pin(owner.enter(&self.options.lock.key, claim)).await?,
         };
-        Ok(hold.map(LockGuard::new))
+        Ok(guard.map(LockGuard::new))
+    }
+
+    /// Gives `None` if the lock stayed busy.
+    pub(super) async fn claim(
+        &self,
+        options: &LockOptions,
+        wait: Wait,
+    ) -> Result<Option<RawGuard>, Error> {
+        Ok(RawGuard::acquire(&self.watchdog, options, wait)
+            .await?
+            .granted())
     }
 }
 

@@ -5,6 +5,7 @@ mod multi;
 mod multi_guard;
 mod mutex;
 mod owner;
+mod reentry;
 mod rwlock;
 mod semaphore;
 

@@ -3,10 +3,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::{Handle, options};
-use crate::engine::{LockOptions, RawGuard, Wait};
+use super::multi_guard::MultiGuard;
+use crate::engine::{LockOptions, Wait};
+use crate::error::{Error, LossReason};
 use crate::protocol::Key;
+use crate::raw_guard::RawGuard;
 use crate::time::Time;
-use crate::{Error, LossReason, MultiGuard};
 
 const MAX_NAMES: usize = 1024;
 
@@ -71,7 +73,7 @@ impl MultiLock {
     /// Gives the guard, or a key that stayed busy.
     async fn take(&self, wait: Wait) -> Result<Result<MultiGuard, &Key>, Error> {
         self.check()?;
-        let started = Time::now();
+        let started = self.0.watchdog.clock.now();
         let at_once = matches!(wait, Wait::No | Wait::For(Duration::ZERO));
         let mut answered = false;
         loop {
@@ -79,34 +81,33 @@ impl MultiLock {
                 true => self.take_at_once().await?,
                 false => self.take_in_order(wait, started, answered).await?,
             };
-            let holds = match taken {
-                Ok(holds) => holds,
+            let guards = match taken {
+                Ok(guards) => guards,
                 Err(busy) => return Ok(Err(busy)),
             };
-            RawGuard::unite(&holds, &self.0.options);
+            RawGuard::join(&guards, &self.0.options);
             // An earlier name may have been lost during the wait for a later one.
             // The holder's own limits do not count: a tiny one would end every attempt.
-            let lost = holds.iter().find_map(|hold| {
-                let tenure = hold.tenure();
+            let lost = guards.iter().find_map(|guard| {
                 let is_own = |reason: &_| matches!(reason, LossReason::MaxHold | LossReason::Idle);
-                let reason = tenure.loss().filter(|reason| !is_own(reason))?;
-                Some(tenure.error(reason))
+                let reason = guard.lease.loss().filter(|reason| !is_own(reason))?;
+                Some(guard.lease.state.error(reason))
             });
             match lost {
                 Some(error) if at_once => return Err(error),
                 Some(_) => answered = true,
-                None => return Ok(Ok(MultiGuard::new(holds))),
+                None => return Ok(Ok(MultiGuard::new(guards))),
             }
         }
     }
 
     async fn take_at_once(&self) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
         let attempts = self.1.iter().map(|key| async move {
-            let hold = self.0.watchdog.lock(&self.member(key), Wait::No).await?;
-            Ok::<_, Error>(hold.ok_or(key))
+            let guard = self.0.claim(&self.member(key), Wait::No).await?;
+            Ok::<_, Error>(guard.ok_or(key))
         });
-        let holds = futures_util::future::try_join_all(attempts).await?;
-        Ok(holds.into_iter().collect())
+        let guards = futures_util::future::try_join_all(attempts).await?;
+        Ok(guards.into_iter().collect())
     }
 
     async fn take_in_order(
@@ -115,20 +116,20 @@ impl MultiLock {
         started: Time,
         mut answered: bool,
     ) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
-        let mut holds = Vec::with_capacity(self.1.len());
+        let (mut guards, clock) = (Vec::with_capacity(self.1.len()), self.0.watchdog.clock);
         for key in self.1.iter() {
-            let is_over = || matches!(wait, Wait::For(limit) if Time::now() >= started + limit);
+            let is_over = || matches!(wait, Wait::For(limit) if clock.now() >= started + limit);
             let left = match wait {
                 // Zero would mean one attempt, which could outlast the deadline.
                 Wait::For(limit) => Wait::For(
                     (started + limit)
-                        .since(Time::now())
+                        .since(clock.now())
                         .max(Duration::from_nanos(1)),
                 ),
                 _ => wait,
             };
-            match self.0.watchdog.lock(&self.member(key), left).await {
-                Ok(Some(hold)) => holds.push(hold),
+            match self.0.claim(&self.member(key), left).await {
+                Ok(Some(guard)) => guards.push(guard),
                 // The server has answered for the earlier names: it is the time that ran out.
                 Err(error) if !(error.is_transient() && is_over() && answered) => {
                     return Err(error);
@@ -137,7 +138,7 @@ impl MultiLock {
             }
             answered = true;
         }
-        Ok(Ok(holds))
+        Ok(Ok(guards))
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -148,15 +149,14 @@ impl MultiLock {
         let mut options = self.0.options.clone();
         self.1.iter().try_for_each(|key| {
             options.lock.key = key.clone();
-            options.check()
+            options.check(self.0.watchdog.max_ttl)
         })
     }
 
-    /// One name's claim, with no limits on holding until all are united.
+    /// One name's claim, with no limits on holding until all are joined.
     fn member(&self, key: &Key) -> LockOptions {
         let mut options = LockOptions::new(self.0.options.lock.clone());
         (options.lock.key, options.grace) = (key.clone(), self.0.options.grace);
-        options.metrics = self.0.options.metrics;
         options
     }
 }

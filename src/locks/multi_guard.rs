@@ -4,8 +4,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::RawGuard;
-use crate::{Error, ErrorKind, Lease, LossReason};
+use crate::error::{Error, ErrorKind, LossReason};
+use crate::lease::Lease;
+use crate::raw_guard::RawGuard;
 
 /// Holds all the names of a [`MultiLock`](crate::MultiLock), as a [`LockGuard`](crate::LockGuard)
 /// holds one.
@@ -14,18 +15,15 @@ use crate::{Error, ErrorKind, Lease, LossReason};
 /// the others are told at once and released a grace later. Touching one touches all.
 #[must_use = "the locks are released as soon as the guard is dropped"]
 pub struct MultiGuard {
-    holds: Vec<RawGuard>,
+    guards: Vec<RawGuard>,
     /// Never empty.
     leases: Vec<Lease>,
 }
 
 impl MultiGuard {
-    pub(super) fn new(holds: Vec<RawGuard>) -> Self {
-        let leases = holds
-            .iter()
-            .map(|hold| Lease(hold.tenure().clone()))
-            .collect();
-        Self { holds, leases }
+    pub(super) fn new(guards: Vec<RawGuard>) -> Self {
+        let leases = guards.iter().map(|guard| guard.lease.clone()).collect();
+        Self { guards, leases }
     }
 
     /// The lease of one of the names.
@@ -67,8 +65,8 @@ impl MultiGuard {
 
     /// Releases all the names at once, as [`LockGuard::release`](crate::LockGuard::release) does one.
     pub async fn release(self) -> Result<(), Error> {
-        let held = self.leases.iter().try_for_each(|lease| lease.0.check());
-        let released = join_all(self.holds.into_iter().map(|hold| hold.release(None))).await;
+        let held = self.leases.iter().try_for_each(Lease::check);
+        let released = join_all(self.guards.into_iter().map(|guard| guard.release(None))).await;
         let errors = held
             .err()
             .into_iter()

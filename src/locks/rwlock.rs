@@ -80,13 +80,14 @@ impl RwLock {
     /// [`InvalidInput`](ErrorKind::InvalidInput) for a guard that is not a write guard of this lock.
     /// After any error, or if the future is dropped, neither lock is held.
     pub async fn downgrade(&self, guard: LockGuard) -> Result<LockGuard, Error> {
-        let writer = guard.lease().0;
+        let lease = guard.lease();
+        let writer = &lease.state;
         if writer.kind != ClaimKind::Write || writer.key.text() != self.0.options.lock.key.text() {
             let cause = "the guard is not a write guard of this lock";
             let remedy = "downgrade a guard that its write methods gave";
             return Err(Error::invalid(cause, remedy).about(self.0.options.name()));
         }
-        writer.check()?;
+        lease.check()?;
         let beside = ClaimKind::ReadBeside {
             writer: writer.token,
         };

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::endpoint::{Connection, Endpoint};
-use crate::Error;
+use crate::error::Error;
 use crate::time::Time;
 
 struct Dial {

@@ -5,21 +5,37 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use redis::aio::{MultiplexedConnection, PubSub};
-use redis::{AsyncConnectionConfig, ConnectionAddr, InfoDict, RedisConnectionInfo, Value};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, InfoDict, Pipeline, RedisConnectionInfo, RedisResult,
+    Value,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
 use super::resolver::Resolver;
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
 use super::url::Target;
-use super::{ConnectOptions, Task, spawn};
+use crate::error::{Error, ErrorKind};
 use crate::protocol::RequestError;
-use crate::{Error, ErrorKind, logger};
+use crate::runtime::log;
 
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// What a client's builder says about reaching the servers.
+#[derive(Clone, Default)]
+pub(crate) struct ConnectOptions {
+    pub(crate) url: String,
+    /// Bounds opening a connection.
+    pub(crate) timeout: Duration,
+    pub(crate) min_replicas: u32,
+    pub(crate) sentinel_login: RedisConnectionInfo,
+    #[cfg(feature = "tls")]
+    pub(crate) certificates: tls::Certificates,
+}
 
 /// What a server is expected to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +48,9 @@ pub(super) enum ExpectedRole {
 }
 
 #[derive(Clone)]
-pub(crate) struct Endpoint {
+pub(super) struct Endpoint {
     address: ConnectionAddr,
-    login: RedisConnectionInfo,
+    pub(super) login: RedisConnectionInfo,
     resolver: Resolver,
     /// Bounds opening a connection.
     pub(super) timeout: Duration,
@@ -52,7 +68,7 @@ pub(super) struct Connection {
     /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
     /// any two of them may be the same.
     pub(super) process: Option<Arc<str>>,
-    driver: Task,
+    driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -63,35 +79,27 @@ impl Connection {
 }
 
 impl Endpoint {
-    /// An endpoint for each address in a URL.
-    pub(super) fn all(target: &Target, options: &ConnectOptions) -> Result<Vec<Self>, Error> {
-        #[cfg(feature = "tls")]
-        let tls = Tls::new(target.tls, &options.certificates)?;
+    /// The first address in a URL.
+    pub(super) fn new(target: &Target, options: &ConnectOptions) -> Result<Self, Error> {
         #[cfg(not(feature = "tls"))]
         if target.tls {
             return Err(super::url::needs_feature("tls"));
         }
-        let resolver = Resolver::default();
-        let endpoint = |address: &ConnectionAddr| Self {
-            address: address.clone(),
+        Ok(Self {
+            address: target.addresses[0].clone(),
             login: target.login.clone(),
-            resolver: resolver.clone(),
+            resolver: Resolver::default(),
             timeout: options.timeout,
             role: ExpectedRole::Any,
             min_replicas: options.min_replicas,
             #[cfg(feature = "tls")]
-            tls: tls.clone(),
+            tls: Tls::new(target.tls, &options.certificates)?,
             warned_of_eviction: Arc::default(),
-        };
-        Ok(target.addresses.iter().map(endpoint).collect())
+        })
     }
 
     pub(super) fn address(&self) -> &ConnectionAddr {
         &self.address
-    }
-
-    pub(super) fn user(&self) -> Option<&str> {
-        self.login.username()
     }
 
     /// Another server, reached in the same way.
@@ -106,13 +114,9 @@ impl Endpoint {
         Self { role, ..self }
     }
 
-    pub(super) fn with_login(self, login: RedisConnectionInfo) -> Self {
-        Self { login, ..self }
-    }
-
     pub(super) fn with_resp3(self) -> Self {
-        let login = self.login.clone();
-        self.with_login(login.set_protocol(redis::ProtocolVersion::RESP3))
+        let login = self.login.set_protocol(redis::ProtocolVersion::RESP3);
+        Self { login, ..self }
     }
 
     /// An address that this node of a cluster gave. With no host it means its own.
@@ -141,7 +145,7 @@ impl Endpoint {
                     return Err(Error::unavailable(cause));
                 }
                 [Value::SimpleString(_), server, memory, ..] => {
-                    self.vet(server, memory)?;
+                    self.check_info(server, memory)?;
                     connection.process = match server {
                         Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
                         _ => info_field(server, "run_id").map(Arc::from),
@@ -150,7 +154,7 @@ impl Endpoint {
                 [Value::ServerError(error), ..] => {
                     return Err(RequestError::from_server(error).error);
                 }
-                _ => return Err(RequestError::malformed().error),
+                _ => return Err(Error::malformed_reply()),
             }
             Ok(connection)
         })
@@ -163,7 +167,7 @@ impl Endpoint {
         let opening =
             MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
         let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
-        let driver = spawn(driver);
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         Ok(Connection {
             commands,
             process: None,
@@ -171,19 +175,7 @@ impl Endpoint {
         })
     }
 
-    /// Opens a connection of its own for `channel`.
-    pub(super) async fn subscribe(&self, channel: &str) -> Result<PubSub, Error> {
-        self.in_time(async {
-            let opening = PubSub::new(&self.login, self.socket().await?);
-            let mut subscriber = opening.await.map_err(|e| self.explain(&e))?;
-            let subscribing = subscriber.subscribe(channel);
-            subscribing.await.map_err(|e| self.explain(&e))?;
-            Ok(subscriber)
-        })
-        .await
-    }
-
-    async fn socket(&self) -> Result<Box<dyn Socket>, Error> {
+    pub(super) async fn socket(&self) -> Result<Box<dyn Socket>, Error> {
         let opening = async {
             std::io::Result::<Box<dyn Socket>>::Ok(match &self.address {
                 ConnectionAddr::Tcp(host, port) => {
@@ -214,7 +206,7 @@ impl Endpoint {
     }
 
     /// Checks what `INFO` says, if the user may run it.
-    fn vet(&self, server: &Value, memory: &Value) -> Result<(), Error> {
+    fn check_info(&self, server: &Value, memory: &Value) -> Result<(), Error> {
         if let Some(version) = info_field(server, "redis_version")
             && is_too_old(&version)
         {
@@ -228,7 +220,7 @@ impl Endpoint {
             && !self.warned_of_eviction.swap(true, Ordering::Relaxed)
         {
             let server = self.address.to_string();
-            logger::log(Level::WARN, move || {
+            log(Level::WARN, move || {
                 tracing::warn!(
                     server,
                     policy,
@@ -239,9 +231,9 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(super) fn note_failure(&self, what: &'static str, error: &Error) {
+    pub(super) fn log_failure(&self, what: &'static str, error: &Error) {
         let (server, error) = (self.address.to_string(), error.clone());
-        logger::log(
+        log(
             Level::DEBUG,
             move || tracing::debug!(server, %error, "{what}"),
         );
@@ -249,6 +241,27 @@ impl Endpoint {
 
     pub(super) fn explain(&self, error: &redis::RedisError) -> Error {
         RequestError::from_redis(error, self.login.password()).error
+    }
+
+    /// Gives a reply for each command, which may be the server's error.
+    pub(super) async fn exchange(
+        &self,
+        over: &mut Connection,
+        commands: &Pipeline,
+    ) -> Result<Vec<Value>, Error> {
+        (self.run(
+            over.commands
+                .send_packed_commands(commands, 0, commands.len()),
+        ))
+        .await
+    }
+
+    /// Waits for a call of the `redis` crate, for at most the timeout.
+    pub(super) async fn run<T>(
+        &self,
+        call: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, Error> {
+        (self.in_time(async { call.await.map_err(|e| self.explain(&e)) })).await
     }
 
     pub(super) async fn in_time<T>(

@@ -4,35 +4,35 @@
 //!    confirm. A repeated acquire sets its key again for that reason.
 //! 2. `WAIT` blocks its connection, and several add up. So a link writes nothing while one is out,
 //!    and all that became ready meanwhile shares the next.
-//! 3. A hand-off is written by another client's connection, so its message is only a reason to ask.
 
 use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use super::Request;
 use super::backlog::QueuedRequest;
-use crate::protocol::{ClaimOp, Op, RequestError, Response};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{Op, Request, RequestError, Response};
 
 /// An idle server notices a timeout only at its next tick.
 const SERVER_TICK: Duration = Duration::from_millis(100);
 
 /// One `WAIT`.
 #[derive(Clone, Copy)]
-pub(super) struct Confirmation {
+pub(super) struct ReplicaWait {
     replicas: u32,
     timeout: Duration,
 }
 
-impl Confirmation {
-    /// It ends in time for the least patient request of the write. A retry gets all of its own
+impl ReplicaWait {
+    /// It ends in time for the most urgent request of the write. A retry gets all of its own
     /// time, though, so that none is cut short twice.
     pub(super) fn new(replicas: u32, batches: &[Vec<QueuedRequest>]) -> Self {
         let requests = batches.iter().flatten().map(|queued| &queued.request);
         let requests = requests.filter(|request| may_grant(&request.op));
-        let least = requests.clone().map(allowance).min();
-        let retries = requests.filter(|request| request.is_retry).map(allowance);
+        let least = requests.clone().map(time_for_replicas).min();
+        let retries = requests
+            .filter(|request| request.is_retry)
+            .map(time_for_replicas);
         let timeout = retries.max().or(least).unwrap_or(SERVER_TICK);
         Self { replicas, timeout }
     }
@@ -53,9 +53,10 @@ impl Confirmation {
     }
 
     /// What its `shortfall` means for one request. One that had more time to give is to try again.
-    pub(super) fn fault_for(self, request: &Request, shortfall: &RequestError) -> RequestError {
+    pub(super) fn error_for(self, request: &Request, shortfall: &RequestError) -> RequestError {
         let error = &shortfall.error;
-        match error.kind() == ErrorKind::NotReplicated && allowance(request) > self.timeout {
+        match error.kind() == ErrorKind::NotReplicated && time_for_replicas(request) > self.timeout
+        {
             true => Error::unavailable(error.cause_text().to_owned()).into(),
             false => shortfall.clone(),
         }
@@ -78,19 +79,16 @@ impl Confirmation {
 }
 
 /// How long the replicas have to confirm a request.
-fn allowance(request: &Request) -> Duration {
+fn time_for_replicas(request: &Request) -> Duration {
     // To the server, zero means no limit.
     Duration::from_millis((request.timeout / 2).as_millis().max(1) as u64)
 }
 
 fn may_grant(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Claim(_, ClaimOp::Acquire { .. } | ClaimOp::Renew { .. })
-    )
+    op.properties().waits_for_replicas
 }
 
 /// Whether a lease would rest on this reply.
 pub(super) fn gives_a_lease(op: &Op, reply: &Response) -> bool {
-    may_grant(op) && matches!(reply, Response::Granted { .. } | Response::Found(true))
+    may_grant(op) && reply.confirms_grant()
 }

@@ -12,6 +12,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 /// One may hang from an outage while the other ends it.
 const PER_HOST: usize = 2;
@@ -39,8 +40,7 @@ impl Resolver {
             let _turn = turn;
             work()
         });
-        let mut task = scopeguard::guard(task, |task| task.abort());
-        Ok((&mut *task).await?)
+        Ok(AbortOnDropHandle::new(task).await?)
     }
 
     fn turns(&self, host: &str) -> Arc<Semaphore> {

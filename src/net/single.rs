@@ -3,24 +3,26 @@
 use std::sync::Arc;
 use std::task::Context;
 
+use super::channels::Subscriptions;
+use super::endpoint::Endpoint;
 use super::inbox::Inbox;
 use super::link::Link;
-use super::{Endpoint, Event, Request, RequestTag, Transport};
-use crate::protocol::{Key, Keyspace};
+use crate::protocol::{Event, Key, Keyspace, Request, RequestTag};
+use crate::runtime::Transport;
 use crate::time::Time;
 
 pub(super) struct Single {
-    endpoint: Endpoint,
     link: Link,
     inbox: Inbox,
+    subscriptions: Subscriptions,
 }
 
 impl Single {
     pub(super) fn new(endpoint: Endpoint, keyspace: Arc<Keyspace>) -> Self {
         Self {
             inbox: Inbox::new(keyspace.inbox()),
-            link: Link::new(endpoint.clone(), keyspace),
-            endpoint,
+            link: Link::new(endpoint, keyspace),
+            subscriptions: Subscriptions::default(),
         }
     }
 }
@@ -34,21 +36,26 @@ impl Transport for Single {
         self.link.withdraw(tag)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
+    fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
         let generation = self.link.generation();
-        self.link.poll(cx, events);
+        self.link.poll(cx, now, events);
         // Whatever ended the last command connection has probably silenced the subscriber too.
         if self.link.generation() != generation {
-            self.inbox.listen_at(vec![self.endpoint.clone()], events);
+            (self.inbox).listen_at(vec![self.link.endpoint.clone()], events);
         }
         self.inbox.poll(cx, events);
+        self.subscriptions.poll(cx, events);
     }
 
     fn next_wake(&self) -> Time {
         self.link.next_wake()
     }
 
-    fn primary_of(&self, _: &Key) -> Option<&Endpoint> {
-        Some(&self.endpoint)
+    fn subscribe(&mut self, _: &Key, channel: &str) -> bool {
+        self.subscriptions.subscribe(&self.link.endpoint, channel)
+    }
+
+    fn unsubscribe(&mut self, channel: &str) {
+        self.subscriptions.unsubscribe(channel);
     }
 }

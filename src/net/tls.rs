@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const USE_PEM: &str = "pass the contents of a PEM file";
 

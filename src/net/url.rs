@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
 use url::Url;
 
-use crate::Error;
+use crate::error::Error;
 
 const SINGLE: &str = "use redis://[user:password@]host[:port][/db] or unix:///path[?db=N]";
 const SENTINEL: &str = "use redis+sentinel://[user:password@]host[:port],host[:port]/service[/db]";

@@ -1,18 +1,23 @@
 //! Turns requests that belong together into one command, and its reply into theirs.
 
-use std::fmt::{self, Display};
+use std::time::Duration;
 
 use redis::{Cmd, RedisWrite, Value};
 
-use super::{ClaimKind, ClaimOp, Id, Keyspace, Lock, Op, RequestError, Response, Script};
-
-/// What every value of this format version starts with.
-pub(super) const FORMAT: &str = "leasehold:1:";
+use super::cache::CacheEntry;
+use super::error::RequestError;
+use super::exchange::Request;
+use super::keys::{Keyspace, MAX_TOKEN};
+use super::kind::{ClaimKind, LOAD_QUEUE, LOCK_QUEUES, Lock, QUEUE};
+use super::owner::OwnerText;
+use super::request::{ClaimOp, Op, QueueEntry, QuorumOp, Replay, Response, Vote};
+use super::script::Script;
+use super::status::RawStatus;
 
 /// One or more requests that all [batch with](Op::batches_with) each other.
 pub(crate) struct Batch<I>(pub(crate) I);
 
-impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
+impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
     /// Builds the command. `per_slot` says that the server keeps slots apart, and `is_cached`
     /// whether a script can be named by its hash.
     pub(crate) fn encode(
@@ -21,95 +26,98 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
         per_slot: bool,
         is_cached: impl FnOnce(&'static Script) -> bool,
     ) -> Cmd {
-        let count = self.0.len();
-        let call = |script: &'static Script| {
-            let mut command = Cmd::with_capacity(8 + 3 * count, 200 + 200 * count);
-            match is_cached(script) {
-                true => command.arg("EVALSHA").arg(&script.hash),
-                false => command.arg("EVAL").arg(&script.source),
-            };
-            command
+        let first = self.0.clone().next().expect("a batch is never empty");
+        let (count, properties) = (self.0.len(), first.op.properties());
+        let mut command = Cmd::with_capacity(8 + 3 * count, 200 + 200 * count);
+        match properties.script {
+            Some(script) if is_cached(script) => command.arg("EVALSHA").arg(script.hash()),
+            Some(script) => command.arg("EVAL").arg(script.source()),
+            None => &mut command,
         };
-        let keys = self.0.clone().filter_map(|(_, op)| op.key());
-        let slot = keys.clone().next().map(|key| key.slot());
-        let counter = || keyspace.counter(slot.filter(|_| per_slot));
-        match self.0.clone().next() {
-            Some((_, Op::Inspect(key, what))) => what.encode(key, keyspace, counter, call),
-            Some((_, Op::Claim(lock, step))) => {
-                let mut command = call(Script::of(lock.kind, *step));
-                self.encode_claims(&mut command, (lock, *step), keyspace, counter);
-                command
-            }
-            Some((id, Op::Cache(op))) => op.encode(id, keys, keyspace, counter, call),
-            Some((_, Op::Quorum(lock, motion, _))) => {
-                motion.encode(lock.ttl, self.0.clone(), keyspace, counter, call)
-            }
-            Some((_, Op::Ping)) | None => redis::cmd("PING"),
-        }
-    }
+        let keys = self.0.clone().filter_map(|request| request.op.key());
+        let counter =
+            || keyspace.counter(first.op.key().filter(|_| per_slot).map(|key| key.slot()));
+        let receipt = (first.op.key())
+            .filter(|_| properties.replay == Replay::WithReceipt)
+            .map(|key| (keyspace.receipt(key, first.tag.id), first.is_retry));
+        let (out, helper) = (&mut command, |role, key| keyspace.helper(role, key));
+        let owners = |out: &mut Cmd| {
+            let owners = self.0.clone().filter_map(|it| owner_of(it, keyspace));
+            owners.for_each(|owner| out.write_arg_fmt(owner));
+        };
+        let ms = |time: Duration| time.as_millis() as u64;
 
-    /// Adds the keys and arguments of claims that are all like `first`.
-    fn encode_claims(
-        &self,
-        command: &mut Cmd,
-        first: (&Lock, ClaimOp),
-        keyspace: &Keyspace,
-        counter: impl FnOnce() -> String,
-    ) {
-        let (lock, step) = first;
-        let claims = self.0.clone().filter_map(|(id, op)| match op {
-            Op::Claim(lock, step) => Some((OwnerText { keyspace, id, lock }, *step)),
-            _ => None,
-        });
-        // A renewal declares only the lock's key, so that it works while a slot migrates.
-        let renewing = matches!(step, ClaimOp::Renew { .. });
-        let reads_entry = lock.kind == ClaimKind::Load && matches!(step, ClaimOp::Acquire { .. });
-        command.arg(match renewing {
-            true => self.0.len(),
-            false => 2 * self.0.len() + 1 + usize::from(reads_entry),
-        });
-        for (OwnerText { lock, .. }, _) in claims.clone() {
-            match lock.kind {
-                ClaimKind::Load => command.write_arg_fmt(keyspace.load(&lock.key)),
-                _ => command.write_arg(lock.key.text().as_bytes()),
-            }
-        }
-        if !renewing {
-            for (OwnerText { lock, .. }, _) in claims.clone() {
-                command.write_arg_fmt(match lock.kind {
-                    ClaimKind::Load => keyspace.load_queue(&lock.key),
-                    ClaimKind::Redisson => keyspace.redisson_queue(&lock.key),
-                    _ => keyspace.queue(&lock.key),
+        match &first.op {
+            Op::Ping => _ = out.arg("PING"),
+            &Op::Claim(Lock { ref key, kind, ttl }, op) => {
+                // A renewal declares only the lock's key, so that it works while a slot migrates.
+                let is_renewal = matches!(op, ClaimOp::Renew { .. });
+                let is_load = kind == ClaimKind::Load;
+                let entry = (is_load && matches!(op, ClaimOp::Acquire { .. })).then_some(key);
+                out.arg(match is_renewal {
+                    true => count,
+                    false => 2 * count + 1 + usize::from(entry.is_some()),
                 });
-            }
-            command.arg(counter());
-        }
-        if reads_entry {
-            command.arg(&**lock.key.text());
-        }
-
-        for (owner, step) in claims {
-            match step {
-                ClaimOp::Renew { token }
-                | ClaimOp::Linger { token, .. }
-                | ClaimOp::Release { token: Some(token) } => {
-                    command.write_arg_fmt(GrantText(token, owner));
+                keys.clone().for_each(|key| match is_load {
+                    true => out.write_arg_fmt(helper("load", key)),
+                    false => _ = out.arg(key),
+                });
+                if !is_renewal {
+                    let queue = kind.properties().queue;
+                    keys.for_each(|key| out.write_arg_fmt(helper(queue, key)));
+                    out.arg(counter()).arg(entry);
                 }
-                ClaimOp::Acquire { .. } | ClaimOp::Release { token: None } => {
-                    command.write_arg_fmt(owner);
+                owners(out);
+                match (op, kind) {
+                    (ClaimOp::Acquire { .. }, ClaimKind::ReadBeside { writer }) => {
+                        out.arg(ms(ttl)).arg(writer).arg(keyspace.inboxes())
+                    }
+                    (ClaimOp::Acquire { wait }, _) => {
+                        out.arg(ms(ttl)).arg(wait).arg(keyspace.inboxes())
+                    }
+                    (ClaimOp::Renew { .. }, _) => out.arg(ms(ttl)),
+                    (ClaimOp::Linger { ms, .. }, _) => out.arg(ms).arg(keyspace.inboxes()),
+                    (ClaimOp::Release { .. }, _) => out.arg(keyspace.inboxes()),
+                };
+            }
+            &Op::Quorum(Lock { ttl, .. }, op, _) => {
+                let queues = matches!(op, QuorumOp::Vote { .. }).then_some(count);
+                let counter = (op != QuorumOp::Release).then(counter);
+                out.arg(count + queues.unwrap_or(0) + usize::from(counter.is_some()));
+                keys.clone().for_each(|key| _ = out.arg(key));
+                let queues = keys.take(queues.unwrap_or(0));
+                queues.for_each(|key| out.write_arg_fmt(helper(QUEUE, key)));
+                owners(out.arg(counter));
+                match op {
+                    QuorumOp::Vote { max_ttl } => out.arg(ms(ttl)).arg(ms(max_ttl)),
+                    QuorumOp::Seal { .. } => out.arg(ms(ttl)).arg("seal"),
+                    QuorumOp::Renew { lease, .. } => out.arg(ms(lease)).arg("renew"),
+                    QuorumOp::Restore { .. } => out.arg(ms(ttl)).arg("restore"),
+                    QuorumOp::Release => out,
+                };
+            }
+            Op::Status(key) | Op::Break(key, _) => {
+                let [queue, other_queue] = LOCK_QUEUES.map(|role| helper(role, key).to_string());
+                out.arg((4, key, queue, counter(), other_queue));
+                match first.op {
+                    Op::Break(_, token) => out.arg(token).arg(keyspace.inboxes()),
+                    _ => out.arg(RawStatus::MAX_ROWS),
+                };
+            }
+            Op::CacheGet(_) => _ = keys.fold(out.arg("MGET"), Cmd::arg),
+            Op::CacheGetFresh(_) => _ = keys.fold(out.arg(count), Cmd::arg),
+            Op::CacheStore(Lock { key, .. }, _, entry) | Op::CachePut(key, entry) => {
+                out.arg(4).write_arg_fmt(helper("load", key));
+                out.write_arg_fmt(helper(LOAD_QUEUE, key));
+                match receipt {
+                    Some(receipt) => _ = out.arg(key).arg(receipt),
+                    None => owners(out.arg(counter()).arg(key)),
                 }
+                entry.encode(out).arg(keyspace.inboxes());
             }
+            Op::CacheEvict(key, entry) => _ = out.arg(1).arg(key).arg(entry.text()),
         }
-        let ttl = lock.ttl.as_millis() as u64;
-        match (step, lock.kind) {
-            (ClaimOp::Acquire { .. }, ClaimKind::ReadBeside { writer }) => {
-                command.arg(ttl).arg(writer).arg(keyspace.inboxes())
-            }
-            (ClaimOp::Acquire { wait }, _) => command.arg(ttl).arg(wait).arg(keyspace.inboxes()),
-            (ClaimOp::Renew { .. }, _) => command.arg(ttl),
-            (ClaimOp::Linger { ms, .. }, _) => command.arg(ms).arg(keyspace.inboxes()),
-            (ClaimOp::Release { .. }, _) => command.arg(keyspace.inboxes()),
-        };
+        command
     }
 
     /// Gives each request its reply, unless the command failed as a whole.
@@ -117,58 +125,126 @@ impl<'a, I: ExactSizeIterator<Item = (Id, &'a Op)> + Clone> Batch<I> {
         &self,
         value: Value,
     ) -> Result<Vec<Result<Response, RequestError>>, RequestError> {
-        let decode = |(_, op): (Id, &Op), value: &Value| match (op, value) {
-            (Op::Inspect(_, what), _) => what.decode(value),
-            (Op::Claim(lock, step), _) => Response::decode(lock.kind, *step, value),
-            (Op::Cache(op), _) => op.decode(value),
-            (Op::Quorum(_, motion, _), _) => motion.decode(value),
-            (Op::Ping, Value::SimpleString(pong)) if pong == "PONG" => Ok(Response::Pong),
-            (Op::Ping, _) => Err(RequestError::malformed()),
-        };
-        let requests = self.0.clone();
+        let ops = self.0.clone().map(|request| &request.op);
         match &value {
             Value::ServerError(error) => Err(RequestError::from_server(error)),
-            Value::Array(values) if values.len() == requests.len() => {
-                Ok(requests.zip(values).map(|(r, v)| decode(r, v)).collect())
+            Value::Array(values) if values.len() == ops.len() => {
+                Ok(ops.zip(values).map(|(op, it)| decode(op, it)).collect())
             }
-            Value::SimpleString(_) => Ok(requests.map(|r| decode(r, &value)).collect()),
+            Value::SimpleString(_) => Ok(ops.map(|op| decode(op, &value)).collect()),
             _ => Err(RequestError::malformed()),
         }
     }
 }
 
-/// A claim as the server knows it. `owner.lua` reads this.
-pub(super) struct OwnerText<'a, N = Id> {
-    pub(super) keyspace: &'a Keyspace,
-    pub(super) id: N,
-    pub(super) lock: &'a Lock,
+/// The owner or the grant that a request names, if it is a claim's.
+fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerText<'a>> {
+    use {ClaimOp as C, QuorumOp as Q};
+
+    let (lock, attempt, token) = match request.op {
+        Op::Claim(ref lock, op) => match op {
+            C::Acquire { .. } => (lock, None, None),
+            C::Renew { token } | C::Linger { token, .. } => (lock, None, Some(token)),
+            C::Release { token } => (lock, None, token),
+        },
+        Op::Quorum(ref lock, op, attempt) => match op {
+            Q::Vote { .. } | Q::Release => (lock, Some(attempt), None),
+            Q::Seal { token } | Q::Renew { token, .. } | Q::Restore { token } => {
+                (lock, Some(attempt), Some(token))
+            }
+        },
+        Op::CacheStore(ref lock, token, _) => (lock, None, Some(token)),
+        _ => return None,
+    };
+    Some(OwnerText {
+        keyspace,
+        lock,
+        id: request.tag.id,
+        attempt,
+        token,
+    })
 }
 
-impl<N: Display> Display for OwnerText<'_, N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { keyspace, id, lock } = self;
-        write!(
-            f,
-            "{id}:{}:{}:",
-            keyspace.client,
-            lock.ttl.as_millis() as u64
-        )?;
-        match lock.kind {
-            ClaimKind::Mutex | ClaimKind::Load => f.write_str("mutex:1:"),
-            ClaimKind::Read | ClaimKind::ReadBeside { .. } => f.write_str("rwlock:1:"),
-            ClaimKind::Write => f.write_str("rwlock:4294967296:"),
-            ClaimKind::Permits { count, limit } => write!(f, "semaphore/{limit}:{count}:"),
-            ClaimKind::Redisson => f.write_str("redisson:1:"),
-        }?;
-        f.write_str(&keyspace.about)
+/// Reads one request's element of a reply. A script puts text there if that request has failed.
+fn decode(op: &Op, value: &Value) -> Result<Response, RequestError> {
+    use {ClaimOp as C, QuorumOp as Q};
+
+    let response = match op {
+        Op::Ping => {
+            matches!(value, Value::SimpleString(it) if it == "PONG").then_some(Response::Pong)
+        }
+        &Op::Claim(Lock { kind, .. }, C::Acquire { wait }) => {
+            acquired(value, wait).or_else(|| fresh_entry(value).filter(|_| kind == ClaimKind::Load))
+        }
+        Op::Quorum(_, Q::Vote { .. }, _) => vote(value),
+        Op::Status(_) => RawStatus::read(value).map(|status| Response::Status(Box::new(status))),
+        Op::CacheGet(_) => entry(value, None),
+        Op::CacheGetFresh(_) => entry(value, Some(false)).or_else(|| fresh_entry(value)),
+        Op::Claim(_, C::Renew { .. } | C::Linger { .. } | C::Release { .. }) => found(value),
+        Op::Quorum(_, Q::Seal { .. } | Q::Renew { .. } | Q::Restore { .. } | Q::Release, _) => {
+            found(value)
+        }
+        Op::Break(..) | Op::CacheStore(..) | Op::CachePut(..) | Op::CacheEvict(..) => found(value),
+    };
+    response.ok_or_else(|| match value {
+        Value::BulkString(text) => RequestError::from_text(&String::from_utf8_lossy(text)),
+        _ => RequestError::malformed(),
+    })
+}
+
+fn found(value: &Value) -> Option<Response> {
+    match *value {
+        Value::Int(found @ 0..=1) => Some(Response::Found(found == 1)),
+        _ => None,
     }
 }
 
-/// A token and its owner, which is also what a mutex's key holds.
-pub(super) struct GrantText<'a, N = Id>(pub(super) u64, pub(super) OwnerText<'a, N>);
+fn acquired(value: &Value, wait: bool) -> Option<Response> {
+    use Value::Int;
 
-impl<N: Display> Display for GrantText<'_, N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{FORMAT}{}:{}", self.0, self.1)
+    match (value, value.as_sequence()) {
+        (&Int(token @ 1..MAX_TOKEN), _) => Some(Response::Granted {
+            token: token as u64,
+        }),
+        (Int(0), _) if !wait => Some(Response::Busy),
+        (_, Some(&[Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)])) if wait => {
+            Some(Response::Queued(QueueEntry {
+                ticket: ticket as u64,
+                position: u32::try_from(position).unwrap_or(u32::MAX),
+                check_in: Duration::from_millis(ms as u64),
+            }))
+        }
+        _ => None,
+    }
+}
+
+fn vote(value: &Value) -> Option<Response> {
+    use Value::{BulkString, Int};
+
+    let [Int(server), BulkString(word), Int(number @ 0..MAX_TOKEN)] = value.as_sequence()? else {
+        return None;
+    };
+    let vote = match (&word[..], *number as u64) {
+        (b"granted", token @ 1..) => Vote::Granted { token },
+        (b"busy", holder) => Vote::Busy { holder },
+        (b"young", seconds_left) => Vote::Young { seconds_left },
+        _ => return None,
+    };
+    let server = *server as u64;
+    Some(Response::Vote { server, vote })
+}
+
+fn entry(value: &Value, is_fresh: Option<bool>) -> Option<Response> {
+    match value {
+        Value::Nil => Some(Response::Entry(None)),
+        Value::BulkString(text) => Some(Response::Entry(Some(CacheEntry::new(text, is_fresh)))),
+        _ => None,
+    }
+}
+
+fn fresh_entry(value: &Value) -> Option<Response> {
+    match value.as_sequence()? {
+        [text @ Value::BulkString(_)] => entry(text, Some(true)),
+        _ => None,
     }
 }

@@ -1,12 +1,11 @@
-//! Cache entries, and the requests that read and write them.
+//! The format of a cache entry.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, RedisWrite, Value};
+use redis::Cmd;
 
-use super::batch::{FORMAT, GrantText, OwnerText};
-use super::{Id, Key, Keyspace, Lock, RequestError, Response, Script};
+use super::keys::FORMAT;
 
 const PRESENT: &[u8] = b"v:";
 const ABSENT: &[u8] = b"n:";
@@ -36,6 +35,10 @@ impl CacheEntry {
         }
     }
 
+    pub(super) fn text(&self) -> &[u8] {
+        &self.text
+    }
+
     /// Its `fresh until` and its content, unless it is of an unknown format.
     fn parts(&self) -> Option<(&[u8], &[u8])> {
         let rest = self.text.strip_prefix(FORMAT.as_bytes())?;
@@ -62,115 +65,14 @@ impl CacheEntry {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum CacheOp {
-    /// A plain `MGET`, unless the server is to `judge` the entry's freshness.
-    Read { key: Key, judge: bool },
-    /// Stores the draft if the grant is still there, and releases it.
-    Store {
-        lock: Lock,
-        token: u64,
-        draft: Box<NewEntry>,
-    },
-    /// Stores the draft, and revokes any load. One that is `resent` voids its earlier copies.
-    Put {
-        key: Key,
-        draft: NewEntry,
-        resent: bool,
-    },
-    /// Removes this very entry.
-    Evict { key: Key, entry: CacheEntry },
-}
-
-impl CacheOp {
-    pub(super) fn key(&self) -> &Key {
-        match self {
-            Self::Read { key, .. } | Self::Put { key, .. } | Self::Evict { key, .. } => key,
-            Self::Store { lock, .. } => &lock.key,
-        }
-    }
-
-    /// Notes that a copy of this request may have run, or may yet.
-    pub(crate) fn mark_resent(&mut self) {
-        if let Self::Put { resent, .. } = self {
-            *resent = true;
-        }
-    }
-
-    pub(super) fn batches_with(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Read { judge: a, .. }, Self::Read { judge: b, .. }) if a == b)
-    }
-
-    /// Builds the command for this request and, if it is a read, for all the `keys` of its batch.
-    pub(super) fn encode<'a>(
-        &self,
-        id: Id,
-        keys: impl Iterator<Item = &'a Key> + Clone,
-        keyspace: &Keyspace,
-        counter: impl FnOnce() -> String,
-        call: impl FnOnce(&'static Script) -> Cmd,
-    ) -> Cmd {
-        let entry = &**self.key().text();
-        let load_keys = |command: &mut Cmd| {
-            command.write_arg_fmt(keyspace.load(self.key()));
-            command.write_arg_fmt(keyspace.load_queue(self.key()));
-        };
-        let mut command;
-        match self {
-            Self::Read { judge, .. } => {
-                if *judge {
-                    command = call(Script::cache_read());
-                    command.arg(keys.clone().count());
-                } else {
-                    command = redis::cmd("MGET");
-                }
-                for key in keys {
-                    command.arg(&**key.text());
-                }
-            }
-            Self::Store { lock, token, draft } => {
-                command = call(Script::cache_store());
-                load_keys(command.arg(4));
-                command.arg(counter()).arg(entry);
-                command.write_arg_fmt(GrantText(*token, OwnerText { keyspace, id, lock }));
-                draft.encode(&mut command, keyspace);
-            }
-            Self::Put { key, draft, resent } => {
-                command = call(Script::cache_put());
-                load_keys(command.arg(4));
-                command.arg(entry).arg(keyspace.receipt(key, id));
-                draft.encode(command.arg(resent), keyspace);
-            }
-            Self::Evict { entry: seen, .. } => {
-                command = call(Script::cache_evict());
-                command.arg(1).arg(entry).arg(&*seen.text);
-            }
-        }
-        command
-    }
-
-    pub(super) fn decode(&self, value: &Value) -> Result<Response, RequestError> {
-        match (self, value) {
-            (Self::Read { .. }, Value::Nil) => Ok(Response::Entry(None)),
-            (Self::Read { judge, .. }, Value::BulkString(text)) => Ok(Response::Entry(Some(
-                CacheEntry::new(text, judge.then_some(false)),
-            ))),
-            (Self::Read { .. }, _) => Response::fresh_entry(value),
-            _ => Response::found(value),
-        }
-    }
-}
-
 impl NewEntry {
-    fn encode(&self, command: &mut Cmd, keyspace: &Keyspace) {
+    /// Adds its content and its two times.
+    pub(super) fn encode<'a>(&self, command: &'a mut Cmd) -> &'a mut Cmd {
         let content = match &self.value {
             Some(value) => &[PRESENT, value].concat(),
             None => ABSENT,
         };
-        command.arg(content);
-        for time in [self.fresh_for, self.stale_for] {
-            command.arg(time.as_micros().div_ceil(1000) as u64);
-        }
-        command.arg(keyspace.inboxes());
+        let ms = |time: Duration| time.as_micros().div_ceil(1000) as u64;
+        command.arg((content, ms(self.fresh_for), ms(self.stale_for)))
     }
 }

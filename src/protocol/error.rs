@@ -1,6 +1,6 @@
 //! Sorts what a server complains of into kinds, and says what would mend it.
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// A request that was not answered as asked.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub(crate) struct Redirect {
     pub(crate) is_ask: bool,
 }
 
-/// What a transport can do about a fault.
+/// What the network layer can do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Recovery {
     /// The connection is broken, or leads to the wrong server.
@@ -120,7 +120,7 @@ impl RequestError {
     }
 
     pub(crate) fn malformed() -> Self {
-        Self::broken(Error::protocol("the server's reply made no sense"))
+        Self::broken(Error::malformed_reply())
     }
 
     fn broken(error: Error) -> Self {

@@ -2,8 +2,17 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::Error;
+use uuid::Uuid;
 
+use crate::error::Error;
+
+/// Numbers a client's claims and queries. With the client's UUID it makes an owner.
+pub(crate) type Id = u64;
+
+/// What every value of this format version starts with.
+pub(super) const FORMAT: &str = "leasehold:1:";
+/// Tokens and tickets stay below this, so that Lua, JSON and `BIGINT` all hold them exactly.
+pub(super) const MAX_TOKEN: i64 = 1 << 53;
 /// What every helper key and channel starts with, after the user's prefix.
 const RESERVED: &str = "leasehold:";
 const CACHE: &str = "cache:";
@@ -33,14 +42,6 @@ impl Key {
         self.slot
     }
 
-    /// Where Redisson announces the release of this lock. `redisson.lua` has the same rule.
-    pub(crate) fn redisson_channel(&self) -> String {
-        match self.text.contains('{') {
-            true => format!("redisson_lock__channel:{}", self.text),
-            false => format!("redisson_lock__channel:{{{}}}", self.text),
-        }
-    }
-
     pub(crate) fn check(&self) -> Result<(), Error> {
         let name = self.name();
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -56,41 +57,45 @@ impl Key {
     }
 }
 
+impl redis::ToRedisArgs for Key {
+    fn write_redis_args<W: redis::RedisWrite + ?Sized>(&self, out: &mut W) {
+        out.write_arg(self.text.as_bytes());
+    }
+}
+
 /// One client's part of the keyspace, and the identity that it signs its claims with.
 #[derive(Debug)]
 pub(crate) struct Keyspace {
     prefix: String,
     /// A UUID. With a claim's number it makes an owner.
-    pub(super) client: String,
+    pub(crate) client: String,
     /// `pid:host:label`, for whoever looks at a held lock.
-    pub(super) about: String,
+    pub(super) process: String,
 }
 
 impl Keyspace {
-    pub(crate) fn new(prefix: &str) -> Result<Self, Error> {
+    /// `client` must be new for each client. The rest describes it to whoever looks at its locks.
+    pub(crate) fn new(
+        prefix: &str,
+        client: Uuid,
+        (pid, host, label): (u32, &str, &str),
+    ) -> Result<Self, Error> {
         if prefix.contains(['{', '}']) {
             let cause =
                 format!("the prefix {prefix:?} has a brace, which Redis reads as a hash tag");
             return Err(Error::invalid(cause, "use a prefix without braces"));
         }
-        // Builds the table now, and not inside the first claim's deadline.
-        tag_of(0);
-        let host = gethostname::gethostname();
-        let host = host.to_string_lossy().replace(':', "-");
-        Ok(Self {
-            prefix: prefix.to_owned(),
-            client: uuid::Uuid::new_v4().simple().to_string(),
-            about: format!("{}:{host}:", std::process::id()),
-        })
-    }
-
-    pub(crate) fn labelled(mut self, label: &str) -> Result<Self, Error> {
         if label.len() > MAX_LABEL_BYTES {
             let cause = format!("the label is {} bytes long", label.len());
             return Err(Error::invalid(cause, "use a label of at most 128 bytes"));
         }
-        self.about += label;
-        Ok(self)
+        // Builds the table now, and not inside the first claim's deadline.
+        tag_of(0);
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            client: client.simple().to_string(),
+            process: format!("{pid}:{}:{label}", host.replace(':', "-")),
+        })
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -128,15 +133,6 @@ impl Keyspace {
         format!("{}{RESERVED}probe:{{{}}}:{id}", self.prefix, tag_of(slot))
     }
 
-    pub(super) fn queue<'a>(&'a self, key: &'a Key) -> HelperKey<'a> {
-        self.helper("queue", key, key.name())
-    }
-
-    /// Apart from the mutex's queue, so that the two kinds can wait for each other.
-    pub(super) fn redisson_queue<'a>(&'a self, key: &'a Key) -> HelperKey<'a> {
-        self.helper("redisson-queue", key, key.name())
-    }
-
     /// The key of a cache's entry. The length keeps `a:b` and `c` apart from `a` and `b:c`.
     #[cfg(feature = "cache")]
     pub(crate) fn entry(&self, cache: &str, key: &str) -> Key {
@@ -150,31 +146,22 @@ impl Keyspace {
         }
     }
 
-    /// The mutex that guards the load of an entry.
-    pub(super) fn load<'a>(&'a self, entry: &'a Key) -> HelperKey<'a> {
-        self.helper("load", entry, self.entry_name(entry))
+    /// What says that this client's write `id` of a key has been done.
+    pub(super) fn receipt(&self, key: &Key, id: Id) -> String {
+        let name = &format!("{}:{id}", self.client);
+        let helper = self.helper("receipt", key);
+        HelperKey { name, ..helper }.to_string()
     }
 
-    pub(super) fn load_queue<'a>(&'a self, entry: &'a Key) -> HelperKey<'a> {
-        self.helper("load-queue", entry, self.entry_name(entry))
-    }
-
-    /// What says that this client's write `id` of an entry has been done.
-    pub(super) fn receipt(&self, entry: &Key, id: super::Id) -> String {
-        let write = format!("{}:{id}", self.client);
-        self.helper("receipt", entry, &write).to_string()
-    }
-
-    fn entry_name<'a>(&self, entry: &'a Key) -> &'a str {
-        &entry.text[self.prefix.len() + RESERVED.len() + CACHE.len()..]
-    }
-
-    fn helper<'a>(&'a self, role: &'static str, key: &Key, name: &'a str) -> HelperKey<'a> {
+    /// The key that plays a `role`, such as `queue`, for a lock or a cache entry.
+    pub(super) fn helper<'a>(&'a self, role: &'static str, key: &'a Key) -> HelperKey<'a> {
+        let name = &key.text[self.prefix.len()..];
+        let entry = (name.strip_prefix(RESERVED)).and_then(|rest| rest.strip_prefix(CACHE));
         HelperKey {
             prefix: &self.prefix,
             role,
             slot: key.slot,
-            name,
+            name: entry.unwrap_or(name),
         }
     }
 }
@@ -243,21 +230,24 @@ mod tests {
 
     #[test]
     fn helper_keys_share_the_slot_of_any_name() {
-        let keyspace = Keyspace::new("shop:").unwrap();
+        let keyspace = crate::protocol::tests::keyspace("shop:");
         for name in ["a", "a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é{ü}"] {
             let key = keyspace.key(name);
-            assert_eq!(slot_of(&keyspace.queue(&key).to_string()), key.slot());
+            assert_eq!(
+                slot_of(&keyspace.helper("queue", &key).to_string()),
+                key.slot()
+            );
             assert_eq!(slot_of(&keyspace.counter(Some(key.slot()))), key.slot());
         }
     }
 
     #[test]
     fn key_names_are_those_of_format_1() {
-        let keyspace = Keyspace::new("shop:").unwrap();
+        let keyspace = crate::protocol::tests::keyspace("shop:");
         let key = keyspace.key("{42}.stock");
         assert_eq!(&**key.text(), "shop:{42}.stock");
         assert_eq!(keyspace.counter(None), "shop:leasehold:fence:{0}");
-        let queue = keyspace.queue(&key).to_string();
+        let queue = keyspace.helper("queue", &key).to_string();
         assert_eq!(queue, "shop:leasehold:queue:{42}:{42}.stock");
     }
 }

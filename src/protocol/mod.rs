@@ -4,27 +4,33 @@ mod batch;
 #[cfg_attr(not(feature = "cache"), allow(dead_code))]
 mod cache;
 mod error;
-mod inspect;
+mod exchange;
 mod keys;
+mod kind;
+mod message;
+mod owner;
 mod probe;
-mod quorum;
-mod reply;
+mod redisson;
 mod request;
 mod script;
 mod search;
+mod status;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
-pub(crate) use cache::{CacheEntry, CacheOp, NewEntry};
+#[cfg(feature = "cache")]
+pub(crate) use cache::{CacheEntry, NewEntry};
 pub(crate) use error::{Recovery, Redirect, RequestError};
-pub(crate) use inspect::{Inspect, RawStatus};
+pub(crate) use exchange::{Event, Outcome, Request, RequestTag};
 #[cfg(feature = "cache")]
 pub(crate) use keys::MAX_NAME_BYTES;
-pub(crate) use keys::{Key, Keyspace};
+pub(crate) use keys::{Id, Key, Keyspace};
+pub(crate) use kind::{ClaimKind, Lock};
+pub(crate) use message::{Handoff, Message};
+pub(crate) use owner::Attempt;
 pub(crate) use probe::Probes;
-pub(crate) use quorum::{Attempt, QuorumOp, Vote};
-pub(crate) use reply::{Handoff, Message, QueueEntry, Response};
-pub(crate) use request::{ClaimKind, ClaimOp, Id, Lock, Op};
+pub(crate) use request::{ClaimOp, Op, Priority, QueueEntry, QuorumOp, Replay, Response, Vote};
 pub(crate) use script::Script;
 pub(crate) use search::{Search, is_ours, peek};
+pub(crate) use status::RawStatus;

@@ -2,7 +2,10 @@
 
 use redis::Cmd;
 
-use super::{Keyspace, Script};
+use super::keys::Keyspace;
+use super::script::{Script, script};
+
+static PROBE: &Script = script!("inspect_probe");
 
 /// Every command that a script cannot do without. `KEY` stands for one that does not exist.
 const NEEDED: &[&str] = &[
@@ -42,9 +45,9 @@ pub(crate) struct Probes {
 }
 
 impl Probes {
-    /// `slot` is one that the server owns, if it is a primary.
-    pub(crate) fn new(keyspace: &Keyspace, slot: Option<u16>) -> Self {
-        let id = uuid::Uuid::new_v4().simple().to_string();
+    /// `slot` is one that the server owns, if it is a primary. Nobody else may have the `id`.
+    pub(crate) fn new(keyspace: &Keyspace, slot: Option<u16>, id: uuid::Uuid) -> Self {
+        let id = id.simple().to_string();
         Self {
             key: keyspace.scratch(slot.unwrap_or_default(), &id),
             declares_key: slot.is_some(),
@@ -60,7 +63,7 @@ impl Probes {
     /// The same by its hash.
     pub(crate) fn cached_script(&self) -> Cmd {
         let mut command = redis::cmd("EVALSHA");
-        command.arg(&Script::probe().hash).arg(0);
+        command.arg(PROBE.hash()).arg(0);
         command
     }
 
@@ -90,7 +93,7 @@ impl Probes {
 
     fn call<'a>(&self, with_key: bool, words: impl IntoIterator<Item = &'a str>) -> Cmd {
         let mut command = redis::cmd("EVAL");
-        command.arg(&Script::probe().source).arg(u8::from(with_key));
+        command.arg(PROBE.source()).arg(u8::from(with_key));
         command.arg(with_key.then_some(&self.key));
         command.arg(Vec::from_iter(words));
         command

@@ -1,52 +1,37 @@
-//! What can be asked of a server.
+//! Every kind of request, how each is to be treated, and what a server can answer.
 
 use std::time::Duration;
 
-use super::{Attempt, CacheOp, Key, QuorumOp};
+use super::cache::{CacheEntry, NewEntry};
+use super::keys::Key;
+use super::kind::{self, ClaimKind, Lock};
+use super::owner::Attempt;
+use super::script::{Script, claim_script, script};
+use super::status::RawStatus;
 
-/// Numbers a client's claims and queries. With the client's UUID it makes an owner.
-pub(crate) type Id = u64;
-
-/// The longest that an entry in a queue outlives its waiter. `queue.lua` has the same figure.
-const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
-
-/// Who a grant excludes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ClaimKind {
-    Mutex,
-    Read,
-    Write,
-    /// A reader that enters beside the write grant with this token, in order to replace it.
-    ReadBeside {
-        writer: u64,
-    },
-    /// `count` permits of a semaphore that has `limit`.
-    Permits {
-        count: u32,
-        limit: u32,
-    },
-    /// Redisson's `RLock`.
-    Redisson,
-    /// The right to load a cache entry: a mutex that is not needed once the entry is there.
-    Load,
-}
-
-/// What a claim is on.
 #[derive(Clone, Debug)]
-pub(crate) struct Lock {
-    pub(crate) key: Key,
-    pub(crate) kind: ClaimKind,
-    pub(crate) ttl: Duration,
+#[cfg_attr(not(feature = "cache"), allow(dead_code))]
+pub(crate) enum Op {
+    Ping,
+    Claim(Lock, ClaimOp),
+    Quorum(Lock, QuorumOp, Attempt),
+    /// Reads a lock's holders and waiters.
+    Status(Key),
+    /// Releases the grant that has this token on its holder's behalf.
+    Break(Key, u64),
+    /// A plain `MGET`, which cannot tell whether an entry is stale.
+    CacheGet(Key),
+    /// Reads an entry, and has the server compare it with its clock.
+    CacheGetFresh(Key),
+    /// Stores the entry if the load's grant with this token is still there, and releases that.
+    CacheStore(Lock, u64, NewEntry),
+    /// Stores the entry, and revokes any load of it.
+    CachePut(Key, NewEntry),
+    /// Removes this very entry.
+    CacheEvict(Key, CacheEntry),
 }
 
-impl Lock {
-    /// How long one request keeps a waiter in the queue.
-    pub(crate) fn waiting_lease(&self) -> Duration {
-        self.ttl.min(MAX_WAITING_LEASE)
-    }
-}
-
-/// One request in a claim's life. Each is safe to run twice.
+/// One request in a claim's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClaimOp {
     /// Takes the lock, or finds it already granted, for a full TTL. Failing that, and if `wait`,
@@ -60,44 +45,202 @@ pub(crate) enum ClaimOp {
     Release { token: Option<u64> },
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Op {
-    Ping,
-    Inspect(Key, super::Inspect),
-    Claim(Lock, ClaimOp),
-    Cache(CacheOp),
-    /// What a quorum makes of a claim's step, for one of its servers.
-    Quorum(Lock, QuorumOp, Attempt),
+/// What one server of a quorum is asked. Each is safe to run after those of a later [`Attempt`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QuorumOp {
+    /// Takes the key with a token of the server's own, unless it started less than `max_ttl` ago.
+    Vote { max_ttl: Duration },
+    /// Writes the agreed token back to the owner's key, unless that has a higher one.
+    Seal { token: u64 },
+    /// Gives the owner's key this token, and `lease` to live.
+    Renew { token: u64, lease: Duration },
+    /// Creates a holder's key, if there is none.
+    Restore { token: u64 },
+    /// Deletes the owner's key, whatever its token.
+    Release,
 }
 
+/// Which requests go out first. Keeping a lock comes before freeing one, and that before the rest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Priority {
+    High,
+    Medium,
+    Low,
+}
+
+/// Why a request may be sent again when its outcome is unknown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replay {
+    /// It changes nothing, so it may also be dropped once nobody waits for it.
+    ReadOnly,
+    /// Another copy does no harm, however late it arrives.
+    Idempotent,
+    /// A late copy would undo later writes, so a retry leaves a receipt that voids the others. The
+    /// script's last key is that receipt, and its first argument says whether to write it.
+    WithReceipt,
+}
+
+/// Requests share a command if these are equal: a name, and what the command has only once.
+type BatchKey = (&'static str, Option<ClaimKind>, Duration);
+
+pub(crate) struct Properties {
+    /// `None` for a plain command.
+    pub(super) script: Option<&'static Script>,
+    /// `None` if it always has a command to itself.
+    batch: Option<BatchKey>,
+    pub(crate) priority: Priority,
+    pub(crate) replay: Replay,
+    /// Whether a lease that rests on its reply needs `min_replicas` to confirm it.
+    pub(crate) waits_for_replicas: bool,
+    /// What it is called in the error, if a quorum cannot serve it.
+    pub(crate) not_on_quorum: Option<&'static str>,
+}
+
+static QUORUM_KEEP: &Script = script!("quorum_keep", "attempt");
+
 impl Op {
+    /// The one place that says how a kind of request is treated. It has no default, on purpose.
+    #[inline(always)]
+    #[rustfmt::skip]
+    pub(crate) fn properties(&self) -> Properties {
+        use {Priority::*, Replay::*};
+
+        const ANY_TTL: Duration = Duration::ZERO;
+        match self {
+            Self::Ping => Properties {
+                script: None, batch: Some(("ping", None, ANY_TTL)),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: None,
+            },
+            &Self::Claim(Lock { kind, ttl, .. }, op) => {
+                let (of_kind, key) = (kind.properties(), |name, ttl| Some((name, Some(kind), ttl)));
+                let (script, batch, priority, waits_for_replicas) = match op {
+                    // It also reads its cache entry, which may be large.
+                    ClaimOp::Acquire { .. } if kind == ClaimKind::Load => (of_kind.acquire, None, Low, true),
+                    ClaimOp::Acquire { wait: true } => (of_kind.acquire, key("wait", ttl), Low, true),
+                    ClaimOp::Acquire { wait: false } => (of_kind.acquire, key("try", ttl), Low, true),
+                    ClaimOp::Renew { .. } => (of_kind.renew, key("renew", ttl), High, true),
+                    ClaimOp::Linger { .. } => (kind::LINGER, None, Low, false),
+                    ClaimOp::Release { .. } => (of_kind.release, key("release", ANY_TTL), Medium, false),
+                };
+                Properties {
+                    script: Some(script), batch,
+                    priority, replay: Idempotent, waits_for_replicas, not_on_quorum: of_kind.not_on_quorum,
+                }
+            }
+            &Self::Quorum(Lock { ttl, .. }, op, _) => {
+                let (script, name, ttl, priority) = match op {
+                    QuorumOp::Vote { .. } => (script!("quorum_vote", "attempt", "call", "foreign", "mutex"), "vote", ttl, Low),
+                    QuorumOp::Seal { .. } => (QUORUM_KEEP, "seal", ttl, High),
+                    QuorumOp::Renew { lease, .. } => (QUORUM_KEEP, "renew", lease, High),
+                    QuorumOp::Restore { .. } => (QUORUM_KEEP, "restore", ttl, High),
+                    QuorumOp::Release => (script!("quorum_release", "attempt"), "release", ANY_TTL, Medium),
+                };
+                Properties {
+                    script: Some(script), batch: Some((name, None, ttl)),
+                    priority, replay: Idempotent, waits_for_replicas: false, not_on_quorum: None,
+                }
+            }
+            Self::Status(_) => Properties {
+                script: Some(kind::STATUS), batch: None,
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("a status by vote"),
+            },
+            Self::Break(..) => Properties {
+                script: Some(kind::BREAK), batch: None,
+                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("a break by vote"),
+            },
+            Self::CacheGet(_) => Properties {
+                script: None, batch: Some(("get", None, ANY_TTL)),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+            },
+            Self::CacheGetFresh(_) => Properties {
+                script: Some(script!("cache_read", "call", "entry")), batch: Some(("get fresh", None, ANY_TTL)),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+            },
+            Self::CacheStore(..) => Properties {
+                script: Some(claim_script!("cache_store", "mutex", "entry")), batch: None,
+                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+            },
+            Self::CachePut(..) => Properties {
+                script: Some(script!("cache_put", "call", "owner", "entry")), batch: None,
+                priority: Low, replay: WithReceipt, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+            },
+            Self::CacheEvict(..) => Properties {
+                script: Some(script!("cache_evict")), batch: None,
+                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+            },
+        }
+    }
+
     /// The key that decides which server, and which slot, the request goes to.
     pub(crate) fn key(&self) -> Option<&Key> {
         match self {
             Self::Ping => None,
-            Self::Inspect(key, _) => Some(key),
-            Self::Claim(lock, _) | Self::Quorum(lock, ..) => Some(&lock.key),
-            Self::Cache(op) => Some(op.key()),
+            Self::Claim(lock, _) | Self::Quorum(lock, ..) | Self::CacheStore(lock, ..) => {
+                Some(&lock.key)
+            }
+            Self::Status(key) | Self::Break(key, _) => Some(key),
+            Self::CacheGet(key) | Self::CacheGetFresh(key) => Some(key),
+            Self::CachePut(key, _) | Self::CacheEvict(key, _) => Some(key),
         }
     }
 
     /// Whether one command can carry both, slots aside.
     pub(crate) fn batches_with(&self, other: &Self) -> bool {
-        let (a, a_step, b, b_step) = match (self, other) {
-            (Self::Claim(a, a_step), Self::Claim(b, b_step)) => (a, a_step, b, b_step),
-            (Self::Cache(a), Self::Cache(b)) => return a.batches_with(b),
-            (Self::Quorum(a, x, _), Self::Quorum(b, y, _)) => {
-                return a.ttl == b.ttl && x.batches_with(*y);
-            }
-            _ => return matches!((self, other), (Self::Ping, Self::Ping)),
-        };
-        a.kind == b.kind
-            && match (a_step, b_step) {
-                (ClaimOp::Acquire { .. }, _) if a.kind == ClaimKind::Load => false,
-                (ClaimOp::Acquire { .. }, _) => a_step == b_step && a.ttl == b.ttl,
-                (ClaimOp::Renew { .. }, ClaimOp::Renew { .. }) => a.ttl == b.ttl,
-                (ClaimOp::Release { .. }, ClaimOp::Release { .. }) => true,
-                _ => false,
-            }
+        let batch = self.properties().batch;
+        batch.is_some() && batch == other.properties().batch
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Response {
+    Pong,
+    Granted {
+        token: u64,
+    },
+    Busy,
+    Queued(QueueEntry),
+    /// Whether what the request was about, such as a grant, was still there.
+    Found(bool),
+    Status(Box<RawStatus>),
+    /// To a read of the cache, or to a claim on a load that is not needed.
+    Entry(Option<CacheEntry>),
+    /// From one server of a quorum. `server` tells its process from any other.
+    Vote {
+        server: u64,
+        vote: Vote,
+    },
+}
+
+impl Response {
+    /// Whether it says that the claim has its grant.
+    pub(crate) fn confirms_grant(&self) -> bool {
+        matches!(self, Self::Granted { .. } | Self::Found(true))
+    }
+}
+
+/// A waiter's entry in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QueueEntry {
+    /// New for each entry into the queue.
+    pub(crate) ticket: u64,
+    /// 1 for the first in line.
+    pub(crate) position: u32,
+    /// The soonest that the waiter's turn could come with no message to say so.
+    pub(crate) check_in: Duration,
+}
+
+/// A server's answer to [`QuorumOp::Vote`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Vote {
+    Granted {
+        token: u64,
+    },
+    /// `holder` is the same on every server for the same owner.
+    Busy {
+        holder: u64,
+    },
+    /// The key is free, but the server may have forgotten it.
+    Young {
+        seconds_left: u64,
+    },
 }

@@ -2,13 +2,12 @@
 
 use redis::{Cmd, Value};
 
-use super::Keyspace;
-use super::batch::FORMAT;
+use super::keys::{FORMAT, Keyspace};
+use super::kind::LOCK_QUEUES;
+use super::redisson::is_our_field;
 
 /// The tags of helper keys have at most this many digits.
 const TAG_DIGITS: usize = 6;
-/// As in `look.lua`.
-const LEAST_TOKEN: u64 = 10u64.pow(15);
 
 /// The keys of the locks whose names match a pattern.
 pub(crate) struct Search<'a> {
@@ -49,10 +48,7 @@ impl Search<'_> {
     pub(crate) fn name_of_queue(&self, key: &[u8]) -> Option<String> {
         let (_, name) = self.without_prefix(key)?.split_once("}:")?;
         let lock = self.keyspace.key(name);
-        let queues = [
-            self.keyspace.queue(&lock),
-            self.keyspace.redisson_queue(&lock),
-        ];
+        let queues = LOCK_QUEUES.map(|role| self.keyspace.helper(role, &lock));
         let is_its = queues.iter().any(|it| it.to_string().as_bytes() == key);
         (is_its && lock.check().is_ok()).then(|| name.to_owned())
     }
@@ -91,17 +87,11 @@ pub(crate) fn peek(key: &[u8], kind: &Value) -> Option<Cmd> {
     Some(command)
 }
 
-/// Whether it looks like a mutex, the header of a shared lock, or the field of our Redisson lock.
+/// Whether it looks like a mutex, the header of a shared lock, or our field in a hash.
 pub(crate) fn is_ours(peeked: &Value) -> bool {
     match peeked {
         Value::Array(members) => members.iter().any(is_ours),
-        Value::BulkString(text) => {
-            let token = || {
-                let (uuid, number) = str::from_utf8(text).ok()?.split_once(':')?;
-                uuid::Uuid::try_parse(uuid).ok().and(number.parse().ok())
-            };
-            text.starts_with(FORMAT.as_bytes()) || token() >= Some(LEAST_TOKEN)
-        }
+        Value::BulkString(text) => text.starts_with(FORMAT.as_bytes()) || is_our_field(text),
         _ => false,
     }
 }

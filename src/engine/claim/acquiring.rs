@@ -1,4 +1,7 @@
-//! A claim that has asked for the lock, and perhaps waits in its queue.
+//! A claim that has asked for the lock: the one wait loop of the crate.
+//!
+//! On a primary it waits in the lock's queue. On a quorum, which has none, it tries again after a
+//! random pause.
 //!
 //! 1. A grant is only as good as the request behind it. A hand-off gives the key the expiry that
 //!    this claim's own entry had, so it counts from the last confirmed request for that entry.
@@ -9,17 +12,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::Level;
-
-use super::{AcquireSender, Acquisition, Common, Holding, Input, Phase, Releasing, Tick, Wait};
-use crate::engine::LeaseState;
+use super::holding::Holding;
+use super::releasing::Releasing;
+use super::step::{AcquireResult, AcquireSender, Acquisition, Common, Input, Tick, Wait};
+use crate::engine::context::Context;
 use crate::engine::deadline::{self, Deadline};
-use crate::engine::pending::World;
-use crate::metrics::Report;
-use crate::net::Outcome;
-use crate::protocol::{ClaimOp, Handoff, QueueEntry, RequestError, Response};
+use crate::engine::lease::LeaseState;
+use crate::engine::observer::{ClaimEvent, WaitOutcome};
+use crate::engine::quorum::{Outvoted, silence_limit};
+use crate::error::{Error, ErrorKind};
+use crate::protocol::{ClaimOp, Handoff, Outcome, QueueEntry, Response};
 use crate::time::Time;
-use crate::{Error, ErrorKind};
+
+/// How often the first in line asks if no message can reach it. Those further back ask less often.
+const POLL: Duration = Duration::from_millis(25);
+/// The same if it listens to another library's channel, on which that may not be allowed to publish.
+const POLL_WHILE_SUBSCRIBED: Duration = Duration::from_secs(1);
+/// How often a claim that does not wait tries again when nobody has won a quorum's vote.
+const REVOTES: u8 = 3;
+
+pub(super) enum AfterAcquiring {
+    Hold(Holding),
+    Release(Releasing),
+}
+
+/// `None` if the claim goes on acquiring.
+type Transition = Option<Tick<AfterAcquiring>>;
 
 pub(super) struct Acquiring {
     answer_to: Option<AcquireSender>,
@@ -29,10 +47,10 @@ pub(super) struct Acquiring {
     /// Since when the claim has been asking without getting anywhere.
     stuck_since: Option<Time>,
     /// Why, if it knows.
-    trouble: Option<Error>,
-    was_queued: bool,
+    last_error: Option<Error>,
+    found_busy: bool,
     /// The server may have a grant or an entry of this claim's.
-    left_a_trace: bool,
+    needs_release: bool,
     /// The ticket of its entry, and when the last request that confirmed it was sent.
     entry: Option<(u64, Time)>,
     /// A message that came before the reply which will say what it is worth.
@@ -41,105 +59,120 @@ pub(super) struct Acquiring {
     ask_again: bool,
     /// A grant has had too little time left.
     was_short: bool,
+    revotes: u8,
 }
 
 impl Acquiring {
-    pub(super) fn new(wait: Wait, answer_to: AcquireSender, world: &World<'_>) -> Self {
+    pub(super) fn new(wait: Wait, answer_to: AcquireSender, now: Time, timeout: Duration) -> Self {
         let (wait, limit) = match wait {
-            Wait::No | Wait::For(Duration::ZERO) => (Wait::No, world.request_timeout),
+            Wait::No | Wait::For(Duration::ZERO) => (Wait::No, timeout),
             Wait::For(limit) => (wait, limit),
             Wait::Forever => (wait, Duration::MAX),
         };
         Self {
             answer_to: Some(answer_to),
             wait,
-            started: world.now,
-            give_up: world.now + limit,
-            stuck_since: Some(world.now),
-            trouble: None,
-            was_queued: false,
-            left_a_trace: false,
+            started: now,
+            give_up: now + limit,
+            stuck_since: Some(now),
+            last_error: None,
+            found_busy: false,
+            needs_release: false,
             entry: None,
             early: None,
             ask_again: false,
             was_short: false,
+            revotes: 0,
         }
     }
 
-    pub(super) fn handle(
+    pub(super) fn step(
+        &mut self,
+        input: Option<Input>,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Tick<AfterAcquiring> {
+        let transition = input.and_then(|input| self.handle(input, common, cx));
+        transition.unwrap_or_else(|| self.tick(common, cx))
+    }
+
+    fn handle(
         &mut self,
         input: Input,
-        common: &mut Common,
-        world: &mut World<'_>,
-    ) -> Option<Phase> {
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Transition {
         match input {
             Input::Outcome(Outcome::Answered { reply, sent }) => {
-                return self.on_reply(reply, sent, common, world);
+                return self.on_reply(reply, sent, common, cx);
             }
             Input::Outcome(Outcome::Failed {
                 error,
                 may_have_run,
             }) => {
-                self.left_a_trace |= may_have_run;
+                self.needs_release |= may_have_run;
                 // It may have made a new entry, so no message counts until a reply has said.
                 self.entry.take_if(|_| may_have_run);
                 if error.kind() == ErrorKind::NotReplicated {
-                    common.report(Report::Waited("failed", world.now.since(self.started)));
+                    let waited = cx.now.since(self.started);
+                    common.report(ClaimEvent::Waited(WaitOutcome::Failed, waited));
                     // The grant is undone first, so that the error finds its key gone.
-                    let ending = Releasing::of_seeker(true, common, world);
-                    let ending = ending.owing(self.answer_to.take(), error, self.give_up);
-                    return Some(Phase::Releasing(ending));
+                    let next = Releasing::of_waiter(true, common, cx.now);
+                    let next = next.then_fail(self.answer_to.take(), error, self.give_up);
+                    return Some(Tick::Leave(Some(AfterAcquiring::Release(next))));
                 }
                 if !error.is_transient() {
-                    return Some(self.leave(Err(error), common, world));
+                    return Some(self.leave(Err(error), common, cx));
                 }
-                self.trouble = Some(error);
+                self.last_error = Some(error);
             }
+            Input::Outvoted(outvoted) => return self.on_outvoted(outvoted, common, cx),
             Input::Hint(Some(handoff)) => {
-                common.request.withdraw(world);
+                common.request.withdraw(cx);
                 if !common.request.is_out() {
-                    return self.on_handoff(handoff, common, world);
+                    return self.on_handoff(handoff, common, cx.now);
                 }
                 self.early = Some(handoff);
             }
             Input::Hint(None) | Input::InboxChanged if common.request.is_out() => {
-                self.ask_again |= world.listening;
+                self.ask_again |= cx.client.listening;
             }
             Input::Hint(None) | Input::InboxChanged if self.entry.is_none() => {}
             Input::Hint(None) | Input::InboxChanged | Input::Admitted => {
-                common.request.schedule(world.now);
+                common.request.schedule(cx.now);
             }
-            Input::Bereaved => {}
+            Input::GroupLost => {}
             Input::End(_) | Input::Shutdown => {
-                return Some(self.leave(Err(Error::closed()), common, world));
+                return Some(self.leave(Err(Error::closed()), common, cx));
             }
         }
         None
     }
 
-    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
-        let outage_ends = (self.stuck_since).map_or(Time::NEVER, |t| t + common.options.lock.ttl);
-        if world.now >= self.give_up || self.wait == Wait::Forever && world.now >= outage_ends {
-            let answer = if self.was_queued && world.now < outage_ends {
+    fn tick(&mut self, common: &mut Common<'_>, cx: &mut Context<'_>) -> Tick<AfterAcquiring> {
+        let (now, ttl) = (cx.now, common.options.lock.ttl);
+        let outage_ends = (self.stuck_since).map_or(Time::NEVER, |since| since + ttl);
+        if now >= self.give_up || self.wait == Wait::Forever && now >= outage_ends {
+            let answer = if self.found_busy && now < outage_ends {
                 Ok(Acquisition::Busy)
             } else {
-                let waited = world.now.since(self.stuck_since.unwrap_or(self.started));
+                let waited = now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);
                 // A claim that never got past the gate has had no failure of its own.
-                let trouble = self.trouble.take().or_else(|| world.trouble.cloned());
-                Err(trouble.unwrap_or_else(|| Error::unanswered(waited)))
+                let error = self.last_error.take().or(cx.client.last_error.clone());
+                Err(error.unwrap_or_else(|| Error::unanswered(waited)))
             };
-            return Tick::Become(self.leave(answer, common, world));
+            return self.leave(answer, common, cx);
         }
-        if world.now >= common.request.next() {
-            self.stuck_since.get_or_insert(world.now);
+        if now >= common.request.next() {
+            self.stuck_since.get_or_insert(now);
             // Its reply will be newer than any message so far.
             (self.ask_again, self.early) = (false, None);
             let wait = self.wait != Wait::No;
-            common.send(world, self.started, ClaimOp::Acquire { wait });
+            common.send(cx, self.started, ClaimOp::Acquire { wait });
         }
         let give_up = match (self.wait, self.stuck_since) {
-            (Wait::Forever, Some(since)) => since + common.options.lock.ttl,
+            (Wait::Forever, Some(since)) => since + ttl,
             _ => self.give_up,
         };
         Tick::Sleep(give_up.min(common.request.next()))
@@ -149,68 +182,94 @@ impl Acquiring {
         &mut self,
         reply: Response,
         sent: Time,
-        common: &mut Common,
-        world: &mut World<'_>,
-    ) -> Option<Phase> {
-        match reply {
-            Response::Busy => self.left_a_trace = false,
-            Response::Entry(_) => {}
-            _ => self.left_a_trace = true,
-        }
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Transition {
         let early = self.early.take();
         match reply {
             Response::Granted { token } => {
-                self.entry = None;
-                self.on_grant(token, sent, common.options.lock.ttl, common, world)
+                (self.entry, self.needs_release) = (None, true);
+                self.on_grant(token, (sent, common.options.lock.ttl), common, cx.now)
             }
-            Response::Queued(place) => {
-                self.on_queued(place, sent, common, world);
-                self.on_handoff(early?, common, world)
+            Response::Queued(entry) => {
+                (self.entry, self.needs_release) = (Some((entry.ticket, sent)), true);
+                let pause = self.pause_in_queue(entry, common, cx);
+                self.wait_on(Some(entry.position), sent, cx.now + pause, common);
+                self.on_handoff(early?, common, cx.now)
             }
-            Response::Busy => Some(self.leave(Ok(Acquisition::Busy), common, world)),
-            Response::Entry(Some(entry)) => {
-                Some(self.leave(Ok(Acquisition::Cached { entry, sent }), common, world))
+            Response::Busy => {
+                self.needs_release = false;
+                Some(self.leave(Ok(Acquisition::Busy), common, cx))
             }
-            _ => Some(self.leave(Err(RequestError::malformed().error), common, world)),
+            reply => Some(self.leave(Ok(Acquisition::Unneeded { reply, sent }), common, cx)),
         }
     }
 
-    fn on_queued(&mut self, place: QueueEntry, sent: Time, common: &mut Common, world: &World<'_>) {
-        if !self.was_queued {
-            self.was_queued = true;
-            let position = place.position;
-            common
-                .trace
-                .log(Level::DEBUG, move || tracing::debug!(position, "waiting"));
-        }
-        self.entry = Some((place.ticket, sent));
-        (self.stuck_since, self.trouble, self.was_short) = (None, None, false);
-        let check_in = match (self.ask_again, world.listening) {
-            (true, _) => Duration::ZERO,
-            (false, true) => place.check_in,
-            (false, false) => place.poll_in(),
+    /// How long a waiter may sleep, going by which messages can reach it.
+    fn pause_in_queue(
+        &self,
+        entry: QueueEntry,
+        common: &Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Duration {
+        let (lock, id) = (&common.options.lock, common.request.id());
+        let would_hear = (lock.kind.properties().release_channel).map(|channel| {
+            (cx.client.channels).join(
+                (entry.ticket, id),
+                (&lock.key, channel(&lock.key)),
+                cx.outbox,
+            )
+        });
+        let poll = match (cx.client.listening, would_hear) {
+            _ if self.ask_again => Duration::ZERO,
+            (true, None) => return entry.check_in,
+            (true, Some(true)) => POLL_WHILE_SUBSCRIBED,
+            (false, _) | (_, Some(false)) => POLL,
         };
+        entry.check_in.min(poll * entry.position)
+    }
+
+    /// The attempt has removed its keys, so there is nothing to release.
+    fn on_outvoted(
+        &mut self,
+        vote: Outvoted,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Transition {
+        let pause = vote.pause(cx.now.since(self.started), &mut cx.client.options.rng);
+        common.request.end_outvoted(self.wait != Wait::No);
+        self.needs_release = false;
+        if self.wait != Wait::No {
+            self.wait_on(None, vote.began, cx.now + pause, common);
+        } else if vote.is_split && self.revotes < REVOTES {
+            self.revotes += 1;
+            let pause = pause.min(silence_limit(common.request.timeout()));
+            common.request.schedule(cx.now + pause);
+        } else {
+            return Some(self.leave(Ok(Acquisition::Busy), common, cx));
+        }
+        None
+    }
+
+    /// A request `sent` then found the lock busy. The next goes `at` that time, or sooner if a
+    /// waiting lease would need it.
+    fn wait_on(&mut self, position: Option<u32>, sent: Time, at: Time, common: &mut Common<'_>) {
+        if !std::mem::replace(&mut self.found_busy, true) {
+            common.report(ClaimEvent::Waiting { position });
+        }
+        (self.stuck_since, self.last_error, self.was_short) = (None, None, false);
         let lease = common.options.lock.waiting_lease();
         let renewal = deadline::renewal_due(sent + lease, lease);
-        common.request.schedule(renewal.min(world.now + check_in));
+        common.request.schedule(renewal.min(at));
     }
 
-    fn on_handoff(
-        &mut self,
-        handoff: Handoff,
-        common: &mut Common,
-        world: &World<'_>,
-    ) -> Option<Phase> {
-        match self.entry {
-            Some((ticket, sent)) if ticket == handoff.ticket => {
-                let lease = common.options.lock.waiting_lease();
-                self.on_grant(handoff.token, sent, lease, common, world)
-            }
-            _ => {
-                common.request.schedule(world.now);
-                None
-            }
-        }
+    fn on_handoff(&mut self, handoff: Handoff, common: &mut Common<'_>, now: Time) -> Transition {
+        let Some((_, sent)) = self.entry.filter(|entry| entry.0 == handoff.ticket) else {
+            common.request.schedule(now);
+            return None;
+        };
+        let lease = common.options.lock.waiting_lease();
+        self.on_grant(handoff.token, (sent, lease), common, now)
     }
 
     /// Shows the caller a grant whose key was given `lease` by a request `sent` then, or first asks
@@ -218,64 +277,59 @@ impl Acquiring {
     fn on_grant(
         &mut self,
         token: u64,
-        sent: Time,
-        lease: Duration,
-        common: &mut Common,
-        world: &World<'_>,
-    ) -> Option<Phase> {
-        let options = &common.options;
-        let term = Deadline::new(options, world.now, deadline::expiry(sent, lease));
+        (sent, lease): (Time, Duration),
+        common: &mut Common<'_>,
+        now: Time,
+    ) -> Transition {
+        let (options, ttl) = (common.options, common.options.lock.ttl);
+        let deadline = Deadline::new(options, now, deadline::expiry(sent, lease));
         // On a link so slow that a renewed grant is short too, asking yet again would not help.
-        let enough = (options.lock.ttl - options.grace()) / if self.was_short { 8 } else { 2 };
-        if term.deadline().since(world.now) < enough {
+        let enough = (ttl - options.grace()) / if self.was_short { 8 } else { 2 };
+        if deadline.renew_by().since(now) < enough {
             if self.entry.take().is_none() {
                 let cause = "the server answers too slowly to keep a lease of this TTL";
-                (self.was_short, self.trouble) = (true, Some(Error::unavailable(cause)));
+                (self.was_short, self.last_error) = (true, Some(Error::unavailable(cause)));
             }
-            common.request.schedule(world.now);
+            common.request.schedule(now);
             return None;
         }
-        let tenure = Arc::new(LeaseState::new(common.request.id, options, token, term));
-        let renewal = deadline::renewal_due(sent + lease, options.lock.ttl);
-        common.request.schedule(renewal);
-        common
-            .trace
-            .log(Level::DEBUG, move || tracing::debug!(token, "granted"));
-        common.report(Report::Granted);
-        self.answer(Ok(Acquisition::Granted(tenure.clone())), common, world);
-        Some(Phase::Holding(Holding::new(tenure, world.now)))
+        let state = Arc::new(LeaseState::new(
+            common.request.id(),
+            options,
+            token,
+            deadline,
+        ));
+        (common.request).schedule(deadline::renewal_due(sent + lease, ttl));
+        common.report(ClaimEvent::Granted { token });
+        self.answer(Ok(Acquisition::Granted(state.clone())), common, now);
+        let holding = Holding::new(state, now);
+        Some(Tick::Leave(Some(AfterAcquiring::Hold(holding))))
     }
 
-    /// Stops seeking, and cleans up after itself if it may have to.
+    /// Stops acquiring, and cleans up after itself if it may have to.
     fn leave(
         &mut self,
-        answer: Result<Acquisition<Arc<LeaseState>>, Error>,
-        common: &mut Common,
-        world: &mut World<'_>,
-    ) -> Phase {
-        self.answer(answer, common, world);
-        common.request.withdraw(world);
-        if self.left_a_trace || common.request.is_out() {
-            Phase::Releasing(Releasing::of_seeker(self.left_a_trace, common, world))
-        } else {
-            Phase::Done
-        }
+        answer: AcquireResult,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Tick<AfterAcquiring> {
+        self.answer(answer, common, cx.now);
+        common.request.withdraw(cx);
+        let must_clean_up = self.needs_release || common.request.is_out();
+        let releasing =
+            must_clean_up.then(|| Releasing::of_waiter(self.needs_release, common, cx.now));
+        Tick::Leave(releasing.map(AfterAcquiring::Release))
     }
 
-    fn answer(
-        &mut self,
-        answer: Result<Acquisition<Arc<LeaseState>>, Error>,
-        common: &Common,
-        world: &World<'_>,
-    ) {
+    fn answer(&mut self, answer: AcquireResult, common: &Common<'_>, now: Time) {
         let outcome = match &answer {
-            Ok(Acquisition::Granted(_)) => "granted",
-            Ok(Acquisition::Busy) => "busy",
-            Ok(Acquisition::Cached { .. }) => "cached",
-            Err(error) if error.kind() == ErrorKind::Closed => "cancelled",
-            Err(_) => "failed",
+            Ok(Acquisition::Granted(_)) => WaitOutcome::Granted,
+            Ok(Acquisition::Busy) => WaitOutcome::Busy,
+            Ok(Acquisition::Unneeded { .. }) => WaitOutcome::Unneeded,
+            Err(error) if error.kind() == ErrorKind::Closed => WaitOutcome::Cancelled,
+            Err(_) => WaitOutcome::Failed,
         };
-        common.report(Report::Waited(outcome, world.now.since(self.started)));
+        common.report(ClaimEvent::Waited(outcome, now.since(self.started)));
         // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(answer_to) = self.answer_to.take() {
             let _ = answer_to.send(answer.map_err(|error| error.about(common.options.name())));

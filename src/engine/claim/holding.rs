@@ -2,195 +2,195 @@
 
 use std::sync::Arc;
 
-use tracing::Level;
-
-use super::{Common, Input, Phase, Releaser, Releasing, Tick};
-use crate::engine::LeaseState;
+use super::releasing::Releasing;
+use super::step::{Common, Input, Release, Tick};
+use crate::engine::context::Context;
 use crate::engine::deadline::{self, Deadline, Loss};
-use crate::engine::pending::World;
-use crate::metrics::Report;
-use crate::net::Outcome;
-use crate::protocol::{ClaimOp, Id, Response};
+use crate::engine::lease::LeaseState;
+use crate::engine::observer::ClaimEvent;
+use crate::error::{Error, LossReason};
+use crate::protocol::{ClaimOp, Id, Outcome, Response};
 use crate::time::Time;
-use crate::{Error, LossReason};
 
 pub(super) struct Holding {
-    tenure: Arc<LeaseState>,
+    lease: Arc<LeaseState>,
     granted: Time,
     /// When to warn that the renewal which is out has had no answer.
     overdue: Time,
     /// After a shutdown, when to stop waiting for the guard.
-    linger_until: Time,
+    abandon_at: Time,
     /// A message came while a renewal was out, so its reply may be stale.
     ask_again: bool,
-    warned_of_failure: bool,
-    /// The end of the lease has been logged and counted.
+    is_failing: bool,
+    /// The end of the lease has been reported.
     has_ended: bool,
     /// Another claim of its group has told this one, and so all the rest, of a loss.
     was_told: bool,
-    pub(super) bereaved: Vec<Id>,
+    /// The claims that this one has yet to tell of its loss.
+    pub(super) lost_group: Vec<Id>,
 }
 
 impl Holding {
-    pub(super) fn new(tenure: Arc<LeaseState>, granted: Time) -> Self {
+    pub(super) fn new(lease: Arc<LeaseState>, granted: Time) -> Self {
         Self {
-            tenure,
+            lease,
             granted,
             overdue: Time::NEVER,
-            linger_until: Time::NEVER,
+            abandon_at: Time::NEVER,
             ask_again: false,
-            warned_of_failure: false,
+            is_failing: false,
             has_ended: false,
             was_told: false,
-            bereaved: Vec::new(),
+            lost_group: Vec::new(),
         }
     }
 
-    pub(super) fn handle(
+    pub(super) fn step(
         &mut self,
-        input: Input,
-        common: &mut Common,
-        world: &mut World<'_>,
-    ) -> Option<Phase> {
-        let (now, ttl) = (world.now, common.options.lock.ttl);
+        input: Option<Input>,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Tick<Releasing> {
+        let (now, ttl) = (cx.now, common.options.lock.ttl);
         match input {
-            Input::Outcome(Outcome::Answered { reply, sent }) => {
-                (self.overdue, self.warned_of_failure) = (Time::NEVER, false);
+            Some(Input::Outcome(Outcome::Answered { reply, sent })) => {
+                (self.overdue, self.is_failing) = (Time::NEVER, false);
                 if reply == Response::Found(true) {
-                    let left = self.tenure.update(|term| {
-                        let left = term.deadline().since(now);
-                        term.extend(now, deadline::expiry(sent, ttl));
+                    let left = self.lease.update(now, |deadline| {
+                        let left = deadline.renew_by().since(now);
+                        deadline.extend(now, deadline::expiry(sent, ttl));
                         left
                     });
                     let took = now.since(sent);
-                    common.report(Report::Renewed { took, left });
+                    common.report(ClaimEvent::Renewed { took, left });
                 } else {
-                    self.tenure
-                        .update(|term| term.cut(now, LossReason::Vanished));
+                    (self.lease).update(now, |it| it.lose_at_once(now, LossReason::Vanished));
                 }
                 let renewal = deadline::renewal_due(sent + ttl, ttl);
                 (common.request).schedule(if self.ask_again { now } else { renewal });
             }
-            Input::Outcome(Outcome::Failed { error, .. }) => self.warn_of_failure(&error, common),
-            Input::Hint(None) if common.request.is_out() => self.ask_again = true,
-            Input::Hint(None) => common.request.schedule(now),
-            Input::Hint(Some(_)) | Input::InboxChanged | Input::Admitted => {}
-            Input::Shutdown => {
-                let expiry = self.tenure.update(|term| {
-                    term.lose(now, LossReason::Shutdown);
-                    term.expiry()
+            Some(Input::Outcome(Outcome::Failed { error, .. })) => self.on_failure(&error, common),
+            Some(Input::Hint(None)) if common.request.is_out() => self.ask_again = true,
+            Some(Input::Hint(None)) => common.request.schedule(now),
+            Some(Input::Shutdown) => {
+                let expiry = self.lease.update(now, |deadline| {
+                    deadline.lose(now, LossReason::Shutdown);
+                    deadline.expiry()
                 });
-                self.linger_until = expiry.min(now + common.options.grace());
+                self.abandon_at = expiry.min(now + common.options.grace());
             }
-            Input::Bereaved => self.was_told = true,
-            Input::End(releaser) => return Some(self.end(releaser, common, world)),
+            Some(Input::GroupLost) => self.was_told = true,
+            Some(Input::End(release)) => return self.end(release, common, cx),
+            Some(Input::Hint(_) | Input::InboxChanged | Input::Admitted | Input::Outvoted(_)) => {}
+            None => {}
         }
-        None
+        self.tick(common, cx)
     }
 
     fn end(
         &mut self,
-        releaser: Option<Releaser>,
-        common: &mut Common,
-        world: &mut World<'_>,
-    ) -> Phase {
-        let term = self.tenure.update(|term| {
-            term.lose(world.now, LossReason::Released);
-            term.clone()
+        release: Option<Release>,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Tick<Releasing> {
+        let deadline = self.lease.update(cx.now, |deadline| {
+            deadline.lose(cx.now, LossReason::Released);
+            deadline.clone()
         });
-        if let Some(loss) = term.known_loss() {
-            self.note_end(loss, common, world.now);
+        if let Some(loss) = deadline.known_loss() {
+            self.report_end(loss, common, cx.now);
         }
-        common.request.withdraw(world);
-        let token = self.tenure.token;
-        Phase::Releasing(Releasing::of_holder(token, &term, releaser, common, world))
+        common.request.withdraw(cx);
+        let releasing = Releasing::of_holder(self.lease.token, &deadline, release, common, cx.now);
+        Tick::Leave(Some(releasing))
     }
 
-    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
-        let now = world.now;
-        let read = |term: &mut Deadline| (term.loss(now), term.end().0, term.deadline());
-        let (loss, ends, deadline) = self.tenure.update(read);
+    fn tick(&mut self, common: &mut Common<'_>, cx: &mut Context<'_>) -> Tick<Releasing> {
+        let now = cx.now;
+        let read = |it: &mut Deadline| (it.loss(now), it.end().0, it.renew_by());
+        let (loss, ends, renew_by) = self.lease.update(now, read);
         if let Some(loss) = loss {
-            return self.wind_down(loss, common, world);
+            return self.wind_down(loss, common, cx);
         }
         if now >= common.request.next() {
             self.ask_again = false;
             self.overdue = now + common.request.timeout();
-            let token = self.tenure.token;
-            common.send(world, deadline, ClaimOp::Renew { token });
+            let token = self.lease.token;
+            common.send(cx, renew_by, ClaimOp::Renew { token });
         }
         if now >= self.overdue {
-            self.warn_of_failure(&Error::unanswered(common.request.timeout()), common);
+            self.on_failure(&Error::unanswered(common.request.timeout()), common);
         }
         Tick::Sleep(ends.min(self.overdue).min(common.request.next()))
     }
 
     /// A lost lease is not renewed, and its key stays until the guard is dropped. The exception is
     /// what is left of a group whose other lock is gone: it is freed once the work has had its grace.
-    fn wind_down(&mut self, loss: Loss, common: &mut Common, world: &mut World<'_>) -> Tick {
-        let now = world.now;
-        common.request.withdraw(world);
+    fn wind_down(
+        &mut self,
+        loss: Loss,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Tick<Releasing> {
+        let now = cx.now;
+        common.request.withdraw(cx);
         if now >= loss.stop_by {
-            self.tenure.call_time();
+            self.lease.time_is_up.notify_waiters();
         }
         if !self.has_ended && !self.was_told && loss.reason != LossReason::Released {
-            self.bereaved = self.tenure.group().map(|member| member.id).collect();
+            self.lost_group = self.lease.group().map(|member| member.id).collect();
         }
-        self.note_end(loss, common, now);
-        let is_remnant = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
-            && self.tenure.group().next().is_some();
-        let free_at = match is_remnant {
+        self.report_end(loss, common, now);
+        let is_left_of_group = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
+            && self.lease.group().next().is_some();
+        let free_at = match is_left_of_group {
             true => loss.stop_by + common.options.grace() / 2,
             false => Time::NEVER,
         };
-        if now >= self.linger_until {
-            return Tick::Become(Phase::Done);
+        if now >= self.abandon_at {
+            return Tick::Leave(None);
         }
-        if now >= free_at && self.bereaved.is_empty() {
-            return Tick::Become(self.end(None, common, world));
+        if now >= free_at && self.lost_group.is_empty() {
+            return self.end(None, common, cx);
         }
-        let stop_by = if now >= loss.stop_by {
-            Time::NEVER
-        } else {
-            loss.stop_by
-        };
-        Tick::Sleep(stop_by.min(self.linger_until).min(free_at))
+        let stop_by = Some(loss.stop_by).filter(|&at| now < at);
+        Tick::Sleep(
+            stop_by
+                .unwrap_or(Time::NEVER)
+                .min(self.abandon_at)
+                .min(free_at),
+        )
     }
 
-    /// Warns once for each run of failures.
-    fn warn_of_failure(&mut self, error: &Error, common: &Common) {
+    fn on_failure(&mut self, error: &Error, common: &Common<'_>) {
         self.overdue = Time::NEVER;
-        if self.has_ended {
-            return;
-        }
-        common.report(Report::RenewalFailed);
-        if !std::mem::replace(&mut self.warned_of_failure, true) {
-            let (key, token, error) = (self.tenure.key.clone(), self.tenure.token, error.clone());
-            common.trace.log(Level::WARN, move || {
-                tracing::warn!(lock = key.name(), token, %error, "renewal failed; retrying");
+        if !self.has_ended {
+            common.report(ClaimEvent::RenewalFailed {
+                token: self.lease.token,
+                error,
+                is_first: !std::mem::replace(&mut self.is_failing, true),
             });
         }
     }
 
-    fn note_end(&mut self, Loss { reason, .. }: Loss, common: &Common, now: Time) {
-        if std::mem::replace(&mut self.has_ended, true) {
-            return;
-        }
-        common.report(Report::Ended(reason, now.since(self.granted)));
-        if reason != LossReason::Released && !self.was_told {
-            let (key, token) = (self.tenure.key.clone(), self.tenure.token);
-            common.trace.log(Level::WARN, move || {
-                tracing::warn!(lock = key.name(), token, ?reason, "lease lost: {reason}");
+    fn report_end(&mut self, loss: Loss, common: &Common<'_>, now: Time) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            common.report(ClaimEvent::Ended {
+                token: self.lease.token,
+                reason: loss.reason,
+                held: now.since(self.granted),
+                is_cause: !self.was_told,
             });
         }
     }
 }
 
 impl Drop for Holding {
-    /// However the watchdog stops, even by a panic, no holder is left believing in its lease.
+    /// However the engine stops, even by a panic, no holder is left believing in its lease.
     fn drop(&mut self) {
-        self.tenure
-            .update(|term| term.cut(Time::ZERO, LossReason::Shutdown));
-        self.tenure.call_time();
+        (self.lease).update(Time::ZERO, |it| {
+            it.lose_at_once(Time::ZERO, LossReason::Shutdown)
+        });
+        self.lease.time_is_up.notify_waiters();
     }
 }

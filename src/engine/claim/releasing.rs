@@ -1,32 +1,30 @@
 //! A claim that is giving up its grant or its place in the queue.
 
 use tokio::sync::oneshot;
-use tracing::Level;
 
-use super::{AcquireSender, Common, Input, Phase, Releaser, Tick};
+use super::step::{AcquireSender, Common, Input, Release};
+use crate::engine::context::Context;
 use crate::engine::deadline::Deadline;
-use crate::engine::pending::World;
-use crate::net::Outcome;
-use crate::protocol::{CacheOp, ClaimOp, Lock, NewEntry, Op, Response};
+use crate::engine::observer::ClaimEvent;
+use crate::error::{Error, ErrorKind, LossReason};
+use crate::protocol::{ClaimOp, Op, Outcome, Response};
 use crate::time::Time;
-use crate::{Error, ErrorKind, LossReason};
 
 pub(super) struct Releasing {
     token: Option<u64>,
-    listener: Option<oneshot::Sender<Result<(), Error>>>,
-    /// What to store as it releases.
-    draft: Option<Box<NewEntry>>,
+    answer_to: Option<oneshot::Sender<Result<(), Error>>>,
+    with_write: Option<Box<Op>>,
     /// Until when the key is to stay.
     kept_until: Time,
-    /// A seeker that hears of its error when the release has ended, or at the latest by then.
-    owed: Option<Box<(AcquireSender, Error, Time)>>,
+    /// A waiter that hears of its error when the release has ended, or at the latest by then.
+    failed_waiter: Option<Box<(AcquireSender, Error, Time)>>,
     started: Time,
     /// The lease's deadline, up to which a missing key can only have been deleted.
     deadline: Time,
     /// When the TTL has done the job, and trying further has no point.
-    futile_from: Time,
+    give_up: Time,
     progress: Progress,
-    trouble: Option<Error>,
+    last_error: Option<Error>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,65 +36,79 @@ enum Progress {
     Releasing,
     /// An earlier attempt may have run, so finding nothing proves nothing.
     Repeating,
+    Done,
 }
 
 impl Releasing {
     pub(super) fn of_holder(
         token: u64,
-        term: &Deadline,
-        releaser: Option<Releaser>,
-        common: &mut Common,
-        world: &World<'_>,
+        deadline: &Deadline,
+        release: Option<Release>,
+        common: &mut Common<'_>,
+        now: Time,
     ) -> Self {
-        let (listener, draft) = releaser.map(|it| (it.answer, it.draft)).unzip();
+        let (answer_to, with_write) = release.map(|it| (it.answer_to, it.with_write)).unzip();
         Self {
             token: Some(token),
-            listener,
-            draft: draft.flatten(),
-            kept_until: term.kept_until(),
-            deadline: term.deadline(),
-            ..Self::of_seeker(true, common, world)
+            answer_to,
+            with_write: with_write.flatten(),
+            kept_until: deadline.kept_until(),
+            deadline: deadline.renew_by(),
+            ..Self::of_waiter(true, common, now)
         }
     }
 
-    pub(super) fn of_seeker(left_a_trace: bool, common: &mut Common, world: &World<'_>) -> Self {
-        common.request.schedule(world.now);
+    pub(super) fn of_waiter(needs_release: bool, common: &mut Common<'_>, now: Time) -> Self {
+        common.request.schedule(now);
         Self {
             token: None,
-            listener: None,
-            draft: None,
+            answer_to: None,
+            with_write: None,
             kept_until: Time::ZERO,
-            owed: None,
-            started: world.now,
+            failed_waiter: None,
+            started: now,
             deadline: Time::ZERO,
-            futile_from: world.now + common.options.lock.ttl,
-            progress: match (common.request.is_out(), left_a_trace) {
+            give_up: now + common.options.lock.ttl,
+            progress: match (common.request.is_out(), needs_release) {
                 (true, false) => Progress::AwaitingOnlyAcquire,
                 (true, true) => Progress::AwaitingEarlier,
                 (false, _) => Progress::Releasing,
             },
-            trouble: None,
+            last_error: None,
         }
     }
 
-    pub(super) fn owing(self, answer_to: Option<AcquireSender>, error: Error, by: Time) -> Self {
-        let owed = answer_to.map(|answer_to| Box::new((answer_to, error, by)));
-        Self { owed, ..self }
+    pub(super) fn then_fail(
+        mut self,
+        waiter: Option<AcquireSender>,
+        error: Error,
+        by: Time,
+    ) -> Self {
+        self.failed_waiter = waiter.map(|waiter| Box::new((waiter, error, by)));
+        self
     }
 
-    pub(super) fn handle(
+    /// Says when to come back, unless the claim is done.
+    pub(super) fn step(
         &mut self,
-        input: Input,
-        common: &mut Common,
-        world: &World<'_>,
-    ) -> Option<Phase> {
-        let (reply, may_have_run) = match input {
-            Input::Outcome(Outcome::Answered { reply, .. }) => (Ok(reply), true),
-            Input::Outcome(Outcome::Failed {
+        input: Option<Input>,
+        common: &mut Common<'_>,
+        cx: &mut Context<'_>,
+    ) -> Option<Time> {
+        // A vote that is withdrawn ends in a failure, so no claim is outvoted here.
+        if let Some(Input::Outcome(outcome)) = input {
+            self.on_outcome(outcome, common, cx);
+        }
+        (self.progress != Progress::Done).then(|| self.tick(common, cx))?
+    }
+
+    fn on_outcome(&mut self, outcome: Outcome, common: &mut Common<'_>, cx: &Context<'_>) {
+        let (reply, may_have_run) = match outcome {
+            Outcome::Answered { reply, .. } => (Ok(reply), true),
+            Outcome::Failed {
                 error,
                 may_have_run,
-            }) => (Err(error), may_have_run),
-            _ => return None,
+            } => (Err(error), may_have_run),
         };
         let answer = match (self.progress, reply) {
             (Progress::AwaitingOnlyAcquire, Ok(Response::Busy)) => Ok(()),
@@ -104,114 +116,100 @@ impl Releasing {
             (Progress::AwaitingOnlyAcquire | Progress::AwaitingEarlier, reply) => {
                 // A renewal that found the key gone is proof that the release cannot give.
                 if let Ok(Response::Found(false)) = reply {
-                    self.answer(Err(self.missing(world)), common);
+                    self.answer(Err(self.missing(cx.now)), common);
                 }
                 self.progress = Progress::Releasing;
-                self.futile_from = world.now + common.options.lock.ttl;
-                common.request.schedule(world.now);
-                return None;
+                self.give_up = cx.now + common.options.lock.ttl;
+                return common.request.schedule(cx.now);
             }
             (_, Ok(Response::Found(true))) => Ok(()),
-            (Progress::Repeating, Ok(_)) if world.now < self.deadline => Ok(()),
-            (_, Ok(_)) => Err(self.missing(world)),
-            (_, Err(error)) => return self.on_failure(error, may_have_run, common, world),
+            (Progress::Repeating, Ok(_)) if cx.now < self.deadline => Ok(()),
+            (_, Ok(_)) => Err(self.missing(cx.now)),
+            (_, Err(error)) => return self.on_failure(error, may_have_run, common, cx),
         };
-        let token = self.token;
-        (common.trace).log(Level::DEBUG, move || tracing::debug!(token, "released"));
+        common.report(ClaimEvent::Released { token: self.token });
         self.answer(answer, common);
-        Some(Phase::Done)
+        self.progress = Progress::Done;
     }
 
     fn on_failure(
         &mut self,
         error: Error,
         may_have_run: bool,
-        common: &Common,
-        world: &World<'_>,
-    ) -> Option<Phase> {
-        let (kind, stores) = (error.kind(), self.draft.is_some());
-        self.trouble = Some(error);
+        common: &Common<'_>,
+        cx: &Context<'_>,
+    ) {
+        let (kind, writes) = (error.kind(), self.with_write.is_some());
+        self.last_error = Some(error);
         match kind {
-            // Callers take a confirmed store as proof that nothing revoked the load.
-            ErrorKind::Unavailable if stores || !may_have_run => {}
+            // Callers take a confirmed write as proof that nothing revoked the grant.
+            ErrorKind::Unavailable if writes || !may_have_run => {}
             ErrorKind::Unavailable => self.progress = Progress::Repeating,
             // Its caller need not wait while the server gets its replicas or its disk back.
-            ErrorKind::Refused if !stores => self.answer(Err(self.unconfirmed(world)), common),
-            _ => return Some(self.give_up(common, world)),
+            ErrorKind::Refused if !writes => self.answer(Err(self.unconfirmed(cx)), common),
+            _ => self.fail(common, cx),
         }
-        None
     }
 
-    pub(super) fn tick(&mut self, common: &mut Common, world: &mut World<'_>) -> Tick {
-        let now = world.now;
-        let answer_by = self.started + world.request_timeout;
-        if now >= self.futile_from || world.closing && now >= answer_by {
-            common.request.withdraw(world);
+    fn tick(&mut self, common: &mut Common<'_>, cx: &mut Context<'_>) -> Option<Time> {
+        let (now, answer_by) = (cx.now, self.started + cx.request_timeout());
+        let must_stop = cx.is_closing() && now >= answer_by;
+        if now >= self.give_up || must_stop {
+            common.request.withdraw(cx);
             // A request that is out may yet reach a frozen server, and need cleaning up after.
-            if !common.request.is_out() || world.closing && now >= answer_by {
-                return Tick::Become(self.give_up(common, world));
+            if !common.request.is_out() || must_stop {
+                self.fail(common, cx);
+                return None;
             }
         }
-        let answer_by = (self.owed.as_ref()).map_or(answer_by, |owed| answer_by.min(owed.2));
-        if now >= answer_by && (self.listener.is_some() || self.owed.is_some()) {
-            self.answer(Err(self.unconfirmed(world)), common);
+        let answer_by = (self.failed_waiter.as_ref()).map_or(answer_by, |it| answer_by.min(it.2));
+        if now >= answer_by && (self.answer_to.is_some() || self.failed_waiter.is_some()) {
+            self.answer(Err(self.unconfirmed(cx)), common);
         }
         if now >= common.request.next() {
-            let op = self.request(&common.options.lock, now);
-            common.request.send(world, self.started, op);
-        }
-        let ahead = [answer_by, self.futile_from]
-            .into_iter()
-            .filter(|&at| at > now);
-        Tick::Sleep(ahead.fold(common.request.next(), Time::min))
-    }
-
-    fn request(&self, lock: &Lock, now: Time) -> Op {
-        let lock = lock.clone();
-        match (self.token, self.draft.clone()) {
-            (Some(token), Some(draft)) => Op::Cache(CacheOp::Store { lock, token, draft }),
-            (Some(token), None) if now < self.kept_until => {
-                let ms = self.kept_until.since(now).as_millis() as u32 + 1;
-                Op::Claim(lock, ClaimOp::Linger { token, ms })
+            match (self.token, &self.with_write) {
+                (_, Some(op)) => common.request.send(cx, self.started, Op::clone(op)),
+                (Some(token), None) if now < self.kept_until => {
+                    let ms = self.kept_until.since(now).as_millis() as u32 + 1;
+                    common.send(cx, self.started, ClaimOp::Linger { token, ms });
+                }
+                (token, None) => common.send(cx, self.started, ClaimOp::Release { token }),
             }
-            (token, _) => Op::Claim(lock, ClaimOp::Release { token }),
         }
+        let ahead = [answer_by, self.give_up].into_iter().filter(|&at| at > now);
+        Some(ahead.fold(common.request.next(), Time::min))
     }
 
-    fn give_up(&mut self, common: &Common, world: &World<'_>) -> Phase {
-        let error = self.unconfirmed(world);
+    fn fail(&mut self, common: &Common<'_>, cx: &Context<'_>) {
+        let error = &self.unconfirmed(cx);
         if let Some(token) = self.token {
-            let (key, error) = (common.options.lock.key.clone(), error.clone());
-            common.trace.log(Level::WARN, move || {
-                tracing::warn!(lock = key.name(), token, %error, "release failed");
-            });
+            common.report(ClaimEvent::ReleaseFailed { token, error });
         }
-        self.answer(Err(error), common);
-        Phase::Done
+        self.answer(Err(error.clone()), common);
+        self.progress = Progress::Done;
     }
 
-    fn missing(&self, world: &World<'_>) -> Error {
-        Error::lost(match world.now < self.deadline {
+    fn missing(&self, now: Time) -> Error {
+        Error::lost(match now < self.deadline {
             true => LossReason::Vanished,
             false => LossReason::Expired,
         })
     }
 
-    fn unconfirmed(&self, world: &World<'_>) -> Error {
-        let waited = world.now.since(self.started).min(world.request_timeout);
-        (self.trouble.clone())
-            .unwrap_or_else(|| Error::unanswered(waited))
-            .leading_to(
-                "the outcome of the release is unknown, so the key may stay until its TTL ends",
-            )
+    fn unconfirmed(&self, cx: &Context<'_>) -> Error {
+        let waited = cx.now.since(self.started).min(cx.request_timeout());
+        let error = (self.last_error.clone()).unwrap_or_else(|| Error::unanswered(waited));
+        error.leading_to(
+            "the outcome of the release is unknown, so the key may stay until its TTL ends",
+        )
     }
 
-    fn answer(&mut self, answer: Result<(), Error>, common: &Common) {
-        if let Some((answer_to, error, _)) = self.owed.take().map(|owed| *owed) {
-            let _ = answer_to.send(Err(error.about(common.options.name())));
+    fn answer(&mut self, answer: Result<(), Error>, common: &Common<'_>) {
+        if let Some((waiter, error, _)) = self.failed_waiter.take().map(|it| *it) {
+            let _ = waiter.send(Err(error.about(common.options.name())));
         }
-        if let Some(listener) = self.listener.take() {
-            let _ = listener.send(answer.map_err(|error| error.about(common.options.name())));
+        if let Some(answer_to) = self.answer_to.take() {
+            let _ = answer_to.send(answer.map_err(|error| error.about(common.options.name())));
         }
     }
 }

@@ -30,7 +30,7 @@ fn any_spec(rng: &mut Rng, keyspace: &Keyspace) -> LockOptions {
     let mut options = LockOptions::new(Lock { key, kind, ttl });
     (options.max_hold, options.idle_timeout) = (limit(ttl * 5), limit(ttl * 2));
     options.grace = rng.bool().then(|| up_to(rng, ttl / 3));
-    options.check().unwrap();
+    options.check(Duration::MAX).unwrap();
     options
 }
 
@@ -64,13 +64,13 @@ fn a_renewal_is_due_a_little_before_a_third_of_the_lease_has_gone() {
 
 #[test]
 fn a_lease_ends_for_good_at_its_earliest_limit_whether_or_not_anyone_looks() {
-    let keyspace = Keyspace::new("").unwrap();
+    let keyspace = crate::protocol::tests::keyspace("");
     for_each_seed(3_000, |mut rng| {
         let options = any_spec(&mut rng, &keyspace);
         let (ttl, grace) = (options.lock.ttl, options.grace());
         let granted = Time::ZERO + DAY + up_to(&mut rng, DAY);
         let (mut now, mut touched, mut expiry) = (granted, granted, granted + ttl);
-        let mut term = Deadline::new(&options, now, expiry);
+        let mut deadline = Deadline::new(&options, now, expiry);
         let mut lost: Option<LossReason> = None;
 
         for _ in 0..40 {
@@ -93,41 +93,41 @@ fn a_lease_ends_for_good_at_its_earliest_limit_whether_or_not_anyone_looks() {
             match rng.u8(..60) {
                 0 => {
                     let reason = rng.pick(&[Released, Shutdown]);
-                    term.lose(now, reason);
+                    deadline.lose(now, reason);
                     lost = lost.or(Some(reason));
                 }
                 1 => {
-                    term.cut(now, Vanished);
+                    deadline.lose_at_once(now, Vanished);
                     lost = lost.or(Some(Vanished));
                     expiry = expiry.min(now);
                 }
                 2..25 => {
                     // Confirmations come in any order.
                     let confirmed = now + up_to(&mut rng, ttl);
-                    term.extend(now, confirmed);
+                    deadline.extend(now, confirmed);
                     if lost.is_none() {
                         expiry = expiry.max(confirmed);
                     }
                 }
                 25..40 => {
-                    term.touch(now);
+                    deadline.touch(now);
                     touched = now;
                 }
                 _ => {
                     let left = lost.map_or(ends.since(now), |_| Duration::ZERO);
-                    assert_eq!(term.remaining(now), left);
+                    assert_eq!(deadline.remaining(now), left);
                 }
             }
 
             // Asking a copy leaves the lease itself unaware of the time.
-            let loss = term.clone().loss(now);
+            let loss = deadline.clone().loss(now);
             assert_eq!(loss.map(|loss| loss.reason), lost);
             if let Some(loss) = loss {
                 assert!(loss.stop_by <= expiry, "the work may outlast the key");
                 assert!(loss.stop_by <= now + grace / 2);
             }
-            if term.known_loss().is_some() {
-                let stale_clock = term.clone().loss(granted);
+            if deadline.known_loss().is_some() {
+                let stale_clock = deadline.clone().loss(granted);
                 assert_eq!(stale_clock, loss, "a thread that read the clock earlier");
             }
         }

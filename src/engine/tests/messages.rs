@@ -1,18 +1,15 @@
 //! Hand-off messages in orders that are too rare for the simulation to be relied on.
 
-use std::sync::Arc;
-use std::task::Context;
 use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use crate::Error;
-use crate::engine::claim::NewClaim;
-use crate::engine::registry::{Command, Registry};
-use crate::engine::{Acquisition, LeaseState, LockOptions, Wait};
-use crate::logger::Trace;
-use crate::net::{Event, Outcome, Request, RequestTag, Transport};
-use crate::protocol::{ClaimKind, Handoff, Id, Keyspace, Lock, Message, QueueEntry, Response};
+use super::wire::{self, Unobserved, Wire};
+use crate::engine::{AcquireResult, Acquisition, Engine, LockOptions, NewClaim, Wait};
+use crate::error::Error;
+use crate::protocol::{
+    ClaimKind, Event, Handoff, Id, Lock, Message, Outcome, QueueEntry, Response,
+};
 use crate::time::Time;
 
 const ID: Id = 1;
@@ -20,53 +17,37 @@ const TTL: Duration = Duration::from_secs(10);
 const TICKET: u64 = 7;
 
 /// Every request leaves at once, and the test says what became of it.
-struct Void;
-
-impl Transport for Void {
-    fn send(&mut self, _: Request) {}
-
-    fn withdraw(&mut self, _: RequestTag) -> bool {
-        false
-    }
-
-    fn poll(&mut self, _: &mut Context<'_>, _: &mut Vec<Event>) {}
-
-    fn next_wake(&self) -> Time {
-        Time::NEVER
-    }
-}
-
 struct Waiter {
-    registry: Registry,
-    answer: oneshot::Receiver<Result<Acquisition<Arc<LeaseState>>, Error>>,
+    engine: Engine<Unobserved>,
+    answer: oneshot::Receiver<AcquireResult>,
 }
 
 impl Waiter {
     /// In line with [`TICKET`], and with a request out. The clock stands still.
     fn asking_again() -> Self {
-        let mut registry = Registry::new(Box::new(Void), TTL);
+        let mut engine = wire::engine(TTL, None, 0);
         let options = LockOptions::new(Lock {
-            key: Keyspace::new("").unwrap().key("job"),
+            key: crate::protocol::tests::keyspace("").key("job"),
             kind: ClaimKind::Mutex,
             ttl: TTL,
         });
         let (answer_to, answer) = oneshot::channel();
-        let claim = Box::new(NewClaim {
+        let claim = NewClaim {
             id: ID,
-            trace: Trace::under_caller(options.name()),
             options,
             wait: Wait::Forever,
             answer_to,
-        });
-        registry.on_command(Time::ZERO, Command::Claim(claim));
-        let mut waiter = Self { registry, answer };
+        };
+        engine.acquire(Time::ZERO, claim, Unobserved, &mut Wire::default());
+        let mut waiter = Self { engine, answer };
         waiter.is_told_to_wait();
-        waiter.hears(Event::Relocated);
+        waiter.hears(Event::Failover);
         waiter
     }
 
     fn hears(&mut self, event: Event) {
-        self.registry.on_event(Time::ZERO, event);
+        self.engine
+            .on_event(Time::ZERO, 0, event, &mut Wire::default());
     }
 
     fn is_told_to_wait(&mut self) {

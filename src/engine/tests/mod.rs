@@ -1,4 +1,4 @@
-//! Seeded property tests on a virtual clock: real registries, a model server, and a network between
+//! Seeded property tests on a virtual clock: real engines, a model server, and a network between
 //! them that misbehaves. [`promises`] has what is checked after every event.
 
 mod deadline;
@@ -7,6 +7,7 @@ mod network;
 mod promises;
 mod sim;
 mod users;
+mod wire;
 
 use std::time::Duration;
 

@@ -1,57 +1,14 @@
-//! What lies between the registries and the model server, and everything that goes wrong there.
+//! What lies between the engines and the model server, and everything that goes wrong there.
 
-use std::sync::{Arc, Mutex};
-use std::task::Context;
 use std::time::Duration;
 
 use super::sim::{Happening, Sim, Weather};
-use crate::engine::registry::Command;
-use crate::net::{Event, Outcome, Request, RequestTag, Transport};
+use super::wire::Wire;
+use crate::error::{Error, ErrorKind};
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{ClaimOp, Id, Op, Response};
+use crate::protocol::{ClaimOp, Event, Op, Outcome, Request, Response};
 use crate::time::Time;
-use crate::{Error, ErrorKind};
-
-/// A transport whose other end is the simulation.
-#[derive(Clone, Default)]
-pub(super) struct Wire(Arc<Mutex<Requests>>);
-
-#[derive(Default)]
-struct Requests {
-    /// Made in the registry's current step.
-    fresh: Vec<Request>,
-    unsent: Vec<Request>,
-    /// The claims that are owed an outcome.
-    out: Vec<Id>,
-}
-
-impl Transport for Wire {
-    fn send(&mut self, request: Request) {
-        let (mut requests, id) = (self.0.lock().unwrap(), request.tag.id);
-        assert!(!requests.out.contains(&id), "{id} has two requests out");
-        requests.out.push(id);
-        requests.fresh.push(request);
-    }
-
-    fn withdraw(&mut self, tag: RequestTag) -> bool {
-        let Requests { fresh, unsent, out } = &mut *self.0.lock().unwrap();
-        let before = fresh.len() + unsent.len();
-        fresh.retain(|request| request.tag != tag);
-        unsent.retain(|request| request.tag != tag);
-        let found = fresh.len() + unsent.len() < before;
-        out.retain(|&id| !found || id != tag.id);
-        found
-    }
-
-    fn poll(&mut self, _: &mut Context<'_>, _: &mut Vec<Event>) {
-        unreachable!("the simulation gives the registry its events");
-    }
-
-    fn next_wake(&self) -> Time {
-        Time::NEVER
-    }
-}
 
 /// A request on its way to the server.
 #[derive(Clone, Copy, Debug)]
@@ -72,9 +29,8 @@ fn step_of(request: &Request) -> ClaimOp {
 
 impl Sim {
     pub(super) fn take_requests(&mut self, client: usize) {
-        let wire = self.clients[client].wire.clone();
-        let Requests { fresh, unsent, .. } = &mut *wire.0.lock().unwrap();
-        for request in &*fresh {
+        let Wire { fresh, unsent, .. } = &mut self.clients[client].wire;
+        for (_, request) in &*fresh {
             let user = self.users.get_mut(&request.tag.id).unwrap();
             user.check_request(self.now, step_of(request));
         }
@@ -87,14 +43,12 @@ impl Sim {
 
     pub(super) fn flush(&mut self, client: usize) {
         self.clients[client].flush_is_planned = false;
-        if self.clients[client].registry.is_none() {
+        if self.clients[client].engine.is_none() {
             return;
         }
-        let wire = self.clients[client].wire.clone();
         let back_at = self.clients[client].cut_off_until;
         let is_cut_off = self.now < back_at;
-        let mut requests = wire.0.lock().unwrap();
-        for request in std::mem::take(&mut requests.unsent) {
+        for (_, request) in std::mem::take(&mut self.clients[client].wire.unsent) {
             let id = request.tag.id;
             let packet = Packet {
                 owner: Owner { client, id },
@@ -105,12 +59,12 @@ impl Sim {
             self.users[&id].check_has_owner(packet.step);
             match (is_cut_off, request.is_retry, self.rng.bool()) {
                 (false, ..) => self.transmit(packet),
-                (true, true, _) => requests.unsent.push(request),
+                (true, true, _) => self.clients[client].wire.unsent.push((0, request)),
                 (true, false, true) => self.fail(packet.owner, self.now, false),
                 (true, false, false) => self.fail(packet.owner, back_at, true),
             }
         }
-        if !requests.unsent.is_empty() {
+        if !self.clients[client].wire.unsent.is_empty() {
             self.plan(back_at, Happening::Flush(client));
         }
     }
@@ -209,17 +163,23 @@ impl Sim {
 
     pub(super) fn deliver(&mut self, client: usize, event: Event) {
         let Event::Outcome(id, outcome) = event.clone() else {
-            return self.drive(client, |registry, now| registry.on_event(now, event));
+            return self.drive(client, |engine, now, wire| {
+                engine.on_event(now, 0, event, wire)
+            });
         };
-        let wire = &self.clients[client].wire;
-        wire.0.lock().unwrap().out.retain(|&other| other != id);
+        self.clients[client]
+            .wire
+            .out
+            .retain(|&(_, other)| other != id);
         self.users.get_mut(&id).unwrap().expect(&outcome);
         // A caller that leaves just as an outcome comes is rare by chance alone.
         let has_failed = matches!(outcome, Outcome::Failed { .. });
         if self.rng.one_in(if has_failed { 8 } else { 50 }) {
             self.let_go(id);
         }
-        self.drive(client, |registry, now| registry.on_event(now, event));
+        self.drive(client, |engine, now, wire| {
+            engine.on_event(now, 0, event, wire)
+        });
     }
 
     fn fail(&mut self, owner: Owner, at: Time, may_have_run: bool) {
@@ -261,7 +221,7 @@ impl Sim {
         let state = &mut self.clients[client];
         match (weather, self.rng.u8(..24)) {
             (_, 0) => {
-                (state.registry, self.may_oversleep) = (None, true);
+                (state.engine, self.may_oversleep) = (None, true);
                 self.note(format_args!("client {client} dies"));
                 self.add_client();
             }
@@ -269,8 +229,8 @@ impl Sim {
                 state.shut_down = Some(now);
                 let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
                 self.note(format_args!("client {client} shuts down within {limit:?}"));
-                self.drive(client, |registry, now| {
-                    registry.on_command(now, Command::Shutdown(limit));
+                self.drive(client, |engine, now, wire| {
+                    engine.shut_down(now, limit, wire);
                 });
                 self.add_client();
             }

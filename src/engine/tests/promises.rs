@@ -1,4 +1,4 @@
-//! What must be true of the claims, judged from outside the watchdog.
+//! What must be true of the claims, judged from outside the engine.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::time::Time;
 use crate::{Error, ErrorKind, LossReason};
 
 impl User {
-    /// For a request that the watchdog has just made.
+    /// For a request that the engine has just made.
     pub(super) fn check_request(&mut self, now: Time, step: ClaimOp) {
         let id = self.owner.id;
         let is_wanted = self.unwanted_since.is_none();
@@ -51,7 +51,7 @@ impl Sim {
         for name in 0..self.names.len() {
             let users = self.active.iter().map(|id| &self.users[id]);
             let holders = users.filter(|user| {
-                let is_held = user.tenure.is_some() && user.seen_loss.is_none();
+                let is_held = user.lease.is_some() && user.seen_loss.is_none();
                 user.name == name && is_held && !user.key_was_deleted()
             });
             let kinds = holders.map(|user| user.options.lock.kind);
@@ -62,17 +62,17 @@ impl Sim {
 
     /// Gives the loss, if there is one.
     fn check_lease(&self, user: &User) -> Option<LossReason> {
-        let (id, tenure, mut term) = (user.owner.id, user.tenure.as_ref()?, user.term()?);
+        let (id, lease, mut deadline) = (user.owner.id, user.lease.as_ref()?, user.deadline()?);
         let client = &self.clients[user.owner.client];
-        let loss = term.loss(self.now).map(|loss| loss.reason);
+        let loss = deadline.loss(self.now).map(|loss| loss.reason);
         let is_final = user.seen_loss.is_none_or(|seen| loss == Some(seen));
         assert!(is_final, "{id} went from {:?} to {loss:?}", user.seen_loss);
         match loss {
             None => {
                 assert!(!user.heard_key_is_gone, "{id} is held with no key");
-                assert!(!tenure.signal().is_cancelled(), "{id} had a false alarm");
+                assert!(!lease.lost.is_cancelled(), "{id} had a false alarm");
                 assert!(client.shut_down.is_none(), "{id} is held after a shutdown");
-                let needed = self.server_ms(term.end().0 + user.options.grace());
+                let needed = self.server_ms(deadline.end().0 + user.options.grace());
                 let is_covered = self.grant(user).is_some_and(|grant| needed < grant.expiry);
                 assert!(
                     is_covered || user.key_was_deleted(),
@@ -83,8 +83,8 @@ impl Sim {
             Some(LossReason::Vanished) => assert!(user.key_was_deleted(), "{id} did not vanish"),
             Some(_) => {}
         }
-        if self.now > term.end().0.max(client.paused_until) {
-            assert!(tenure.signal().is_cancelled(), "{id} was not told");
+        if self.now > deadline.end().0.max(client.paused_until) {
+            assert!(lease.lost.is_cancelled(), "{id} was not told");
         }
         loss
     }
@@ -99,13 +99,13 @@ impl Sim {
             (_, Wait::Forever) => (user.unheard_since, user.options.lock.ttl),
         };
         let deadline = since.map_or(Time::NEVER, |since| since + limit);
-        let is_late = self.now > deadline.max(client.paused_until) && client.registry.is_some();
+        let is_late = self.now > deadline.max(client.paused_until) && client.engine.is_some();
         assert!(!is_late, "{} has no answer by its deadline", user.owner.id);
     }
 
     /// Gives the time since which a waiter could have had the lock.
     fn check_turn(&self, user: &User) -> Option<Time> {
-        let is_alive = self.clients[user.owner.client].registry.is_some();
+        let is_alive = self.clients[user.owner.client].engine.is_some();
         if self.weather != Weather::Calm || !matches!(user.stage, Stage::Asking(_)) || !is_alive {
             return None;
         }
@@ -135,7 +135,7 @@ impl Sim {
         let is_orderly = client.shut_down >= Some(unwanted_since) && trouble < user.started;
         let cannot_clean_up = user.was_refused
             || user.straggles_until != Time::ZERO
-            || (client.shut_down.is_some() || client.registry.is_none()) && !is_orderly;
+            || (client.shut_down.is_some() || client.engine.is_none()) && !is_orderly;
         let mut allowed = unwanted_since.max(trouble).max(user.straggles_until) + self.prompt();
         if cannot_clean_up {
             allowed = allowed + user.options.lock.ttl;
@@ -168,7 +168,7 @@ impl Sim {
                 assert!(user.key_was_deleted(), "{id} did not vanish");
             }
             Err((_, Some(_))) => {
-                let deadline = user.term().unwrap().deadline();
+                let deadline = user.deadline().unwrap().renew_by();
                 assert!(self.now >= deadline, "{id} is called lost inside its lease");
             }
             Err((error, None)) => self.check_error(user, error, false),
@@ -189,8 +189,8 @@ impl Sim {
     /// For when every user has let go and nothing more is planned.
     pub(super) fn check_nothing_is_left(&mut self) {
         for (index, client) in self.clients.iter().enumerate() {
-            if let Some(registry) = &client.registry {
-                assert!(registry.is_empty(), "client {index} keeps a claim");
+            if let Some(engine) = &client.engine {
+                assert!(engine.entries.is_empty(), "client {index} keeps a claim");
                 assert!(client.shut_down.is_none(), "client {index} never stopped");
             }
         }
@@ -216,7 +216,7 @@ impl Sim {
     }
 
     fn grant(&self, user: &User) -> Option<&Entry> {
-        let token = user.tenure.as_ref()?.token;
+        let token = user.lease.as_ref()?.token;
         let mut grants = self.names[user.name].server.holders.iter();
         grants.find(|grant| grant.owner == user.owner && grant.number == token)
     }

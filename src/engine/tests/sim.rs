@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::network::{Packet, Wire};
+use super::network::Packet;
 use super::up_to;
 use super::users::User;
-use crate::engine::registry::Registry;
-use crate::net::Event;
+use super::wire::{self, Unobserved, Wire};
+use crate::engine::Engine;
 use crate::protocol::tests::model::{FAMILIES, Model, Owner};
 use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{ClaimKind, Id, Key, Keyspace};
+use crate::protocol::{ClaimKind, Event, Id, Key};
 use crate::time::Time;
 
 /// How many TTLs the users keep busy for.
@@ -41,7 +41,7 @@ pub(super) enum Happening {
     Look,
     /// Every user that is left lets go.
     LastOrders,
-    /// The end of a claim reaches its watchdog.
+    /// The end of a claim reaches its engine.
     End(Owner),
     Flush(usize),
     Arrive(Packet),
@@ -51,7 +51,7 @@ pub(super) enum Happening {
 
 pub(super) struct Client {
     /// Gone once it has stopped or died.
-    pub(super) registry: Option<Registry>,
+    pub(super) engine: Option<Engine<Unobserved>>,
     pub(super) wire: Wire,
     pub(super) flush_is_planned: bool,
     pub(super) shut_down: Option<Time>,
@@ -100,7 +100,7 @@ impl Sim {
         // The longest is above the limit of a waiting lease.
         let ttl = Duration::from_millis(rng.pick(&[100, 300, 1_000, 12_000]));
         let now = Time::ZERO + ttl + up_to(&mut rng, ttl);
-        let keyspace = Keyspace::new("").unwrap();
+        let keyspace = crate::protocol::tests::keyspace("");
         let names = (0..rng.usize(1..=2)).map(|index| Name {
             key: keyspace.key(&index.to_string()),
             kinds: rng.pick(FAMILIES),
@@ -151,7 +151,7 @@ impl Sim {
 
     fn next(&mut self) -> Option<(Time, Happening)> {
         let wakes = self.clients.iter().enumerate().filter_map(|(i, client)| {
-            let wake = client.registry.as_ref()?.next_wake();
+            let wake = client.engine.as_ref()?.next_wake();
             Some((wake.max(client.paused_until).max(self.now), i))
         });
         let planned = self.agenda.first_key_value();
@@ -194,29 +194,38 @@ impl Sim {
             Flush(client) => self.flush(client),
             Arrive(packet) => self.arrive(packet),
             Deliver(client, event) => self.deliver(client, event),
-            Wake(client) => self.drive(client, |registry, now| registry.on_time(now, 1)),
+            Wake(client) => self.drive(client, |engine, now, wire| engine.on_time(now, 1, wire)),
         }
     }
 
-    /// Lets a client's registry take one step, and sees to what comes of it.
-    pub(super) fn drive(&mut self, client: usize, step: impl FnOnce(&mut Registry, Time)) {
-        let Some(registry) = &mut self.clients[client].registry else {
+    /// Lets a client's engine take one step, and sees to what comes of it.
+    pub(super) fn drive(
+        &mut self,
+        client: usize,
+        step: impl FnOnce(&mut Engine<Unobserved>, Time, &mut Wire),
+    ) {
+        let Client {
+            engine: Some(engine),
+            wire,
+            ..
+        } = &mut self.clients[client]
+        else {
             return;
         };
-        step(registry, self.now);
-        if registry.has_stopped(self.now) {
-            self.clients[client].registry = None;
+        step(engine, self.now, wire);
+        if self.now >= engine.stops_at() {
+            self.clients[client].engine = None;
         }
         self.hear_answers(client);
         self.take_requests(client);
     }
 
     pub(super) fn add_client(&mut self) {
-        let wire = Wire::default();
-        let mut registry = Registry::new(Box::new(wire.clone()), self.request_timeout);
-        registry.on_event(self.now, Event::Listening(true));
+        let mut wire = Wire::default();
+        let mut engine = wire::engine(self.request_timeout, None, 0);
+        engine.on_event(self.now, 0, Event::Listening(true), &mut wire);
         self.clients.push(Client {
-            registry: Some(registry),
+            engine: Some(engine),
             wire,
             flush_is_planned: false,
             shut_down: None,
@@ -228,9 +237,8 @@ impl Sim {
 
     /// A client that is running, and is neither paused nor shut down.
     pub(super) fn any_client(&mut self) -> Option<usize> {
-        let is_up = |c: &Client| {
-            c.registry.is_some() && c.shut_down.is_none() && c.paused_until <= self.now
-        };
+        let is_up =
+            |c: &Client| c.engine.is_some() && c.shut_down.is_none() && c.paused_until <= self.now;
         let up = (0..self.clients.len()).filter(|&index| is_up(&self.clients[index]));
         self.rng.choice(up.collect::<Vec<_>>())
     }

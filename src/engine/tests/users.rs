@@ -7,17 +7,14 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::sim::{Happening, Sim, Weather};
 use super::up_to;
-use crate::engine::claim::{NewClaim, Releaser};
+use super::wire::Unobserved;
 use crate::engine::deadline::Deadline;
-use crate::engine::registry::Command;
-use crate::engine::{Acquisition, LeaseState, LockOptions, Wait};
-use crate::logger::Trace;
-use crate::net::Outcome;
+use crate::engine::{Acquisition, LeaseState, LockOptions, NewClaim, Release, Wait};
+use crate::error::{Error, LossReason};
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{Id, Lock, Message, Response};
+use crate::protocol::{Id, Lock, Message, Outcome, Response};
 use crate::time::Time;
-use crate::{Error, LossReason};
 
 const MAX_ACTIVE: usize = 7;
 
@@ -38,9 +35,9 @@ pub(super) struct User {
     pub(super) wait: Wait,
     pub(super) started: Time,
     pub(super) stage: Stage,
-    pub(super) tenure: Option<Arc<LeaseState>>,
-    releaser: Option<Releaser>,
-    /// When the watchdog could first know that nobody wants the claim.
+    pub(super) lease: Option<Arc<LeaseState>>,
+    release: Option<Release>,
+    /// When the engine could first know that nobody wants the claim.
     pub(super) unwanted_since: Option<Time>,
     /// Since when it has been asking without hearing that it is in the queue.
     pub(super) unheard_since: Option<Time>,
@@ -58,26 +55,33 @@ pub(super) struct User {
 }
 
 impl User {
-    /// A copy, so that a check does not find the loss on the watchdog's behalf.
-    pub(super) fn term(&self) -> Option<Deadline> {
-        Some(self.tenure.as_ref()?.update(|term| term.clone()))
+    /// A copy, so that a check does not find the loss on the engine's behalf.
+    pub(super) fn deadline(&self) -> Option<Deadline> {
+        Some(
+            self.lease
+                .as_ref()?
+                .update(Time::ZERO, |deadline| deadline.clone()),
+        )
     }
 
     pub(super) fn is_held(&self, now: Time) -> bool {
-        self.term().is_some_and(|mut term| term.loss(now).is_none())
+        self.deadline()
+            .is_some_and(|mut deadline| deadline.loss(now).is_none())
     }
 
     /// How much of its `min_hold` was left when it let go. A caller that saw no grant has none.
     pub(super) fn linger(&self) -> Duration {
-        let ends = self.term().zip(self.unwanted_since);
-        ends.map_or(Duration::ZERO, |(term, at)| term.kept_until().since(at))
+        let ends = self.deadline().zip(self.unwanted_since);
+        ends.map_or(Duration::ZERO, |(deadline, at)| {
+            deadline.kept_until().since(at)
+        })
     }
 
     pub(super) fn key_was_deleted(&self) -> bool {
-        (self.tenure.as_ref()).is_some_and(|tenure| self.deleted_tokens.contains(&tenure.token))
+        (self.lease.as_ref()).is_some_and(|lease| self.deleted_tokens.contains(&lease.token))
     }
 
-    /// Takes note of what the watchdog is about to be told.
+    /// Takes note of what the engine is about to be told.
     pub(super) fn expect(&mut self, outcome: &Outcome) {
         if let Outcome::Answered { reply, .. } = outcome {
             self.heard_key_is_gone |= *reply == Response::Found(false);
@@ -94,11 +98,11 @@ impl Sim {
             return self.ask();
         };
         let (user, now) = (&self.users[&id], self.now);
-        match (self.rng.u8(..10), &user.tenure) {
+        match (self.rng.u8(..10), &user.lease) {
             (..4, _) if self.active.len() < MAX_ACTIVE => self.ask(),
             _ if now < self.clients[user.owner.client].paused_until => {}
-            (4, Some(tenure)) => tenure.update(|term| term.touch(now)),
-            (5, Some(tenure)) => _ = tenure.update(|term| term.loss(now)),
+            (4, Some(lease)) => lease.update(now, |deadline| deadline.touch(now)),
+            (5, Some(lease)) => _ = lease.update(now, |deadline| deadline.loss(now)),
             (_, Some(_)) | (8.., None) => self.let_go(id),
             (_, None) => {}
         }
@@ -129,13 +133,12 @@ impl Sim {
         let wait = rng.pick(&[Wait::No, limit, Wait::Forever, Wait::Forever]);
 
         let (answer_to, answer) = oneshot::channel();
-        let claim = Box::new(NewClaim {
+        let claim = NewClaim {
             id,
             options: options.clone(),
             wait,
             answer_to,
-            trace: Trace::under_caller(options.name()),
-        });
+        };
         let kind = options.lock.kind;
         let user = User {
             owner: Owner { client, id },
@@ -144,8 +147,8 @@ impl Sim {
             wait,
             started: self.now,
             stage: Stage::Asking(answer),
-            tenure: None,
-            releaser: None,
+            lease: None,
+            release: None,
             unwanted_since: None,
             unheard_since: Some(self.now),
             turn_since: None,
@@ -162,29 +165,31 @@ impl Sim {
         self.note(format_args!(
             "{id} of client {client} asks for {name}: {kind:?}, TTL {ttl:?}, {wait:?}"
         ));
-        self.drive(client, |registry, now| {
-            registry.on_command(now, Command::Claim(claim));
+        self.drive(client, |engine, now, wire| {
+            engine.acquire(now, claim, Unobserved, wire);
         });
         if self.rng.one_in(8) {
             self.let_go(id);
         }
     }
 
-    /// Drops the future or the guard, or releases. The watchdog hears of it a little later.
+    /// Drops the future or the guard, or releases. The engine hears of it a little later.
     pub(super) fn let_go(&mut self, id: Id) {
         let user = self.users.get_mut(&id).unwrap();
         if !matches!(user.stage, Stage::Asking(_) | Stage::Holding) {
             return;
         }
         user.stage = Stage::Gone;
-        if let Some(tenure) = &user.tenure {
-            tenure.update(|term| term.lose(self.now, LossReason::Released));
+        if let Some(lease) = &user.lease {
+            lease.update(self.now, |deadline| {
+                deadline.lose(self.now, LossReason::Released)
+            });
             if self.rng.bool() {
-                let (releaser, answer) = oneshot::channel();
-                (user.releaser, user.stage) = (
-                    Some(Releaser {
-                        answer: releaser,
-                        draft: None,
+                let (release, answer) = oneshot::channel();
+                (user.release, user.stage) = (
+                    Some(Release {
+                        answer_to: release,
+                        with_write: None,
                     }),
                     Stage::Releasing(answer),
                 );
@@ -205,8 +210,10 @@ impl Sim {
     pub(super) fn end(&mut self, Owner { client, id }: Owner) {
         let user = self.users.get_mut(&id).unwrap();
         user.unwanted_since = Some(self.now);
-        let end = Command::End(id, user.releaser.take());
-        self.drive(client, |registry, now| registry.on_command(now, end));
+        let release = user.release.take();
+        self.drive(client, |engine, now, wire| {
+            engine.end(now, id, release, wire)
+        });
     }
 
     pub(super) fn hear_answers(&mut self, client: usize) {
@@ -217,11 +224,11 @@ impl Sim {
                 Stage::Asking(answer) => {
                     let Some(answer) = hear(answer) else { continue };
                     let answer = answer.map(Acquisition::granted);
-                    user.tenure = answer.clone().ok().flatten();
-                    if let Some(tenure) = &user.tenure {
-                        tenure.update(|term| term.keep(&user.options, self.now));
+                    user.lease = answer.clone().ok().flatten();
+                    if let Some(lease) = &user.lease {
+                        lease.start_min_hold(&user.options, self.now);
                     }
-                    (user.stage, user.unwanted_since) = match user.tenure {
+                    (user.stage, user.unwanted_since) = match user.lease {
                         Some(_) => (Stage::Holding, None),
                         None => (Stage::Gone, Some(self.now)),
                     };
@@ -240,7 +247,7 @@ impl Sim {
         }
         self.active.retain(|id| {
             let user = &self.users[id];
-            !matches!(user.stage, Stage::Gone) && self.clients[user.owner.client].registry.is_some()
+            !matches!(user.stage, Stage::Gone) && self.clients[user.owner.client].engine.is_some()
         });
     }
 }

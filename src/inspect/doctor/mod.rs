@@ -9,9 +9,9 @@ use futures_util::future::{join, join_all};
 use redis::{InfoDict, Value};
 
 use super::{Check, Finding, Verdict};
+use crate::error::{Error, ErrorKind};
 use crate::net::{AdminConnection, Node, NodeRole, Topology};
 use crate::protocol::{Keyspace, Probes};
-use crate::{Error, ErrorKind};
 
 /// A [`Finding`], before it is said of which check of which server.
 struct CheckResult {
@@ -59,7 +59,7 @@ struct ServerCheck<'a> {
 
 pub(super) async fn check_servers(topology: &Topology, keyspace: &Keyspace) -> Vec<Finding> {
     let checks = |server| ServerCheck::new(topology, keyspace, server);
-    let listed = topology.listed();
+    let listed = &topology.listed;
     let (data_servers, sentinels) = join(topology.data_servers(), async {
         let sentinels = listed.iter().filter(|it| it.role == NodeRole::Sentinel);
         join_all(sentinels.map(|it| checks(it).run()))
@@ -145,7 +145,11 @@ impl<'a> ServerCheck<'a> {
         self.note(Check::Version, settings::version(field("server"), version));
 
         let is_replica = field("role").map_or(slot.is_none(), |role| role == "replica");
-        let probes = Probes::new(self.keyspace, slot.filter(|_| !is_replica));
+        let probes = Probes::new(
+            self.keyspace,
+            slot.filter(|_| !is_replica),
+            uuid::Uuid::new_v4(),
+        );
         let rights = rights::commands(self, admin, &probes).await?;
         let can_run = rights.verdict != Verdict::Failed;
         self.note(Check::Rights, rights);

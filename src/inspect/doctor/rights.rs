@@ -3,9 +3,9 @@
 use redis::{Cmd, Value};
 
 use super::{CheckResult, ServerCheck};
+use crate::error::{Error, ErrorKind};
 use crate::net::AdminConnection;
 use crate::protocol::{Probes, RequestError};
-use crate::{Error, ErrorKind};
 
 const EXTRAS: [&str; 3] = ["+scan", "+hexists", "+hset"];
 
@@ -79,7 +79,7 @@ pub(super) async fn channels(
     if checks.topology.is_quorum() {
         return CheckResult::ok("a quorum uses none");
     }
-    let echo = checks.server.echo(admin, &probes.channel, probes.publish());
+    let echo = admin.echo(&probes.channel, probes.publish());
     match echo.await {
         Ok(()) => CheckResult::ok("a message from a script reached a subscriber"),
         Err(error) => {

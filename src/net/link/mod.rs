@@ -3,7 +3,7 @@
 //! 1. Every request ends in one outcome: a reply, or a failure that says whether it may have run.
 //! 2. A connection that falls silent is not dropped for that. Another is dialled beside it, and
 //!    whichever answers first stays. A slow or frozen server thus sees no request twice, and a dead
-//!    socket costs only the requests' patience.
+//!    socket costs only the requests' timeout.
 //! 3. A request is sent again here only if the server said that it did not run.
 
 mod routing;
@@ -19,14 +19,15 @@ use futures_util::{FutureExt, StreamExt};
 use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 
-pub(super) use self::routing::Redirected;
 use super::backlog::{Backlog, QueuedRequest};
 use super::dialer::{DialError, Dialer};
 use super::endpoint::{Connection, Endpoint, ExpectedRole};
-use super::replication::{Confirmation, gives_a_lease};
-use super::{Event, Outcome, Request, RequestTag};
-use crate::Error;
-use crate::protocol::{Batch, Id, Keyspace, Op, Recovery, RequestError, Script};
+use super::replication::{ReplicaWait, gives_a_lease};
+use crate::error::Error;
+use crate::protocol::{
+    Batch, Event, Keyspace, Outcome, Recovery, Request, RequestError, RequestTag, Script,
+};
+use crate::runtime::Transport;
 use crate::time::Time;
 
 /// The batches of one write.
@@ -35,11 +36,11 @@ struct InFlight {
     sent: Time,
     per_slot: bool,
     /// The `WAIT` that ends it.
-    confirmation: Option<Confirmation>,
+    confirmation: Option<ReplicaWait>,
 }
 
 pub(super) struct Link {
-    endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
     keyspace: Arc<Keyspace>,
     dialer: Dialer,
     connection: Option<Connection>,
@@ -50,21 +51,23 @@ pub(super) struct Link {
     /// The server has refused keys of several slots in one command.
     per_slot: bool,
     backlog: Backlog,
-    flights: BTreeMap<u64, InFlight>,
+    in_flight: BTreeMap<u64, InFlight>,
     replies: FuturesUnordered<BoxFuture<'static, (u64, RedisResult<Vec<Value>>)>>,
-    flights_sent: u64,
+    writes_sent: u64,
     /// Since when a reply has been owed and none has come.
     silent_since: Time,
     /// The least of any request since the link was last idle.
     timeout: Duration,
     next_wake: Time,
     /// The `WAIT` that is out.
-    confirming: Option<Confirmation>,
+    confirming: Option<ReplicaWait>,
     /// There has been trouble since the last good reply.
-    is_unhealthy: bool,
-    /// The patience of the requests that have had trouble since this was last taken.
-    complaint: Option<Duration>,
-    detours: Vec<Redirected>,
+    pub(super) is_unhealthy: bool,
+    /// The timeout of the requests that have had trouble since this was last taken.
+    pub(super) trouble: Option<Duration>,
+    /// Requests that did not run, and the nodes of the cluster that they were pointed to.
+    pub(super) redirects: Vec<(redis::ConnectionAddr, QueuedRequest)>,
+    must_reconnect: bool,
 }
 
 impl Link {
@@ -77,16 +80,17 @@ impl Link {
             cached: Vec::new(),
             per_slot: endpoint.role == ExpectedRole::Shard,
             backlog: Backlog::default(),
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             replies: FuturesUnordered::new(),
-            flights_sent: 0,
+            writes_sent: 0,
             silent_since: Time::ZERO,
             timeout: Duration::MAX,
             next_wake: Time::NEVER,
             confirming: None,
             is_unhealthy: false,
-            complaint: None,
-            detours: Vec::new(),
+            trouble: None,
+            redirects: Vec::new(),
+            must_reconnect: false,
             endpoint,
         }
     }
@@ -95,55 +99,14 @@ impl Link {
         self.generation
     }
 
-    /// The server's process at the other end of the connection.
-    pub(super) fn process(&self) -> Option<Arc<str>> {
-        self.connection.as_ref()?.process.clone()
-    }
-
-    pub(super) fn next_wake(&self) -> Time {
-        self.next_wake
-    }
-
-    pub(super) fn send(&mut self, request: Request) {
-        self.queue(QueuedRequest {
-            request,
-            attempts_before: 0,
-            alone: false,
-            with_source: false,
-            asking: false,
-            detours: 0,
-        });
-    }
-
-    fn queue(&mut self, mut queued: QueuedRequest) {
+    pub(super) fn queue(&mut self, mut queued: QueuedRequest) {
         self.timeout = self.timeout.min(queued.request.timeout);
         queued.attempts_before = self.dialer.attempts_started();
         self.backlog.push(queued);
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.flights.is_empty() && self.backlog.is_empty()
-    }
-
-    pub(super) fn withdraw(&mut self, tag: RequestTag) -> bool {
-        self.backlog.withdraw(tag)
-    }
-
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
-        let now = Time::now();
-        loop {
-            while let Poll::Ready(Some((number, replies))) = self.replies.poll_next_unpin(cx) {
-                self.silent_since = now;
-                self.land(number, replies, events);
-            }
-            if self.flights.is_empty() {
-                self.connection.take_if(|open| open.is_closed());
-            }
-            self.keep_connected(cx, now, events);
-            if !self.take_off(now) {
-                break;
-            }
-        }
+        self.in_flight.is_empty() && self.backlog.is_empty()
     }
 
     fn keep_connected(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
@@ -152,12 +115,10 @@ impl Link {
             if idle {
                 self.timeout = Duration::MAX;
             }
-            let excused = self
-                .confirming
-                .map_or(Duration::ZERO, Confirmation::longest);
+            let excused = self.confirming.map_or(Duration::ZERO, ReplicaWait::longest);
             self.next_wake = match &self.connection {
                 None if !idle => now,
-                Some(_) if !self.flights.is_empty() => self.silent_since + excused + self.timeout,
+                Some(_) if !self.in_flight.is_empty() => self.silent_since + excused + self.timeout,
                 _ => Time::NEVER,
             };
             if now < self.next_wake {
@@ -166,29 +127,30 @@ impl Link {
             match self.dialer.poll(cx, now, self.timeout) {
                 Poll::Pending => {
                     if self.connection.is_some() || self.dialer.is_struggling() {
-                        self.complain();
+                        self.note_trouble();
                     }
                     return self.next_wake = self.dialer.next_attempt(self.timeout);
                 }
                 Poll::Ready(Ok(connection)) => {
-                    self.hang_up(&Error::unanswered(self.timeout), events);
+                    self.disconnect(&Error::unanswered(self.timeout), events);
+                    events.push(Event::Connected(connection.process.clone()));
                     self.connection = Some(connection);
                     self.generation += 1;
                 }
                 Poll::Ready(Err(refusal)) => {
-                    self.complain();
-                    self.report(&refusal, events);
+                    self.note_trouble();
+                    self.fail_queued(&refusal, events);
                 }
             }
         }
     }
 
-    fn complain(&mut self) {
-        (self.is_unhealthy, self.complaint) = (true, Some(self.timeout));
+    fn note_trouble(&mut self) {
+        (self.is_unhealthy, self.trouble) = (true, Some(self.timeout));
     }
 
     /// Fails the queued requests that a failed attempt to connect speaks for.
-    fn report(&mut self, DialError { error, number }: &DialError, events: &mut Vec<Event>) {
+    fn fail_queued(&mut self, DialError { error, number }: &DialError, events: &mut Vec<Event>) {
         if self.connection.is_some() {
             return;
         }
@@ -203,17 +165,17 @@ impl Link {
     }
 
     /// Writes what the backlog has ready, and says whether there was any.
-    fn take_off(&mut self, now: Time) -> bool {
+    fn flush(&mut self, now: Time) -> bool {
         let commands = match &self.connection {
             Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => {
                 open.commands.clone()
             }
             _ => return false,
         };
-        let (before, replicas) = (self.flights_sent, self.endpoint.min_replicas);
+        let (before, replicas) = (self.writes_sent, self.endpoint.min_replicas);
         let mut to_confirm = Vec::new();
-        while let Some(mut batches) = self.backlog.next_flight(self.per_slot) {
-            if replicas > 0 && batches.iter().any(|b| Confirmation::is_needed_by(b)) {
+        while let Some(mut batches) = self.backlog.next_write(self.per_slot) {
+            if replicas > 0 && batches.iter().any(|b| ReplicaWait::is_needed_by(b)) {
                 to_confirm.append(&mut batches);
             } else {
                 self.write(commands.clone(), batches, None, now);
@@ -221,17 +183,17 @@ impl Link {
         }
         // Last, so that the releases do not wait for the replicas.
         if !to_confirm.is_empty() {
-            self.confirming = Some(Confirmation::new(replicas, &to_confirm));
+            self.confirming = Some(ReplicaWait::new(replicas, &to_confirm));
             self.write(commands, to_confirm, self.confirming, now);
         }
-        self.flights_sent > before
+        self.writes_sent > before
     }
 
     fn write(
         &mut self,
         mut commands: MultiplexedConnection,
         batches: Vec<Vec<QueuedRequest>>,
-        confirmation: Option<Confirmation>,
+        confirmation: Option<ReplicaWait>,
         now: Time,
     ) {
         let mut pipeline = redis::Pipeline::new();
@@ -242,7 +204,7 @@ impl Link {
             }
             pipeline.add_command(
                 as_batch(batch).encode(&self.keyspace, self.per_slot, |script| {
-                    let is_cached = self.cached.iter().any(|&sent| std::ptr::eq(sent, script));
+                    let is_cached = self.cached.contains(&script);
                     self.cached.extend((!is_cached).then_some(script));
                     is_cached && !batch.iter().any(|queued| queued.with_source)
                 }),
@@ -251,43 +213,48 @@ impl Link {
         if let Some(confirmation) = confirmation {
             pipeline.add_command(confirmation.command());
         }
-        if self.flights.is_empty() {
+        if self.in_flight.is_empty() {
             self.silent_since = now;
         }
-        self.flights_sent += 1;
-        let (number, count) = (self.flights_sent, pipeline.len());
+        self.writes_sent += 1;
+        let (number, count) = (self.writes_sent, pipeline.len());
         let replies = async move {
             let replies = commands.send_packed_commands(&pipeline, 0, count).await;
             (number, replies)
         };
         self.replies.push(replies.boxed());
-        let flight = InFlight {
+        let write = InFlight {
             batches,
             sent: now,
             per_slot: self.per_slot,
             confirmation,
         };
-        self.flights.insert(number, flight);
+        self.in_flight.insert(number, write);
     }
 
-    fn land(&mut self, number: u64, replies: RedisResult<Vec<Value>>, events: &mut Vec<Event>) {
+    fn on_replies(
+        &mut self,
+        number: u64,
+        replies: RedisResult<Vec<Value>>,
+        events: &mut Vec<Event>,
+    ) {
         let mut replies = match replies {
             Ok(replies) => replies,
             Err(error) => {
-                return self.hang_up(&RequestError::from_redis(&error, None).error, events);
+                return self.disconnect(&RequestError::from_redis(&error, None).error, events);
             }
         };
-        let Some(flight) = self.flights.remove(&number) else {
+        let Some(write) = self.in_flight.remove(&number) else {
             return;
         };
-        let shortfall = flight.confirmation.and_then(|confirmation| {
+        let shortfall = write.confirmation.and_then(|confirmation| {
             self.confirming = None;
             Some((confirmation, confirmation.shortfall(replies.pop())?))
         });
         let mut broken = None;
         let mut replies = replies.into_iter();
-        for batch in flight.batches {
-            self.backlog.landed(&batch);
+        for batch in write.batches {
+            self.backlog.finished(&batch);
             let reply = replies.nth(batch[0].asking.into()).unwrap_or(Value::Nil);
             let decoded = as_batch(&batch).decode(reply);
             let results = match decoded {
@@ -301,33 +268,33 @@ impl Link {
                     self.redirect(&to, batch, events);
                     continue;
                 }
-                Err(fault) if self.recovery(&fault, &batch, flight.per_slot) => {
+                Err(failed) if self.can_resend(&failed, &batch, write.per_slot) => {
                     for mut queued in batch {
-                        queued.alone |= fault.recovery == Some(Recovery::SendAlone);
-                        queued.with_source |= fault.recovery == Some(Recovery::SendSource);
+                        queued.alone |= failed.recovery == Some(Recovery::SendAlone);
+                        queued.with_source |= failed.recovery == Some(Recovery::SendSource);
                         self.backlog.push(queued);
                     }
                     continue;
                 }
-                Err(fault) => vec![Err(fault); batch.len()],
+                Err(failed) => vec![Err(failed); batch.len()],
             };
             for (queued, result) in batch.iter().zip(results) {
                 let result = result.and_then(|reply| match &shortfall {
-                    Some((wait, fault)) if gives_a_lease(&queued.request.op, &reply) => {
-                        Err(wait.fault_for(&queued.request, fault))
+                    Some((wait, failed)) if gives_a_lease(&queued.request.op, &reply) => {
+                        Err(wait.error_for(&queued.request, failed))
                     }
                     _ => Ok(reply),
                 });
                 events.push(match result {
                     Ok(reply) => {
-                        let sent = flight.sent;
+                        let sent = write.sent;
                         Event::Outcome(queued.request.tag.id, Outcome::Answered { reply, sent })
                     }
-                    Err(fault) => {
-                        let event = failure(queued, &fault.error, true);
-                        match fault.recovery {
-                            Some(Recovery::Reconnect) => broken = Some(fault.error),
-                            Some(Recovery::Rediscover) => self.complain(),
+                    Err(failed) => {
+                        let event = failure(queued, &failed.error, true);
+                        match failed.recovery {
+                            Some(Recovery::Reconnect) => broken = Some(failed.error),
+                            Some(Recovery::Rediscover) => self.note_trouble(),
                             _ => {}
                         }
                         event
@@ -336,18 +303,18 @@ impl Link {
             }
         }
         if let Some(error) = broken {
-            self.hang_up(&error, events);
+            self.disconnect(&error, events);
         }
     }
 
     /// Prepares to send a rejected batch again, if that can turn out differently.
-    fn recovery(
+    fn can_resend(
         &mut self,
-        fault: &RequestError,
+        failed: &RequestError,
         batch: &[QueuedRequest],
         was_per_slot: bool,
     ) -> bool {
-        match fault.recovery {
+        match failed.recovery {
             Some(Recovery::SendSource) if !batch.iter().any(|queued| queued.with_source) => {}
             Some(Recovery::SplitBySlot) if !was_per_slot => self.per_slot = true,
             Some(Recovery::SendAlone) if batch.len() > 1 => {}
@@ -357,29 +324,71 @@ impl Link {
     }
 
     /// Closes the connection. Whatever was written to it has an unknown outcome.
-    pub(super) fn hang_up(&mut self, error: &Error, events: &mut Vec<Event>) {
+    fn disconnect(&mut self, error: &Error, events: &mut Vec<Event>) {
         self.connection = None;
         self.confirming = None;
         self.cached.clear();
         self.replies.clear();
-        for flight in std::mem::take(&mut self.flights).into_values() {
-            for batch in flight.batches {
-                self.backlog.landed(&batch);
+        for write in std::mem::take(&mut self.in_flight).into_values() {
+            for batch in write.batches {
+                self.backlog.finished(&batch);
                 events.extend(batch.iter().map(|queued| failure(queued, error, true)));
             }
         }
     }
 }
 
-fn as_batch(batch: &[QueuedRequest]) -> Batch<impl ExactSizeIterator<Item = (Id, &Op)> + Clone> {
-    Batch((batch.iter()).map(|queued| (queued.request.tag.id, &queued.request.op)))
+/// A link is all that one server of a quorum needs.
+impl Transport for Link {
+    fn send(&mut self, request: Request) {
+        self.queue(QueuedRequest {
+            request,
+            attempts_before: 0,
+            alone: false,
+            with_source: false,
+            asking: false,
+            redirects: 0,
+        });
+    }
+
+    fn withdraw(&mut self, tag: RequestTag) -> bool {
+        self.backlog.withdraw(tag)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+        if std::mem::take(&mut self.must_reconnect) {
+            let error = Error::unavailable("its address is being looked up again");
+            self.disconnect(&error, events);
+        }
+        loop {
+            while let Poll::Ready(Some((number, replies))) = self.replies.poll_next_unpin(cx) {
+                self.silent_since = now;
+                self.on_replies(number, replies, events);
+            }
+            if self.in_flight.is_empty() {
+                self.connection.take_if(|open| open.is_closed());
+            }
+            self.keep_connected(cx, now, events);
+            if !self.flush(now) {
+                break;
+            }
+        }
+    }
+
+    fn next_wake(&self) -> Time {
+        self.next_wake
+    }
+
+    fn reconnect(&mut self) {
+        self.must_reconnect = true;
+    }
+}
+
+fn as_batch(batch: &[QueuedRequest]) -> Batch<impl ExactSizeIterator<Item = &Request> + Clone> {
+    Batch((batch.iter()).map(|queued| &queued.request))
 }
 
 fn failure(queued: &QueuedRequest, error: &Error, may_have_run: bool) -> Event {
-    let error = error.clone();
-    let outcome = Outcome::Failed {
-        error,
-        may_have_run,
-    };
+    let outcome = Outcome::failed(error.clone(), may_have_run);
     Event::Outcome(queued.request.tag.id, outcome)
 }

@@ -1,59 +1,17 @@
 //! What a link offers a deployment that has several, or may leave it for another.
 
-use std::time::Duration;
-
-use redis::ConnectionAddr;
-
 use super::{Link, failure};
-use crate::Error;
+use crate::error::Error;
 use crate::net::backlog::QueuedRequest;
 use crate::net::endpoint::ExpectedRole;
-use crate::net::{Event, Request};
-use crate::protocol::Redirect;
+use crate::protocol::{Event, Redirect, Request};
 
 /// Nodes that are handing a slot over may point at each other for a moment.
-const MAX_DETOURS: u8 = 4;
-
-/// A request that did not run, on its way to the node of the cluster that it was pointed to.
-pub(in crate::net) struct Redirected {
-    pub(in crate::net) to: ConnectionAddr,
-    queued: QueuedRequest,
-}
-
-impl Redirected {
-    /// The slot, if it has changed hands for good.
-    pub(in crate::net) fn moved_slot(&self) -> Option<u16> {
-        let key = self.queued.request.op.key();
-        key.filter(|_| !self.queued.asking).map(|key| key.slot())
-    }
-
-    pub(in crate::net) fn timeout(&self) -> Duration {
-        self.queued.request.timeout
-    }
-}
+const MAX_REDIRECTS: u8 = 4;
 
 impl Link {
-    /// Whether there has been trouble since the last good reply.
-    pub(in crate::net) fn is_unhealthy(&self) -> bool {
-        self.is_unhealthy
-    }
-
-    /// If there has been trouble since the last call, the patience of the requests that had it.
-    pub(in crate::net) fn take_complaint(&mut self) -> Option<Duration> {
-        self.complaint.take()
-    }
-
-    /// The requests that its server has pointed elsewhere, for the caller to take.
-    pub(in crate::net) fn detours(&mut self) -> &mut Vec<Redirected> {
-        &mut self.detours
-    }
-
-    pub(in crate::net) fn take_over(&mut self, redirected: Redirected) {
-        self.queue(redirected.queued);
-    }
-
     /// Gives back the `chosen` requests that have not been sent.
-    pub(in crate::net) fn recall(
+    pub(in crate::net) fn take_unsent(
         &mut self,
         chosen: impl Fn(&Request) -> bool,
         into: &mut Vec<Request>,
@@ -65,10 +23,10 @@ impl Link {
     }
 
     /// Fails the requests in flight, which may have run, and gives back the others.
-    pub(in crate::net) fn leave(mut self, error: &Error, events: &mut Vec<Event>) -> Vec<Request> {
-        self.hang_up(error, events);
+    pub(in crate::net) fn close(mut self, error: &Error, events: &mut Vec<Event>) -> Vec<Request> {
+        self.disconnect(error, events);
         let mut queued = Vec::new();
-        self.recall(|_| true, &mut queued);
+        self.take_unsent(|_| true, &mut queued);
         queued
     }
 
@@ -85,7 +43,7 @@ impl Link {
         events: &mut Vec<Event>,
     ) {
         for queued in batch {
-            if queued.detours == MAX_DETOURS {
+            if queued.redirects == MAX_REDIRECTS {
                 let error = Error::unavailable("the cluster's nodes disagree on who has the key");
                 events.push(failure(&queued, &error, true));
                 continue;
@@ -93,11 +51,11 @@ impl Link {
             let queued = QueuedRequest {
                 alone: to.is_ask,
                 asking: to.is_ask,
-                detours: queued.detours + 1,
+                redirects: queued.redirects + 1,
                 ..queued
             };
             let to = self.endpoint.neighbour(&to.host, to.port);
-            self.detours.push(Redirected { to, queued });
+            self.redirects.push((to, queued));
         }
     }
 }

@@ -9,16 +9,6 @@ local look = require('look')
 local owner = require('owner')
 local key, token, inboxes = KEYS[1], ARGV[1], ARGV[2]
 
--- A Redisson lock keeps only the start of its client's id. The inbox has the rest, if the client
--- listens on this server and the user may ask.
----@param start string
----@return string
-local function client_of(start)
-  local pattern = string.gsub(inboxes, '%p', '\\%0') .. start .. '*'
-  local channel = redis.pcall('PUBSUB', 'CHANNELS', pattern)[1]
-  return channel and string.match(channel, '^%x+$', #inboxes + 1) or start
-end
-
 -- The owner of the grant. For a lock with one holder, `claim.give_up` compares the tokens.
 ---@param kind string
 ---@return string?
@@ -26,8 +16,7 @@ local function holder_of(kind)
   if kind == 'mutex' then
     return owner.parse_grant(redis.call('GET', key)).text
   elseif kind == 'redisson' then
-    local ours, client, number = look.redisson(key)
-    return ours and string.format('%.0f:%s:0:redisson:1:', number, client_of(client or ''))
+    return require(kind).holder(key, inboxes)
   elseif kind ~= '' and kind ~= 'foreign' then
     local score = '-' .. token
     local member = redis.call('ZRANGEBYSCORE', key, score, score, 'LIMIT', '0', '1')[1]

@@ -3,8 +3,6 @@
 local call = require('call')
 local owner = require('owner')
 
--- Java's thread ids are below this, and tokens, which are times in microseconds, above.
-local LEAST_TOKEN = 1e15
 -- Bounds the waiters that one look passes over, dead ones included.
 local MOST_READ = '1000'
 
@@ -34,20 +32,6 @@ function look.kind(key)
   return held == 'hash' and 'redisson' or 'foreign'
 end
 
--- The token of a Redisson lock that leasehold took, with the start of its client's id and the
--- claim's number, as `redisson.lua` put them in the field.
----@param key string
----@return number? token
----@return string? client
----@return number? number
-function look.redisson(key)
-  local field = redis.call('HRANDFIELD', key)
-  local client, number, token = string.match(field, '^(%x+%-%x+%-%x+%-%x+)%-(%x+):(%d+)$')
-  if token and tonumber(token) >= LEAST_TOKEN and tonumber(token) < 2 ^ 53 then
-    return tonumber(token), (string.gsub(client, '%-', '')), tonumber(number, 16)
-  end
-end
-
 -- How many hold the lock, and at most `limit` of them.
 ---@param key string
 ---@param kind string
@@ -62,7 +46,8 @@ function look.holders(key, kind, limit)
     return 1, { { holder.text, token or 0, redis.call('PTTL', key) } }
   elseif kind == 'redisson' or kind == 'foreign' then
     -- Another library's value is its proof of ownership, so it is not shown.
-    return 1, { { '', kind == 'redisson' and look.redisson(key) or 0, redis.call('PTTL', key) } }
+    local token = kind == 'redisson' and require(kind).read(key) or 0
+    return 1, { { '', token, redis.call('PTTL', key) } }
   end
   local alive, lines = '(' .. call.digits(call.now()), {}
   local found = redis.call('ZRANGEBYSCORE', key, alive, '+inf', 'WITHSCORES', 'LIMIT', '0',

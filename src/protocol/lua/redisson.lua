@@ -4,6 +4,9 @@
 
 local call = require('call')
 
+-- Java's thread ids are below this, and tokens, which are times in microseconds, above.
+local LEAST_TOKEN = 1e15
+
 local redisson = {}
 
 ---@param claim Owner
@@ -75,6 +78,34 @@ end
 function redisson.renew(key, claim, token)
   return redis.pcall('HEXISTS', key, uuid_of(claim) .. call.digits(token)) == 1
     and redis.call('PEXPIRE', key, ARGV[#ARGV]) == 1
+end
+
+-- The token of a lock that leasehold took, with the start of its client's id and the claim's number.
+---@param key string
+---@return number? token
+---@return string? client
+---@return number? number
+function redisson.read(key)
+  local field = redis.call('HRANDFIELD', key)
+  local client, number, token = string.match(field, '^(%x+%-%x+%-%x+%-%x+)%-(%x+):(%d+)$')
+  if token and tonumber(token) >= LEAST_TOKEN and tonumber(token) < 2 ^ 53 then
+    return tonumber(token), (string.gsub(client, '%-', '')), tonumber(number, 16)
+  end
+end
+
+-- The owner of a lock that leasehold took. The field has only the start of its client's id. The
+-- inbox has the rest, if the client listens on this server and the user may ask.
+---@param key string
+---@param inboxes string
+---@return string?
+function redisson.holder(key, inboxes)
+  local token, start, number = redisson.read(key)
+  if token then
+    local pattern = string.gsub(inboxes, '%p', '\\%0') .. start .. '*'
+    local channel = redis.pcall('PUBSUB', 'CHANNELS', pattern)[1]
+    local client = channel and string.match(channel, '^%x+$', #inboxes + 1) or start
+    return string.format('%.0f:%s:0:redisson:1:', number, client)
+  end
 end
 
 return redisson

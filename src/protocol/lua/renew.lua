@@ -1,4 +1,4 @@
--- Renews n grants of read-write locks, semaphores or Redisson locks. It never creates a key.
+-- Renews n grants of any kind but the mutex. It never creates a key.
 --
 -- KEYS   n lock keys
 -- ARGV   n grants as `leasehold:1:token:owner`, the TTL in ms

@@ -1,6 +1,6 @@
 //! What a server should do with one name: hand out permits, up to a limit, in order of arrival.
 //!
-//! The scripts are tested against this, and so is the watchdog. Times are in ms on the server's clock.
+//! The scripts are tested against this, and so is the engine. Times are in ms on the server's clock.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
     let client = redis::Client::open(server.url()).unwrap();
     let [mut commands, mut subscriber] = [(); 2].map(|()| client.get_connection().unwrap());
     let mut inboxes = subscriber.as_pubsub();
-    let start = Keyspace::new(PREFIX).unwrap().inboxes();
+    let start = crate::protocol::tests::keyspace(PREFIX).inboxes();
     inboxes.psubscribe(start + "*").unwrap();
     inboxes
         .set_read_timeout(Some(Duration::from_secs(60)))
@@ -71,7 +71,7 @@ struct Claim {
 }
 
 /// A claim's index, and a step with the model's token.
-type Request = (usize, ClaimOp);
+type ClaimRequest = (usize, ClaimOp);
 
 struct Trial<'a, 'b> {
     rng: Rng,
@@ -81,12 +81,12 @@ struct Trial<'a, 'b> {
     names: Vec<Name>,
     claims: Vec<Claim>,
     cached: HashSet<&'static str>,
-    history: Vec<Vec<Request>>,
+    history: Vec<Vec<ClaimRequest>>,
 }
 
 impl<'a, 'b> Trial<'a, 'b> {
     fn new(mut rng: Rng, commands: &'a mut Connection, inboxes: &'a mut PubSub<'b>) -> Self {
-        let clients = Vec::from_iter((0..2).map(|_| Keyspace::new(PREFIX).unwrap()));
+        let clients = Vec::from_iter((0..2).map(|_| crate::protocol::tests::keyspace(PREFIX)));
         let () = commands.flushall().unwrap();
         if rng.bool() {
             // Far ahead of the clock, so that only the counter can make the tokens rise.
@@ -136,7 +136,7 @@ impl<'a, 'b> Trial<'a, 'b> {
         }
     }
 
-    fn any_batch(&mut self) -> Vec<Request> {
+    fn any_batch(&mut self) -> Vec<ClaimRequest> {
         if !self.history.is_empty() && self.rng.one_in(6) {
             return self.rng.pick(&self.history);
         }
@@ -145,7 +145,7 @@ impl<'a, 'b> Trial<'a, 'b> {
         order.truncate(self.rng.pick(&[1, 4, 12]));
         let verb = self.rng.u8(..10);
         let mut batch = Vec::from_iter(order.into_iter().map(|c| (c, self.any_step(c, verb))));
-        let describe = |(claim, step): Request| {
+        let describe = |(claim, step): ClaimRequest| {
             let Claim { owner, lock, .. } = self.claims[claim].clone();
             (owner.client, Op::Claim(lock, step))
         };
@@ -182,7 +182,7 @@ impl<'a, 'b> Trial<'a, 'b> {
         }
     }
 
-    fn real_op(&self, (claim, step): Request) -> Op {
+    fn real_op(&self, (claim, step): ClaimRequest) -> Op {
         let Claim { name, lock, .. } = &self.claims[claim];
         let real = |token| *self.names[*name].numbers.get(&token).unwrap_or(&1);
         let step = match step {
@@ -199,16 +199,24 @@ impl<'a, 'b> Trial<'a, 'b> {
         Op::Claim(lock.clone(), step)
     }
 
-    fn send(&mut self, requests: &[Request]) {
+    fn send(&mut self, requests: &[ClaimRequest]) {
         self.history.push(requests.to_vec());
         let ops = Vec::from_iter(requests.iter().map(|&request| self.real_op(request)));
         let owners = Vec::from_iter(requests.iter().map(|&(c, _)| self.claims[c].owner));
-        let batch = Batch(owners.iter().map(|owner| owner.id).zip(&ops));
+        let real = owners.iter().zip(ops).map(|(owner, op)| {
+            let mut request = crate::protocol::Request::unowned(op, Duration::ZERO);
+            request.tag.id = owner.id;
+            request
+        });
+        let real = Vec::from_iter(real);
+        let batch = Batch(real.iter());
         let keyspace = &self.clients[owners[0].client];
 
         let mut pipe = redis::pipe();
         pipe.atomic().cmd("TIME");
-        pipe.add_command(batch.encode(keyspace, false, |script| !self.cached.insert(&script.hash)));
+        pipe.add_command(
+            batch.encode(keyspace, false, |script| !self.cached.insert(script.hash())),
+        );
         self.names.iter().for_each(|name| name.store.ask(&mut pipe));
         // The message to no client marks the end of this command's messages.
         pipe.publish(keyspace.inboxes(), "").ignore().cmd("TIME");

@@ -23,7 +23,7 @@ impl Store {
     pub(super) fn new(keyspace: &Keyspace, key: &Key, kind: ClaimKind) -> Self {
         Self {
             key: key.text().to_string(),
-            queue: keyspace.queue(key).to_string(),
+            queue: keyspace.helper("queue", key).to_string(),
             is_mutex: kind == ClaimKind::Mutex,
         }
     }

@@ -1,0 +1,75 @@
+//! What all the claims and queries of a client share.
+
+use std::time::Duration;
+
+use super::channels::Channels;
+use super::outbox::Outbox;
+use super::quorum::{QuorumContext, Redlock};
+use crate::error::Error;
+use crate::protocol::Outcome;
+use crate::time::Time;
+
+pub(crate) struct EngineOptions {
+    pub(crate) request_timeout: Duration,
+    /// Not with `min_replicas`: replicas confirm only what the waiter's own connection has written.
+    pub(crate) trusts_handoffs: bool,
+    /// Set on a quorum.
+    pub(crate) redlock: Option<Redlock>,
+    pub(crate) rng: fastrand::Rng,
+}
+
+pub(super) struct ClientState {
+    pub(super) options: EngineOptions,
+    /// Whether the inbox is subscribed.
+    pub(super) listening: bool,
+    pub(super) channels: Channels,
+    /// Why the client's last request could not be served, if none has been since.
+    pub(super) last_error: Option<Error>,
+    /// Set by a shutdown.
+    pub(super) stop_by: Option<Time>,
+}
+
+impl ClientState {
+    pub(super) fn new(options: EngineOptions) -> Self {
+        Self {
+            options,
+            listening: false,
+            channels: Channels::default(),
+            last_error: None,
+            stop_by: None,
+        }
+    }
+
+    pub(super) fn note(&mut self, outcome: &Outcome) {
+        self.last_error = match outcome {
+            Outcome::Failed { error, .. } if error.is_transient() => Some(error.clone()),
+            _ => None,
+        };
+    }
+}
+
+/// What a state machine needs for one step.
+pub(super) struct Context<'a> {
+    pub(super) now: Time,
+    pub(super) outbox: &'a mut dyn Outbox,
+    pub(super) client: &'a mut ClientState,
+}
+
+impl Context<'_> {
+    pub(super) fn request_timeout(&self) -> Duration {
+        self.client.options.request_timeout
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.client.stop_by.is_some()
+    }
+
+    pub(super) fn quorum(&mut self) -> Option<QuorumContext<'_>> {
+        Some(QuorumContext {
+            redlock: self.client.options.redlock.as_mut()?,
+            rng: &mut self.client.options.rng,
+            now: self.now,
+            outbox: self.outbox,
+        })
+    }
+}

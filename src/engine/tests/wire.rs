@@ -1,0 +1,72 @@
+//! What a test puts around an engine in place of the runtime.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::engine::{ClaimEvent, Engine, EngineOptions, Observer, Outbox, Redlock};
+use crate::protocol::{Id, Key, Lock, Request, RequestTag};
+
+pub(super) struct Unobserved;
+
+impl Observer for Unobserved {
+    fn observe(&self, _: &Lock, _: ClaimEvent<'_>) {}
+}
+
+pub(super) fn engine(
+    request_timeout: Duration,
+    redlock: Option<Redlock>,
+    seed: u64,
+) -> Engine<Unobserved> {
+    Engine::new(EngineOptions {
+        request_timeout,
+        trusts_handoffs: true,
+        redlock,
+        rng: Rng::with_seed(seed),
+    })
+}
+
+/// An outbox whose other end is the test. Each item has its server's index.
+#[derive(Default)]
+pub(super) struct Wire {
+    /// Made in the engine's current step.
+    pub(super) fresh: Vec<(usize, Request)>,
+    pub(super) unsent: Vec<(usize, Request)>,
+    /// The claims that are owed an outcome.
+    pub(super) out: Vec<(usize, Id)>,
+    pub(super) reconnects: Vec<usize>,
+}
+
+impl Outbox for Wire {
+    fn send(&mut self, server: usize, request: Request) {
+        let id = request.tag.id;
+        assert!(
+            !self.out.contains(&(server, id)),
+            "{id} has two requests out"
+        );
+        self.out.push((server, id));
+        self.fresh.push((server, request));
+    }
+
+    fn withdraw(&mut self, server: usize, tag: RequestTag) -> bool {
+        let before = self.fresh.len() + self.unsent.len();
+        for requests in [&mut self.fresh, &mut self.unsent] {
+            requests.retain(|(to, request)| (*to, request.tag) != (server, tag));
+        }
+        let found = self.fresh.len() + self.unsent.len() < before;
+        self.out.retain(|&out| !found || out != (server, tag.id));
+        found
+    }
+
+    fn reconnect(&mut self, server: usize) {
+        self.reconnects.push(server);
+    }
+
+    fn subscribe(&mut self, _: &Key, channel: &str) -> bool {
+        unreachable!("no simulated lock has a channel such as {channel}");
+    }
+
+    fn unsubscribe(&mut self, channel: &str) {
+        unreachable!("no simulated lock has a channel such as {channel}");
+    }
+}

@@ -1,0 +1,188 @@
+//! Keeps channels subscribed: the one loop behind the inbox, other libraries' channels and the
+//! sentinels' announcements.
+//!
+//! 1. It has a connection of its own, which is rebuilt from scratch after any trouble: the `redis`
+//!    crate's resubscription can hand one request another's reply.
+//! 2. A connection that only listens must ask something to find out that its socket is dead.
+//! 3. It goes on dialling for as long as it has a channel, and then ends.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{Msg, Pipeline, Value};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::endpoint::Endpoint;
+use super::pubsub::PubSubConnection;
+use crate::error::Error;
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const RETRY_AFTER_LOSS: Duration = Duration::from_millis(10);
+const RETRY_AFTER_OUTAGE: Duration = Duration::from_millis(250);
+/// Rights seldom change, and each refusal fills the server's ACL log.
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+
+pub(super) enum Notification {
+    Subscribed(String),
+    Message(Msg),
+    /// No channel is subscribed any more.
+    Down(Error),
+}
+
+type OnAnswers = Box<dyn Fn(&[Value]) -> Result<(), Error> + Send + Sync>;
+
+/// What to ask in place of a ping, over RESP3: on connecting, after each message, and at the
+/// `interval`, which is also the pause after a failure. It is asked even if the channels are refused.
+pub(super) struct Question {
+    pub(super) commands: Pipeline,
+    pub(super) interval: Duration,
+    /// An error drops the connection.
+    pub(super) on_answers: OnAnswers,
+}
+
+pub(super) struct Subscriber {
+    changes: mpsc::UnboundedSender<(String, bool)>,
+    wake: Arc<Notify>,
+    task: AbortOnDropHandle<()>,
+}
+
+struct SubscriberTask {
+    channels: BTreeSet<String>,
+    changes: mpsc::UnboundedReceiver<(String, bool)>,
+    question: Option<Question>,
+    wake: Arc<Notify>,
+    notify: Arc<dyn Fn(Notification) + Send + Sync>,
+    /// The latest connection got all its subscriptions.
+    was_up: bool,
+}
+
+impl Subscriber {
+    /// Subscribes at the first of `endpoints` that works.
+    pub(super) fn start(
+        endpoints: Vec<Endpoint>,
+        channels: &[&str],
+        question: Option<Question>,
+        notify: impl Fn(Notification) + Send + Sync + 'static,
+    ) -> Self {
+        let ((changes, inbound), wake) = (mpsc::unbounded_channel(), Arc::new(Notify::new()));
+        let task = SubscriberTask {
+            channels: channels.iter().map(|&channel| channel.into()).collect(),
+            changes: inbound,
+            question,
+            wake: wake.clone(),
+            notify: Arc::new(notify),
+            was_up: false,
+        };
+        let task = AbortOnDropHandle::new(tokio::spawn(task.run(endpoints)));
+        Self {
+            changes,
+            wake,
+            task,
+        }
+    }
+
+    /// Adds or removes a channel.
+    pub(super) fn set(&self, channel: &str, on: bool) {
+        let _ = self.changes.send((channel.to_owned(), on));
+    }
+
+    /// Has it ask its question, or dial again, without waiting for the interval.
+    pub(super) fn ask_now(&self) {
+        self.wake.notify_one();
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.task.is_finished()
+    }
+}
+
+impl SubscriberTask {
+    async fn run(mut self, endpoints: Vec<Endpoint>) {
+        for endpoint in endpoints.iter().cycle() {
+            let Err(error) = self.listen(endpoint).await;
+            let (pause, effect) = match (&self.question, std::mem::take(&mut self.was_up)) {
+                (Some(question), _) => (question.interval, "cannot ask a sentinel"),
+                _ if !error.is_transient() => {
+                    (RETRY_AFTER_REFUSAL, "cannot subscribe, so waiters poll")
+                }
+                (_, false) => (RETRY_AFTER_OUTAGE, "cannot subscribe, so waiters poll"),
+                (_, true) => (RETRY_AFTER_LOSS, "a subscription has ended"),
+            };
+            endpoint.log_failure(effect, &error);
+            (self.notify)(Notification::Down(error));
+            let _ = timeout(pause, self.wake.notified()).await;
+            while let Ok((channel, on)) = self.changes.try_recv() {
+                self.note(channel, on);
+            }
+            if self.channels.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Serves for as long as one connection lasts.
+    async fn listen(&mut self, endpoint: &Endpoint) -> Result<Infallible, Error> {
+        let (notify, wake) = (
+            self.notify.clone(),
+            self.question.as_ref().map(|_| self.wake.clone()),
+        );
+        let on_message = move |message| {
+            notify(Notification::Message(message));
+            wake.iter().for_each(|wake| wake.notify_one());
+        };
+        let (on_end, mut ended) = mpsc::unbounded_channel();
+        let opening = PubSubConnection::open(endpoint, on_message, on_end);
+        let connection = &mut endpoint.in_time(opening).await?;
+        for channel in &self.channels {
+            match connection.set(endpoint, channel, true).await {
+                Ok(()) => (self.notify)(Notification::Subscribed(channel.clone())),
+                Err(error) if self.question.is_some() && !error.is_transient() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.was_up = true;
+        self.question.iter().for_each(|_| self.wake.notify_one());
+        let interval = self.question.as_ref().map_or(HEARTBEAT, |it| it.interval);
+        let lost = || Error::unavailable("the subscription was closed");
+        loop {
+            tokio::select! {
+                // The echo of an unsubscription must be gone before the next subscription.
+                biased;
+                // The server also ends a subscription unasked, when the channel's slot moves.
+                channel = ended.recv() => {
+                    if channel.flatten().is_none_or(|it| self.channels.contains(&it)) {
+                        return Err(lost());
+                    }
+                    continue;
+                }
+                Some((channel, on)) = self.changes.recv() => {
+                    self.note(channel.clone(), on);
+                    connection.set(endpoint, &channel, on).await?;
+                    on.then(|| (self.notify)(Notification::Subscribed(channel)));
+                    continue;
+                }
+                () = self.wake.notified() => {}
+                () = sleep(interval) => {}
+            }
+            match (&self.question, &mut *connection) {
+                (Some(question), PubSubConnection::Resp3(connection)) => {
+                    (question.on_answers)(
+                        &endpoint.exchange(connection, &question.commands).await?,
+                    )?;
+                }
+                _ => _ = connection.ping(endpoint).await.map_err(|_| lost())?,
+            }
+        }
+    }
+
+    fn note(&mut self, channel: String, on: bool) {
+        match on {
+            true => self.channels.insert(channel),
+            false => self.channels.remove(&channel),
+        };
+    }
+}

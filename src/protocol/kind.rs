@@ -1,0 +1,131 @@
+//! The kinds of lock, and everything that differs between them outside their Lua modules.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::keys::Key;
+use super::redisson;
+use super::script::{Script, claim_script, script};
+
+/// The longest that an entry in a queue outlives its waiter. `queue.lua` has the same figure.
+const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
+pub(super) const QUEUE: &str = "queue";
+pub(super) const LOAD_QUEUE: &str = "load-queue";
+
+// A mutex has scripts of its own, with quick paths. The others go by the kind in each owner.
+static MUTEX_ACQUIRE: &Script = claim_script!("mutex_acquire", "mutex");
+static MUTEX_RENEW: &Script = script!("mutex_renew");
+static MUTEX_RELEASE: &Script = claim_script!("mutex_release", "mutex");
+static LOAD_ACQUIRE: &Script = claim_script!("cache_acquire", "mutex", "entry");
+static ACQUIRE: &Script = claim_script!("acquire", "shared", "redisson");
+static RENEW: &Script = script!("renew", "call", "owner", "shared", "redisson");
+static RELEASE: &Script = claim_script!("release", "shared", "redisson");
+pub(super) static LINGER: &Script = claim_script!("linger", "mutex", "shared", "redisson");
+pub(super) static STATUS: &Script = script!(
+    "inspect_status",
+    "call",
+    "owner",
+    "foreign",
+    "look",
+    "redisson"
+);
+pub(super) static BREAK: &Script =
+    claim_script!("inspect_break", "look", "mutex", "shared", "redisson");
+
+/// The queues that the waiters for one name can be in, in the order of the inspection scripts' keys.
+pub(super) const LOCK_QUEUES: [&str; 2] = [QUEUE, redisson::QUEUE];
+
+/// Who a grant excludes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClaimKind {
+    Mutex,
+    Read,
+    Write,
+    /// A reader that enters beside the write grant with this token, in order to replace it.
+    ReadBeside {
+        writer: u64,
+    },
+    /// `count` permits of a semaphore that has `limit`.
+    Permits {
+        count: u32,
+        limit: u32,
+    },
+    Redisson,
+    /// The right to load a cache entry: a mutex that is not needed once the entry is there.
+    #[cfg_attr(not(feature = "cache"), allow(dead_code))]
+    Load,
+}
+
+pub(crate) struct KindProperties {
+    /// Its label in metrics.
+    pub(crate) label: &'static str,
+    pub(super) acquire: &'static Script,
+    pub(super) renew: &'static Script,
+    pub(super) release: &'static Script,
+    /// What its queue's key is called.
+    pub(super) queue: &'static str,
+    /// Names the channel on which another library announces a release, if one does.
+    pub(crate) release_channel: Option<fn(&Key) -> String>,
+    /// What it is called in the error, if a quorum cannot serve it.
+    pub(super) not_on_quorum: Option<&'static str>,
+}
+
+impl ClaimKind {
+    #[inline]
+    #[rustfmt::skip]
+    pub(crate) fn properties(self) -> KindProperties {
+        match self {
+            Self::Mutex => KindProperties {
+                label: "mutex", acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                queue: QUEUE, release_channel: None, not_on_quorum: None,
+            },
+            Self::Read | Self::ReadBeside { .. } => KindProperties {
+                label: "read", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                queue: QUEUE, release_channel: None, not_on_quorum: Some("a read-write lock"),
+            },
+            Self::Write => KindProperties {
+                label: "write", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                queue: QUEUE, release_channel: None, not_on_quorum: Some("a read-write lock"),
+            },
+            Self::Permits { .. } => KindProperties {
+                label: "semaphore", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                queue: QUEUE, release_channel: None, not_on_quorum: Some("a semaphore"),
+            },
+            Self::Redisson => KindProperties {
+                label: "redisson", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                queue: redisson::QUEUE, release_channel: Some(redisson::release_channel),
+                not_on_quorum: Some("a Redisson lock"),
+            },
+            Self::Load => KindProperties {
+                label: "cache_load", acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                queue: LOAD_QUEUE, release_channel: None, not_on_quorum: Some("the cache"),
+            },
+        }
+    }
+
+    /// Writes the `kind:permits:` of an owner.
+    pub(super) fn write_in_owner(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mutex | Self::Load => f.write_str("mutex:1:"),
+            Self::Read | Self::ReadBeside { .. } => f.write_str("rwlock:1:"),
+            Self::Write => f.write_str("rwlock:4294967296:"),
+            Self::Permits { count, limit } => write!(f, "semaphore/{limit}:{count}:"),
+            Self::Redisson => f.write_str("redisson:1:"),
+        }
+    }
+}
+
+/// What a claim is on.
+#[derive(Clone, Debug)]
+pub(crate) struct Lock {
+    pub(crate) key: Key,
+    pub(crate) kind: ClaimKind,
+    pub(crate) ttl: Duration,
+}
+
+impl Lock {
+    /// How long one request keeps a waiter in the queue.
+    pub(crate) fn waiting_lease(&self) -> Duration {
+        self.ttl.min(MAX_WAITING_LEASE)
+    }
+}

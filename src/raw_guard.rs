@@ -1,0 +1,71 @@
+//! The caller's end of a claim, on which the public guards and a cache's load are built.
+
+use std::sync::Arc;
+
+use scopeguard::ScopeGuard;
+use tokio::sync::oneshot;
+
+use crate::engine::{Acquisition, LeaseState, LockOptions, Release, Wait};
+use crate::error::{Error, LossReason};
+use crate::lease::Lease;
+use crate::protocol::Op;
+use crate::runtime::{ClaimHandle, Watchdog};
+
+/// A grant, held until this is released or dropped.
+#[derive(Debug)]
+pub(crate) struct RawGuard {
+    /// Dropped first, so that the lease has ended before the key can go.
+    pub(crate) lease: ScopeGuard<Lease, fn(Lease)>,
+    claim: ClaimHandle,
+}
+
+impl RawGuard {
+    /// Asks for a lock with options that have been checked. Dropping the future ends the claim.
+    pub(crate) async fn acquire(
+        watchdog: &Arc<Watchdog>,
+        options: &LockOptions,
+        wait: Wait,
+    ) -> Result<Acquisition<Self>, Error> {
+        let ((claim, answer), clock) = (watchdog.acquire(options, wait).await, watchdog.clock);
+        let state = match answer? {
+            Acquisition::Granted(state) => state,
+            Acquisition::Busy => return Ok(Acquisition::Busy),
+            Acquisition::Unneeded { reply, sent } => {
+                return Ok(Acquisition::Unneeded { reply, sent });
+            }
+        };
+        if !options.min_hold.is_zero() {
+            state.start_min_hold(options, clock.now());
+        }
+        let end: fn(Lease) = |lease| _ = lease.end();
+        let lease = scopeguard::guard(Lease { state, clock }, end);
+        Ok(Acquisition::Granted(Self { lease, claim }))
+    }
+
+    /// Makes grants stand and fall together, with the limits of `options` counted from now.
+    pub(crate) fn join(guards: &[Self], options: &LockOptions) {
+        let states: Vec<_> = guards.iter().map(|guard| &guard.lease.state).collect();
+        LeaseState::join(&states, options, guards[0].lease.clock.now());
+        guards.iter().for_each(|guard| guard.claim.review());
+    }
+
+    /// Releases the grant, by a request that also writes if one is given.
+    pub(crate) async fn release(mut self, with_write: Option<Box<Op>>) -> Result<(), Error> {
+        let lease = ScopeGuard::into_inner(self.lease);
+        let (reason, (answer_to, answer)) = (lease.end(), oneshot::channel());
+        self.claim.end(Some(Release {
+            answer_to,
+            with_write,
+        }));
+        match reason {
+            LossReason::Released => {
+                let closed = |_| Err(Error::closed().about(lease.name()));
+                return answer.await.unwrap_or_else(closed);
+            }
+            // The server is out of reach or the key is gone, so there is nothing to wait for.
+            LossReason::Expired | LossReason::Vanished => {}
+            _ => _ = answer.await,
+        }
+        Err(lease.state.error(reason))
+    }
+}

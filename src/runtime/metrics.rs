@@ -1,0 +1,95 @@
+//! What is reported through the `metrics` crate. Without that feature, every report is empty.
+
+#![cfg_attr(not(feature = "metrics"), allow(unused, dead_code))]
+
+use crate::engine::{ClaimEvent, WaitOutcome};
+use crate::error::LossReason;
+use crate::protocol::{ClaimKind, Lock};
+
+/// Which labels a client's metrics have.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Metrics {
+    /// Whether the lock's name is one.
+    pub(crate) by_name: bool,
+}
+
+impl Metrics {
+    #[inline]
+    pub(super) fn report(self, lock: &Lock, event: ClaimEvent<'_>) {
+        #[cfg(feature = "metrics")]
+        {
+            use ::metrics::{Label, counter, gauge, histogram};
+
+            let labels = |extra: Option<(&'static str, &'static str)>| {
+                let mut labels = vec![Label::from_static_parts(
+                    "kind",
+                    lock.kind.properties().label,
+                )];
+                // A load's name is a cache key, of which there is no end.
+                if self.by_name && lock.kind != ClaimKind::Load {
+                    labels.push(Label::new("lock", lock.key.name().to_owned()));
+                }
+                labels.extend(extra.map(|(key, value)| Label::from_static_parts(key, value)));
+                labels
+            };
+            match event {
+                ClaimEvent::Waited(outcome, time) => {
+                    let labels = labels(Some(("outcome", outcome_label(outcome))));
+                    histogram!("leasehold_wait_seconds", labels).record(time);
+                }
+                ClaimEvent::Granted { .. } => {
+                    gauge!("leasehold_locks_held", labels(None)).increment(1)
+                }
+                ClaimEvent::Ended { reason, held, .. } => {
+                    gauge!("leasehold_locks_held", labels(None)).decrement(1);
+                    histogram!("leasehold_hold_seconds", labels(None)).record(held);
+                    if let Some(reason) = loss_label(reason) {
+                        let labels = labels(Some(("reason", reason)));
+                        counter!("leasehold_losses_total", labels).increment(1);
+                    }
+                }
+                ClaimEvent::Renewed { took, left } => {
+                    histogram!("leasehold_renewal_seconds", labels(None)).record(took);
+                    histogram!("leasehold_renewal_margin_seconds", labels(None)).record(left);
+                }
+                ClaimEvent::RenewalFailed { .. } => {
+                    counter!("leasehold_renewal_failures_total", labels(None)).increment(1);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Counts a call that asked a cache for a value.
+#[cfg(feature = "cache")]
+#[inline]
+pub(crate) fn report_cache_request(cache: &std::sync::Arc<str>, outcome: &'static str) {
+    #[cfg(feature = "metrics")]
+    {
+        let cache = ::metrics::SharedString::from(cache.clone());
+        ::metrics::counter!("leasehold_cache_requests_total", "cache" => cache, "outcome" => outcome)
+            .increment(1);
+    }
+}
+
+fn outcome_label(outcome: WaitOutcome) -> &'static str {
+    match outcome {
+        WaitOutcome::Granted => "granted",
+        WaitOutcome::Busy => "busy",
+        WaitOutcome::Unneeded => "cached",
+        WaitOutcome::Cancelled => "cancelled",
+        WaitOutcome::Failed => "failed",
+    }
+}
+
+fn loss_label(reason: LossReason) -> Option<&'static str> {
+    match reason {
+        LossReason::Expired => Some("expired"),
+        LossReason::Vanished => Some("vanished"),
+        LossReason::MaxHold => Some("max_hold"),
+        LossReason::Idle => Some("idle"),
+        LossReason::Shutdown => Some("shutdown"),
+        LossReason::Released => None,
+    }
+}

@@ -1,0 +1,160 @@
+//! The client's thread: one task that feeds the engine with events, the time and commands.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::thread::ThreadId;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Runtime;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::clock::Clock;
+use super::logger::{self, Trace};
+use super::metrics::Metrics;
+use super::spin::{Spinner, Work};
+use super::telemetry::Telemetry;
+use super::transport::Transport;
+use crate::engine::{Engine, NewClaim, QuerySender, Release};
+use crate::protocol::{Id, Op};
+use crate::time::Time;
+
+/// The most commands, and the most timers, served before the sockets get their turn.
+const BUDGET: usize = 256;
+/// Tokio's timers stand still while the machine is suspended. This bounds how long a holder then
+/// goes without its signal.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// What a client's handles ask of its thread. All but the last are methods of the [`Engine`].
+pub(super) enum Command {
+    Acquire(Box<(NewClaim, Trace)>),
+    End(Id, Option<Release>),
+    Review(Id),
+    Query(Id, Box<Op>, QuerySender),
+    Shutdown(Duration),
+    /// Work that needs a runtime, but not the engine.
+    Spawn(BoxFuture<'static, ()>),
+}
+
+pub(super) struct Driver {
+    pub(super) engine: Engine<Telemetry>,
+    pub(super) transports: Vec<Box<dyn Transport>>,
+    pub(super) clock: Clock,
+    pub(super) metrics: Metrics,
+}
+
+impl Driver {
+    /// Starts the thread, which calls `stopped` when it has closed its connections.
+    pub(super) fn spawn(
+        self,
+        commands: UnboundedReceiver<Command>,
+        stopped: impl FnOnce() + Send + 'static,
+    ) -> std::io::Result<ThreadId> {
+        // The blocking threads serve only DNS look-ups, which are limited for each host.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .event_interval(8)
+            .thread_name("leasehold-dns")
+            .build()?;
+        // A plain drop would wait for those look-ups, and would panic inside the caller's runtime.
+        let runtime = scopeguard::guard(runtime, Runtime::shutdown_background);
+        let caller = tracing::dispatcher::get_default(tracing::Dispatch::clone);
+        let builder = std::thread::Builder::new().name("leasehold".into());
+        let thread = builder.spawn(move || {
+            scopeguard::defer!(stopped());
+            let is_set = !caller.is::<tracing::subscriber::NoSubscriber>();
+            let _subscriber = is_set.then(|| tracing::dispatcher::set_default(&caller));
+            // Waking a spawned task from its own thread costs no system call, unlike `block_on`'s.
+            let _ = runtime.block_on(runtime.spawn(self.serve(commands)));
+            drop(runtime);
+            logger::flush();
+        })?;
+        Ok(thread.thread().id())
+    }
+
+    async fn serve(mut self, mut inbound: UnboundedReceiver<Command>) {
+        let (mut commands, mut events) = (Vec::new(), vec![Vec::new(); self.transports.len()]);
+        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+        let (mut alarm_at, mut spinner) = (Time::NEVER, Spinner::default());
+
+        poll_fn(|cx| {
+            // The time is read first, and replies come before timers, so that nothing is given up
+            // on without a look at what has arrived by then.
+            let (now, mut work) = (self.clock.now(), None);
+            for (server, events) in events.iter_mut().enumerate() {
+                self.transports[server].poll(cx, now, events);
+                for event in events.drain(..) {
+                    work = Some(Work::Events);
+                    (self.engine).on_event(now, server, event, &mut self.transports);
+                }
+            }
+            self.engine.on_time(now, BUDGET, &mut self.transports);
+
+            while commands.len() < BUDGET
+                && let Poll::Ready(1..) = inbound.poll_recv_many(cx, &mut commands, BUDGET)
+            {
+            }
+            let mut busy = commands.len() >= BUDGET;
+            let now = self.clock.now();
+            for command in commands.drain(..) {
+                work = Some(Work::Commands);
+                self.on_command(now, command);
+            }
+            let mut wake = self.engine.next_wake();
+            for (transport, events) in self.transports.iter_mut().zip(&mut events) {
+                transport.poll(cx, now, events);
+                (wake, busy) = (wake.min(transport.next_wake()), busy || !events.is_empty());
+            }
+            if now >= self.engine.stops_at() {
+                return Poll::Ready(());
+            }
+
+            // The alarm only ever moves earlier: ringing for nothing is cheaper than resetting it.
+            busy |= wake <= now;
+            if !busy && wake != Time::NEVER && wake.min(now + LONGEST_SLEEP) < alarm_at {
+                alarm_at = wake.min(now + LONGEST_SLEEP);
+                let at = tokio::time::Instant::now() + alarm_at.since(self.clock.now());
+                alarm.as_mut().reset(at);
+            }
+            let rang = alarm_at != Time::NEVER && alarm.as_mut().poll(cx).is_ready();
+            if rang {
+                alarm_at = Time::NEVER;
+            }
+            let stays_awake = spinner.stays_awake(now, work);
+            if busy || rang {
+                cx.waker().wake_by_ref();
+            } else if stays_awake {
+                // Whoever is waited for may need this core.
+                if work.is_none() {
+                    std::thread::yield_now();
+                }
+                // Unlike a plain wake, this has the runtime look at the sockets first.
+                let _ = pin!(tokio::task::yield_now()).poll(cx);
+            }
+            Poll::Pending
+        })
+        .await;
+
+        // Merely dropping the receiver would strand a command that is being sent at this moment,
+        // and with it the caller that waits for its answer.
+        inbound.close();
+        while inbound.recv().await.is_some() {}
+    }
+
+    fn on_command(&mut self, now: Time, command: Command) {
+        let (engine, outbox) = (&mut self.engine, &mut self.transports);
+        match command {
+            Command::Acquire(new) => {
+                engine.acquire(now, new.0, Telemetry(new.1, self.metrics), outbox)
+            }
+            Command::End(id, release) => engine.end(now, id, release, outbox),
+            Command::Review(id) => engine.review(now, id, outbox),
+            Command::Query(id, op, answer_to) => engine.query(now, id, *op, answer_to, outbox),
+            Command::Shutdown(limit) => engine.shut_down(now, limit, outbox),
+            Command::Spawn(_) if engine.is_closing() => {}
+            Command::Spawn(work) => drop(tokio::spawn(work)),
+        }
+    }
+}
