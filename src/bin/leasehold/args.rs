@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use crate::server::Server;
-use crate::{exit, text};
+use crate::exit;
+use crate::server::ServerOptions;
+use crate::text::{self, parse_time};
 
 /// Runs a command under a lock on Redis, and shows who holds what.
 #[derive(Parser)]
@@ -15,14 +16,14 @@ pub struct Args {
     #[command(subcommand)]
     pub action: Action,
     #[command(flatten)]
-    pub server: Server,
+    pub server: ServerOptions,
 }
 
 #[derive(Subcommand)]
 pub enum Action {
     /// Run a command while holding a lock
     #[command(after_help = RUN_NOTES)]
-    Run(Run),
+    Run(RunArgs),
     /// Show who holds a lock and who waits for it
     Status {
         /// The lock's name
@@ -75,7 +76,7 @@ The exit status is the command's, or else:
   126, 127  the command cannot be run, or is not found";
 
 #[derive(clap::Args)]
-pub struct Run {
+pub struct RunArgs {
     /// The lock's name
     pub name: String,
     /// The program and its arguments. No shell reads them
@@ -83,7 +84,7 @@ pub struct Run {
     pub command: Vec<OsString>,
 
     /// Give up after waiting this long [default: wait for ever]
-    #[arg(short, long, visible_alias = "timeout", value_name = "TIME", value_parser = time)]
+    #[arg(short, long, visible_alias = "timeout", value_name = "TIME", value_parser = parse_time)]
     pub wait: Option<Duration>,
     /// Give up at once if the lock is busy
     #[arg(short, long, visible_alias = "nonblock", conflicts_with = "wait")]
@@ -103,59 +104,51 @@ pub struct Run {
     pub permits: Option<u32>,
 
     /// How long the lock outlives a holder that dies
-    #[arg(long, value_name = "TIME", value_parser = time, default_value = "10s")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "10s")]
     pub ttl: Duration,
     /// How long before the lock expires the job is told to stop [default: a tenth of the TTL]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     grace: Option<Duration>,
     /// Stop the job this long after the grant
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub max_hold: Option<Duration>,
     /// Keep the lock this long after the grant, even if the job ends sooner
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub min_hold: Option<Duration>,
     /// Text that `status` shows beside the host and pid
     #[arg(long, value_name = "TEXT", env = "LEASEHOLD_LABEL")]
     pub label: Option<String>,
 }
 
-impl Run {
+impl RunArgs {
     pub fn grace(&self) -> Duration {
         self.grace.unwrap_or(self.ttl / 10)
     }
 
     /// How long to wait, if there is a limit.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         self.wait.or(self.no_wait.then_some(Duration::ZERO))
     }
 }
 
 impl Args {
-    /// Reads this process's arguments, or exits with help or a complaint.
+    /// Reads this process's arguments, or exits with help or a usage error.
     pub fn read() -> Self {
         Self::try_parse().unwrap_or_else(|error| {
             if !error.use_stderr() {
                 error.exit();
             }
-            // A complaint quotes the argument, which may be a URL in the wrong place.
-            let mut complaint = error.to_string();
+            // The message quotes the argument, which may be a URL in the wrong place.
+            let mut message = error.to_string();
             for argument in std::env::args_os() {
                 if let Some((_, rest)) = argument.to_string_lossy().split_once("://")
                     && (rest.contains('@') || rest.contains("pass="))
                 {
-                    complaint = complaint.replace(rest, "***");
+                    message = message.replace(rest, "***");
                 }
             }
-            complaint.lines().for_each(text::to_stderr);
+            message.lines().for_each(text::to_stderr);
             std::process::exit(exit::USAGE.into())
         })
     }
-}
-
-/// A duration with units, or seconds as `flock` takes them.
-pub fn time(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
-        Err(_) => humantime::parse_duration(text)?,
-    })
 }

@@ -17,7 +17,7 @@ pub async fn doctor(builder: ClientBuilder, format: Format) -> Result<Exit, Fail
     let any_passed = findings.iter().any(|it| it.verdict == Verdict::Ok);
     Ok(match (findings.iter().any(failed), any_passed) {
         (false, _) => Exit::SUCCESS,
-        (true, true) => Exit::Code(exit::NO),
+        (true, true) => Exit::Code(exit::FAILURE),
         // The first check of a server is the connection to it.
         (true, false) => Exit::Code(exit::UNAVAILABLE),
     })

@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use leasehold::ErrorKind;
 use nix::sys::signal::Signal;
 
-use crate::run::signals::{self, Reach};
-use crate::text;
+use crate::kill::{self, SignalScope};
 
 /// `break` found no such grant, or `doctor` found a fault.
-pub const NO: u8 = 1;
+pub const FAILURE: u8 = 1;
 pub const USAGE: u8 = 2;
 pub const UNAVAILABLE: u8 = 69;
 pub const SYSTEM: u8 = 71;
@@ -23,7 +22,7 @@ pub const NOT_FOUND: u8 = 127;
 pub enum Exit {
     Code(u8),
     /// By Ctrl-C. A shell abandons its loop or script only if the command died of SIGINT itself.
-    Interrupted(Reach),
+    Interrupted(SignalScope),
 }
 
 impl Exit {
@@ -36,8 +35,8 @@ impl Exit {
     pub fn into_code(self) -> ExitCode {
         match self {
             Self::Code(code) => code.into(),
-            Self::Interrupted(reach) => {
-                signals::suffer(Signal::SIGINT, reach);
+            Self::Interrupted(scope) => {
+                kill::raise_uncaught(Signal::SIGINT, scope);
                 Self::of_signal(Signal::SIGINT as i32).into_code()
             }
         }
@@ -45,8 +44,8 @@ impl Exit {
 }
 
 pub struct Failure {
-    code: u8,
-    message: String,
+    pub code: u8,
+    pub message: String,
 }
 
 impl Failure {
@@ -57,11 +56,6 @@ impl Failure {
 
     pub fn system(what: &str, error: impl Display) -> Self {
         Self::new(SYSTEM, format!("{what}: {error}"))
-    }
-
-    pub fn report(self) -> Exit {
-        text::say(self.message);
-        Exit::Code(self.code)
     }
 }
 

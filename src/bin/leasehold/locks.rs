@@ -35,7 +35,7 @@ pub async fn break_grant(builder: ClientBuilder, name: &str, token: u64) -> Resu
         let message = format!(
             "lock {name:?}: no grant has the token {token}; `leasehold status` shows those there are"
         );
-        return Err(Failure::new(exit::NO, message));
+        return Err(Failure::new(exit::FAILURE, message));
     }
     text::say(format!("lock {name:?}: broke the grant {token}"));
     Ok(Exit::SUCCESS)

@@ -9,6 +9,7 @@ mod args;
 mod doctor;
 mod exit;
 mod json;
+mod kill;
 mod locks;
 mod run;
 mod server;
@@ -30,7 +31,11 @@ fn main() -> ExitCode {
         Ok(runtime) => runtime.block_on(act(args)),
         Err(error) => Err(Failure::system("cannot start", error)),
     };
-    outcome.unwrap_or_else(Failure::report).into_code()
+    let exit = outcome.unwrap_or_else(|failure| {
+        text::say(failure.message);
+        Exit::Code(failure.code)
+    });
+    exit.into_code()
 }
 
 async fn act(Args { server, action }: Args) -> Result<Exit, Failure> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use leasehold::{Client, ClientBuilder};
 
-use crate::args::time;
 use crate::exit::{self, Failure};
+use crate::text::parse_time;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
-pub struct Server {
+pub struct ServerOptions {
     /// redis://, unix://, redis+sentinel://, redis+cluster:// or redis+quorum://; rediss for TLS
     #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true)]
     url: Option<String>,
@@ -18,13 +18,13 @@ pub struct Server {
     #[arg(long, global = true, env = "LEASEHOLD_PREFIX")]
     prefix: Option<String>,
     /// How long the server has to answer
-    #[arg(long, global = true, value_name = "TIME", value_parser = time, default_value = "2s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time, default_value = "2s")]
     request_timeout: Duration,
     /// Count a grant only once this many replicas have it
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     min_replicas: u32,
     /// On a quorum, the longest TTL or min-hold of any client [default: 10s]
-    #[arg(long, global = true, value_name = "TIME", value_parser = time)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
     max_ttl: Option<Duration>,
     /// Trust the CA certificates in this PEM file, in place of the system's
     #[arg(long, global = true, value_name = "FILE", env = "LEASEHOLD_CACERT")]
@@ -54,7 +54,7 @@ pub struct Server {
     sentinel_password: Option<String>,
 }
 
-impl Server {
+impl ServerOptions {
     pub fn builder(self) -> Result<ClientBuilder, Failure> {
         // With a default of localhost, hosts that lack the setting would each lock for themselves.
         let missing = || Failure::new(exit::USAGE, "no server: give --url, or set REDIS_URL");

@@ -107,3 +107,11 @@ pub fn holders(status: &leasehold::inspect::LockStatus) -> Option<String> {
         count => format!("{first} and {} more", count - 1),
     })
 }
+
+/// A duration with units, or seconds as `flock` takes them.
+pub fn parse_time(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    })
+}

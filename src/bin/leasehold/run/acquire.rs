@@ -10,39 +10,39 @@ use leasehold::inspect::LockKind;
 use leasehold::{Client, Error, ErrorKind, LockGuard};
 use tokio::time::{Instant, sleep};
 
-use crate::args::Run;
+use crate::args::RunArgs;
 use crate::exit::Failure;
 use crate::text;
 
 /// How often to look whether a mutex has gone. Its queue has no place for another kind.
 const POLL: Duration = Duration::from_millis(100);
 /// A conflict can be gone by the time of the look at it, but not this often in a row.
-const MAX_UNEXPLAINED: u32 = 5;
+const MAX_CONFLICT_RETRIES: u32 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum LockMode {
     Mutex,
     Read,
     Write,
     Permit { of: u32 },
 }
 
-pub async fn acquire(client: &Client, args: &Run) -> Result<LockGuard, Failure> {
+pub async fn acquire(client: &Client, args: &RunArgs) -> Result<LockGuard, Failure> {
     let asked = match args.permits {
-        Some(of) => Way::Permit { of },
-        None if args.shared => Way::Read,
-        None if args.exclusive => Way::Write,
-        None => Way::Mutex,
+        Some(of) => LockMode::Permit { of },
+        None if args.shared => LockMode::Read,
+        None if args.exclusive => LockMode::Write,
+        None => LockMode::Mutex,
     };
     // Waiting rides out an outage, but a server that is not there at the start is reported at once.
     client.ping().await?;
 
     let started = Instant::now();
-    let left = || (args.patience()).map(|limit| limit.saturating_sub(started.elapsed()));
-    let (mut way, mut unexplained) = (asked, 0);
+    let left = || Some(args.timeout()?.saturating_sub(started.elapsed()));
+    let (mut mode, mut retries) = (asked, 0);
     loop {
         let wait = left().unwrap_or(Duration::MAX);
-        let conflict = match take(client, args, way, wait).await {
+        let conflict = match take(client, args, mode, wait).await {
             Ok(guard) => return Ok(guard),
             Err(error) if error.kind() == ErrorKind::Timeout => break,
             Err(error) if error.kind() == ErrorKind::Conflict => error,
@@ -50,22 +50,22 @@ pub async fn acquire(client: &Client, args: &Run) -> Result<LockGuard, Failure> 
             Err(error) if error.kind() == ErrorKind::Unavailable && is_short(wait) => continue,
             Err(error) => return Err(error.into()),
         };
-        match (asked, way, client.status(&args.name).await?.kind) {
-            (Way::Mutex, Way::Mutex, Some(LockKind::RwLock)) => way = Way::Write,
-            (Way::Mutex, Way::Write, Some(LockKind::Mutex)) => way = Way::Mutex,
-            (Way::Read | Way::Write, _, Some(LockKind::Mutex | LockKind::Foreign)) => {
+        match (asked, mode, client.status(&args.name).await?.kind) {
+            (LockMode::Mutex, LockMode::Mutex, Some(LockKind::RwLock)) => mode = LockMode::Write,
+            (LockMode::Mutex, LockMode::Write, Some(LockKind::Mutex)) => mode = LockMode::Mutex,
+            (LockMode::Read | LockMode::Write, _, Some(LockKind::Mutex | LockKind::Foreign)) => {
                 match left() {
                     Some(Duration::ZERO) => break,
                     left => sleep(left.unwrap_or(POLL).min(POLL)).await,
                 }
             }
-            _ if unexplained == MAX_UNEXPLAINED => return Err(conflict.into()),
+            _ if retries == MAX_CONFLICT_RETRIES => return Err(conflict.into()),
             _ => {
-                unexplained += 1;
+                retries += 1;
                 continue;
             }
         }
-        unexplained = 0;
+        retries = 0;
     }
     Err(busy(client, args).await)
 }
@@ -75,9 +75,14 @@ fn is_short(wait: Duration) -> bool {
     !wait.is_zero() && wait < Duration::from_secs(1)
 }
 
-async fn take(client: &Client, args: &Run, way: Way, wait: Duration) -> Result<LockGuard, Error> {
+async fn take(
+    client: &Client,
+    args: &RunArgs,
+    mode: LockMode,
+    wait: Duration,
+) -> Result<LockGuard, Error> {
     // The kinds have the same options, but no trait in common.
-    macro_rules! tuned {
+    macro_rules! with_options {
         ($lock:expr) => {{
             let lock = ($lock.grace(args.grace())).min_hold(args.min_hold.unwrap_or_default());
             match args.max_hold {
@@ -87,20 +92,20 @@ async fn take(client: &Client, args: &Run, way: Way, wait: Duration) -> Result<L
         }};
     }
     let name = &args.name;
-    match way {
-        Way::Mutex => tuned!(client.mutex(name)).lock_timeout(wait).await,
-        Way::Read => tuned!(client.rwlock(name)).read_timeout(wait).await,
-        Way::Write => tuned!(client.rwlock(name)).write_timeout(wait).await,
-        Way::Permit { of } => {
-            let semaphore = tuned!(client.semaphore(name, of));
+    match mode {
+        LockMode::Mutex => with_options!(client.mutex(name)).lock_timeout(wait).await,
+        LockMode::Read => with_options!(client.rwlock(name)).read_timeout(wait).await,
+        LockMode::Write => with_options!(client.rwlock(name)).write_timeout(wait).await,
+        LockMode::Permit { of } => {
+            let semaphore = with_options!(client.semaphore(name, of));
             semaphore.acquire_timeout(wait).await
         }
     }
 }
 
-async fn busy(client: &Client, args: &Run) -> Failure {
+async fn busy(client: &Client, args: &RunArgs) -> Failure {
     let mut message = format!("lock {:?} is busy", args.name);
-    if let Some(limit) = args.patience().filter(|limit| !limit.is_zero()) {
+    if let Some(limit) = args.timeout().filter(|limit| !limit.is_zero()) {
         message += &format!(" after {}", humantime::format_duration(limit));
     }
     // The holder's name is a courtesy, and not worth a long wait.

@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, getpgrp, getpid};
 use rustix::process::{WaitOptions, wait};
 
-use super::keeper::{Keeper, Orders};
+use super::keeper::{Keeper, KillSchedule};
 use super::terminal::Terminal;
 
 /// Killed on drop.
@@ -22,13 +22,13 @@ pub struct Job {
 }
 
 impl Job {
-    /// Starts the command, which first tells the keeper its group, along with these `orders`. So
+    /// Starts the command, which first tells the keeper its group, along with this `schedule`. So
     /// there is no moment at which it runs unwatched.
     #[allow(unsafe_code)]
     pub fn start(
         mut command: Command,
         keeper: &Keeper,
-        orders: Orders,
+        schedule: KillSchedule,
         terminal: &Terminal,
     ) -> io::Result<Self> {
         // Orphans become our children. In a container with no init they would stay as zombies, and
@@ -36,11 +36,11 @@ impl Job {
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true)?;
 
-        let in_front = terminal.suits_the_job();
+        let in_front = terminal.is_interactive();
         let (socket, its_terminal) = (keeper.socket().try_clone()?, terminal.try_clone()?);
         let prepare = move || {
             let group = getpid();
-            Orders { group, ..orders }.send(&socket)?;
+            KillSchedule { group, ..schedule }.send(&socket)?;
             // For the day when the wrapper and the keeper are killed together.
             #[cfg(target_os = "linux")]
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -102,12 +102,5 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-    }
-}
-
-/// Asks a group to end. A stopped process has to be woken to hear it.
-pub fn terminate(group: Pid) {
-    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
-        let _ = killpg(group, signal);
     }
 }

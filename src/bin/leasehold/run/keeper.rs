@@ -1,8 +1,8 @@
 //! A second process, which ends the job when the wrapper cannot.
 //!
 //! It is this same program under another name, in a process group of its own, so that neither the
-//! terminal nor `killall leasehold` reaches it. It reads [`Orders`] from a socket. If that closes,
-//! the wrapper has died. If no new orders come in time, the wrapper is stopped or stuck.
+//! terminal nor `killall leasehold` reaches it. It reads each [`KillSchedule`] from a socket. If
+//! that closes, the wrapper has died. If none comes in time, the wrapper is stopped or stuck.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,10 +16,11 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 use crate::exit::Failure;
+use crate::kill;
 
 const NAME: &str = "lease-keeper";
 /// A timeout stands still while the machine is suspended, so the clock is read at least this often.
-const NAP: Duration = Duration::from_millis(250);
+const MAX_SLEEP: Duration = Duration::from_millis(250);
 
 /// The time on a clock that both processes share, and that counts suspend as the lease's does.
 pub fn now() -> Duration {
@@ -30,10 +31,10 @@ pub fn now() -> Duration {
     clock_gettime(clock).expect("the clock exists").into()
 }
 
-/// When to signal which group, unless other orders follow. The times are [`now`]'s, since a
+/// When to signal which group, unless a newer one follows. The times are [`now`]'s, since a
 /// duration would grow stale if its sender were stopped before it was sent.
 #[derive(Clone, Copy)]
-pub struct Orders {
+pub struct KillSchedule {
     pub group: Pid,
     pub terminate_at: Duration,
     pub kill_at: Duration,
@@ -41,7 +42,7 @@ pub struct Orders {
 
 type Packet = [[u8; 8]; 3];
 
-impl Orders {
+impl KillSchedule {
     /// This is safe between `fork` and `exec`.
     pub fn send(self, mut socket: &UnixStream) -> io::Result<()> {
         let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
@@ -62,7 +63,7 @@ impl Orders {
     }
 }
 
-/// The wrapper's end. Dropping it dismisses the keeper.
+/// The wrapper's end. Dropping it kills the keeper.
 pub struct Keeper {
     process: Child,
     socket: UnixStream,
@@ -91,37 +92,37 @@ impl Keeper {
     }
 
     /// Replaces it if it has been killed.
-    pub fn revive(&mut self) -> Result<(), Failure> {
-        if self.is_lost() {
+    pub fn restart_if_dead(&mut self) -> Result<(), Failure> {
+        if self.has_exited() {
             *self = Self::start()?;
         }
         Ok(())
     }
 
-    /// Gives the orders to this keeper or, if it no longer reads them, to a new one.
-    pub fn tell(&mut self, orders: Orders) -> Result<(), Failure> {
-        if orders.send(&self.socket).is_err() {
+    /// Sends the schedule to this keeper or, if it no longer reads, to a new one.
+    pub fn send(&mut self, schedule: KillSchedule) -> Result<(), Failure> {
+        if schedule.send(&self.socket).is_err() {
             *self = Self::start()?;
-            (orders.send(&self.socket))
+            (schedule.send(&self.socket))
                 .map_err(|error| Failure::system("cannot reach the job's keeper", error))?;
         }
         Ok(())
     }
 
     /// Whether it has begun to end the job. It says so once.
-    pub fn has_struck(&self) -> bool {
+    pub fn has_fired(&self) -> bool {
         matches!((&self.socket).read(&mut [0]), Ok(1))
     }
 
     /// Whether it has exited, reaped or not.
-    fn is_lost(&mut self) -> bool {
+    fn has_exited(&mut self) -> bool {
         !matches!(self.process.try_wait(), Ok(None))
     }
 }
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        if !self.is_lost() {
+        if !self.has_exited() {
             let _ = self.process.kill();
             let _ = self.process.wait();
         }
@@ -132,7 +133,7 @@ pub fn is_this_process() -> bool {
     std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
-/// The keeper's whole life.
+/// The keeper's `main`.
 pub fn serve() -> ExitCode {
     // A service manager signals every process at once, and the job may take its time to stop.
     let _ = SigSet::all().thread_block();
@@ -141,44 +142,42 @@ pub fn serve() -> ExitCode {
 
     let socket = io::stdin().as_fd().try_clone_to_owned();
     if let Ok(socket) = socket.map(UnixStream::from)
-        && let Ok(orders) = Orders::receive(&socket)
+        && let Ok(schedule) = KillSchedule::receive(&socket)
     {
-        watch(&socket, orders);
-        let _ = killpg(orders.group, Signal::SIGKILL);
+        watch(&socket, schedule);
+        let _ = killpg(schedule.group, Signal::SIGKILL);
     }
     ExitCode::SUCCESS
 }
 
 /// Returns when the job is to be killed.
-fn watch(mut socket: &UnixStream, mut orders: Orders) {
-    let mut has_struck = false;
+fn watch(mut socket: &UnixStream, mut schedule: KillSchedule) {
+    let mut has_fired = false;
     loop {
-        // Even when these orders are overdue, newer ones may be waiting.
-        let wait = orders
-            .terminate_at
-            .min(orders.kill_at)
-            .saturating_sub(now());
-        let _ = socket.set_read_timeout(Some(wait.clamp(Duration::from_micros(1), NAP)));
-        match Orders::receive(socket) {
-            Ok(_) if has_struck => {}
+        // Even when this schedule is overdue, a newer one may be waiting.
+        let due = schedule.terminate_at.min(schedule.kill_at);
+        let wait = due.saturating_sub(now());
+        let _ = socket.set_read_timeout(Some(wait.clamp(Duration::from_micros(1), MAX_SLEEP)));
+        match KillSchedule::receive(socket) {
+            Ok(_) if has_fired => {}
             Ok(newer) => {
-                orders = newer;
+                schedule = newer;
                 continue;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(_) => return,
         }
         let now = now();
-        if now >= orders.terminate_at.min(orders.kill_at) && !has_struck {
-            has_struck = true;
+        if now >= due && !has_fired {
+            has_fired = true;
             let _ = socket.write(&[1]);
         }
-        if now >= orders.kill_at {
+        if now >= schedule.kill_at {
             return;
         }
-        if now >= orders.terminate_at {
-            orders.terminate_at = Duration::MAX;
-            super::job::terminate(orders.group);
+        if now >= schedule.terminate_at {
+            schedule.terminate_at = Duration::MAX;
+            kill::terminate(schedule.group);
         }
     }
 }

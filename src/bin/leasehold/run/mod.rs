@@ -8,7 +8,7 @@
 mod acquire;
 mod job;
 pub mod keeper;
-pub mod signals;
+mod signals;
 mod supervisor;
 mod terminal;
 mod waiting;
@@ -16,14 +16,15 @@ mod waiting;
 use leasehold::{ClientBuilder, LossReason};
 
 use self::keeper::Keeper;
-use self::signals::{Reach, Signals};
+use self::signals::Signals;
 use self::supervisor::Supervisor;
 use self::terminal::Terminal;
-use crate::args::Run;
+use crate::args::RunArgs;
 use crate::exit::{Exit, Failure};
+use crate::kill::SignalScope;
 use crate::text;
 
-pub async fn run(builder: ClientBuilder, args: &Run) -> Result<Exit, Failure> {
+pub async fn run(builder: ClientBuilder, args: &RunArgs) -> Result<Exit, Failure> {
     let terminal = Terminal::open();
     let mut signals = Signals::default();
     signals.catch(&signals::FATAL)?;
@@ -34,14 +35,16 @@ pub async fn run(builder: ClientBuilder, args: &Run) -> Result<Exit, Failure> {
     // Leaving early drops the client, which waits until the claim is out of the queue.
     let guard = tokio::select! {
         biased;
-        signal = signals.next() => return Ok(terminal.exit_by(signal as i32, Reach::Process)),
+        signal = signals.next() => {
+            return Ok(terminal.exit_for_signal(signal as i32, SignalScope::Process));
+        }
         guard = acquire::acquire(&client, args) => guard?,
         never = waiting::show(&client, &args.name, &terminal) => match never {},
     };
 
     let supervisor = Supervisor::start(args, guard.lease(), keeper, signals, terminal);
     let outcome = match supervisor {
-        Ok(supervisor) => supervisor.see_through().await,
+        Ok(supervisor) => supervisor.run_to_end().await,
         Err(failure) => Err(failure),
     };
     match (outcome, guard.release().await) {

@@ -1,15 +1,15 @@
-//! Catching signals, and giving in to them.
+//! Catching signals.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, killpg, raise, sigaction};
 use tokio::signal::unix::{self, SignalKind};
 
 use crate::exit::Failure;
+use crate::kill::is_ignored;
 
-/// Those that end the wait. Once the job runs, they are passed on.
+/// Those that end the wait. Once the job runs, they are forwarded.
 pub const FATAL: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 #[derive(Default)]
@@ -19,8 +19,7 @@ impl Signals {
     /// Catches these from now on. One that was ignored, as under `nohup`, is left so, for the job too.
     pub fn catch(&mut self, signals: &[Signal]) -> Result<(), Failure> {
         for &signal in signals {
-            let is_ignored = matches!(while_set(signal, true, || ()), Some(SigHandler::SigIgn));
-            if !is_ignored || matches!(signal, SIGCHLD | SIGCONT) {
+            if !is_ignored(signal) || matches!(signal, SIGCHLD | SIGCONT) {
                 let stream = unix::signal(SignalKind::from_raw(signal as i32))
                     .map_err(|error| Failure::system("cannot catch signals", error))?;
                 self.0.push((signal, stream));
@@ -38,39 +37,4 @@ impl Signals {
         })
         .await
     }
-}
-
-/// Who is to get a signal.
-#[derive(Clone, Copy)]
-pub enum Reach {
-    Process,
-    /// The script or pipeline that this process is part of too. The terminal would have signalled
-    /// them, had the job not been in the foreground in their place.
-    Group,
-}
-
-/// Dies or stops as if the signal were not caught. After a stop, this returns when continued.
-pub fn suffer(signal: Signal, reach: Reach) {
-    while_set(signal, false, || {
-        let _ = match reach {
-            Reach::Process => raise(signal),
-            Reach::Group => killpg(nix::unistd::getpgrp(), signal),
-        };
-    });
-}
-
-/// Does `work` with the signal ignored or at its default, and gives the handler that it restores.
-#[allow(unsafe_code)]
-fn while_set(signal: Signal, ignored: bool, work: impl FnOnce()) -> Option<SigHandler> {
-    let handler = match ignored {
-        true => SigHandler::SigIgn,
-        false => SigHandler::SigDfl,
-    };
-    let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
-    // SAFETY: neither action runs code of ours, and the old one is only put back, never called.
-    let old = unsafe { sigaction(signal, &action) }.ok()?;
-    work();
-    // SAFETY: this is the action that was in place a moment ago.
-    unsafe { sigaction(signal, &old) }.ok()?;
-    Some(old.handler())
 }

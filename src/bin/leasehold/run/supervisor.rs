@@ -12,27 +12,28 @@ use nix::sys::termios::Termios;
 use nix::unistd::{Pid, getpgrp};
 use tokio::time::sleep;
 
-use super::job::{self, Job};
-use super::keeper::{Keeper, Orders, now};
-use super::signals::{self, Reach, Signals};
+use super::job::Job;
+use super::keeper::{Keeper, KillSchedule, now};
+use super::signals::{self, Signals};
 use super::terminal::Terminal;
-use crate::args::Run;
+use crate::args::RunArgs;
 use crate::exit::{self, Exit, Failure};
+use crate::kill::{self, SignalScope};
 use crate::text;
 
 /// How often to look whether a group that was told to end has done so.
 const POLL: Duration = Duration::from_millis(5);
 /// How long a killed group is waited for. A process can be stuck in the kernel, or another user's.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Supervisor<'a> {
-    args: &'a Run,
+    args: &'a RunArgs,
     lease: Lease,
     /// Dropped before the keeper, so that a panic cannot leave it running unwatched.
     job: Job,
     keeper: Keeper,
-    /// The last that the keeper was given.
-    orders: Orders,
+    /// The last that the keeper was sent.
+    schedule: KillSchedule,
     signals: Signals,
     terminal: Terminal,
     /// The terminal's settings as the job found them.
@@ -40,20 +41,20 @@ pub struct Supervisor<'a> {
     /// Whether another command wants the terminal too, so that the job gets it only when it asks.
     is_terminal_shared: bool,
     /// The signals that came through this process, and so not from the terminal to the job alone.
-    passed_on: Vec<Signal>,
+    forwarded: Vec<Signal>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn start(
-        args: &'a Run,
+        args: &'a RunArgs,
         lease: Lease,
         mut keeper: Keeper,
         mut signals: Signals,
         terminal: Terminal,
     ) -> Result<Self, Failure> {
         signals.catch(&[SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGWINCH])?;
-        keeper.revive()?;
-        let orders = orders(&lease, args.grace(), Pid::this())
+        keeper.restart_if_dead()?;
+        let schedule = kill_schedule(&lease, args.grace(), Pid::this())
             .ok_or_else(|| lost(args, "before the job could start"))?;
 
         let program = &args.command[0];
@@ -63,7 +64,7 @@ impl<'a> Supervisor<'a> {
             .env("LEASEHOLD_NAME", &args.name)
             .env("LEASEHOLD_FENCING_TOKEN", lease.fencing_token().to_string());
         let modes = terminal.modes();
-        let job = Job::start(command, &keeper, orders, &terminal).map_err(|error| {
+        let job = Job::start(command, &keeper, schedule, &terminal).map_err(|error| {
             let code = match error.kind() {
                 io::ErrorKind::NotFound => exit::NOT_FOUND,
                 _ => exit::CANNOT_RUN,
@@ -71,9 +72,9 @@ impl<'a> Supervisor<'a> {
             Failure::new(code, format!("cannot run {program:?}: {error}"))
         })?;
         Ok(Self {
-            orders: Orders {
+            schedule: KillSchedule {
                 group: job.group(),
-                ..orders
+                ..schedule
             },
             args,
             lease,
@@ -83,12 +84,12 @@ impl<'a> Supervisor<'a> {
             terminal,
             modes,
             is_terminal_shared: false,
-            passed_on: Vec::new(),
+            forwarded: Vec::new(),
         })
     }
 
     /// Returns once nothing is left of the job.
-    pub async fn see_through(mut self) -> Result<Exit, Failure> {
+    pub async fn run_to_end(mut self) -> Result<Exit, Failure> {
         let watched = self.watch().await;
         self.end_job().await;
         let had_terminal = self.terminal.take_from(self.job.group());
@@ -101,12 +102,12 @@ impl<'a> Supervisor<'a> {
         let Some(status) = self.job.status() else {
             return Err(lost(self.args, "and the job was stopped"));
         };
-        let reach = match had_terminal && !self.passed_on.contains(&SIGINT) {
-            true => Reach::Group,
-            false => Reach::Process,
+        let scope = match had_terminal && !self.forwarded.contains(&SIGINT) {
+            true => SignalScope::Group,
+            false => SignalScope::Process,
         };
         Ok(match status.signal() {
-            Some(signal) => self.terminal.exit_by(signal, reach),
+            Some(signal) => self.terminal.exit_for_signal(signal, scope),
             None => Exit::Code(status.code().unwrap_or_default() as u8),
         })
     }
@@ -116,37 +117,35 @@ impl<'a> Supervisor<'a> {
         loop {
             // In this order, a command that is found to have ended did so inside the lease.
             let stopped = self.job.reap();
-            let orders = orders(&self.lease, self.args.grace(), self.job.group());
-            let has_struck = self.keeper.has_struck();
-            let Some(orders) = orders.filter(|_| !has_struck) else {
+            let schedule = kill_schedule(&self.lease, self.args.grace(), self.job.group());
+            let has_fired = self.keeper.has_fired();
+            let Some(schedule) = schedule.filter(|_| !has_fired) else {
                 let reason = match self.lease.is_held() {
                     true => LossReason::Expired,
                     false => self.lease.lost().await,
                 };
-                return Err(lost(
-                    self.args,
-                    &format!("and the job was stopped: {reason}"),
-                ));
+                let detail = format!("and the job was stopped: {reason}");
+                return Err(lost(self.args, &detail));
             };
-            self.orders = orders;
+            self.schedule = schedule;
             if self.job.status().is_some() {
                 return Ok(());
             }
-            self.keeper.tell(orders)?;
+            self.keeper.send(schedule)?;
             if let Some(signal) = stopped {
                 self.follow_stop(signal);
             }
             // A renewal is not announced, and one may come just before the deadline.
-            let look_again = (self.args.ttl / 20).min(self.lease.remaining());
+            let next_check = (self.args.ttl / 20).min(self.lease.remaining());
             tokio::select! {
-                signal = self.signals.next() => self.pass_on(signal),
+                signal = self.signals.next() => self.forward(signal),
                 _ = self.lease.lost() => {}
-                () = sleep(look_again) => {}
+                () = sleep(next_check) => {}
             }
         }
     }
 
-    fn pass_on(&mut self, signal: Signal) {
+    fn forward(&mut self, signal: Signal) {
         match signal {
             SIGCHLD => {}
             SIGCONT => self.resume(),
@@ -155,15 +154,15 @@ impl<'a> Supervisor<'a> {
                 self.is_terminal_shared = true;
                 let _ = killpg(getpgrp(), SIGCONT);
             }
-            SIGTTIN => self.pass_on(SIGTSTP),
+            SIGTTIN => self.forward(SIGTSTP),
             _ => {
                 self.job.signal(signal);
                 // A stopped job has to be woken to hear that it should end.
                 if matches!(signal, SIGTERM | SIGHUP) && self.lease.is_held() {
                     self.job.signal(SIGCONT);
                 }
-                if !self.passed_on.contains(&signal) {
-                    self.passed_on.push(signal);
+                if !self.forwarded.contains(&signal) {
+                    self.forwarded.push(signal);
                 }
             }
         }
@@ -176,14 +175,16 @@ impl<'a> Supervisor<'a> {
                 self.terminal.give_to(self.job.group());
                 self.resume();
             }
-            SIGTTIN | SIGTTOU if self.terminal.is_anothers() => self.suspend(Reach::Group),
+            SIGTTIN | SIGTTOU if self.terminal.is_in_background() => {
+                self.suspend(SignalScope::Group)
+            }
             SIGTSTP => {
                 let had_terminal = self.terminal.take_from(self.job.group());
-                if self.passed_on.contains(&SIGTSTP) {
-                    self.passed_on.retain(|&passed| passed != SIGTSTP);
-                    self.suspend(Reach::Process);
+                if self.forwarded.contains(&SIGTSTP) {
+                    self.forwarded.retain(|&it| it != SIGTSTP);
+                    self.suspend(SignalScope::Process);
                 } else if had_terminal {
-                    self.suspend(Reach::Group);
+                    self.suspend(SignalScope::Group);
                 } else {
                     return;
                 }
@@ -194,18 +195,18 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn suspend(&self, reach: Reach) {
+    fn suspend(&self, scope: SignalScope) {
         text::say(format!(
             "lock {:?} is not renewed while suspended: resume within {}, or the job is ended",
             self.args.name,
             text::time(self.lease.remaining()),
         ));
-        signals::suffer(SIGTSTP, reach);
+        kill::raise_uncaught(SIGTSTP, scope);
     }
 
     fn resume(&self) {
         if self.lease.is_held() {
-            if self.terminal.suits_the_job() && !self.is_terminal_shared {
+            if self.terminal.is_interactive() && !self.is_terminal_shared {
                 self.terminal.give_to(self.job.group());
             }
             self.job.signal(SIGCONT);
@@ -214,19 +215,19 @@ impl<'a> Supervisor<'a> {
 
     /// Ends whatever is left of the group: all of it after a loss, or what the command left behind.
     async fn end_job(&mut self) {
-        let kill_at = (now() + time_to_stop(self.args.grace())).min(self.orders.kill_at);
+        let kill_at = (now() + kill_delay(self.args.grace())).min(self.schedule.kill_at);
         if !self.job.is_gone() && now() < kill_at {
-            job::terminate(self.job.group());
+            kill::terminate(self.job.group());
             // If the keeper is gone, the kill below is all there is.
-            let _ = self.keeper.tell(Orders {
+            let _ = self.keeper.send(KillSchedule {
                 terminate_at: Duration::MAX,
                 kill_at,
-                ..self.orders
+                ..self.schedule
             });
             self.wait_for_group(kill_at).await;
         }
         self.job.signal(SIGKILL);
-        self.wait_for_group(now() + LAST_WAIT).await;
+        self.wait_for_group(now() + KILL_TIMEOUT).await;
         if !self.job.is_gone() {
             let group = self.job.group();
             text::say(format!("the process group {group} has outlived SIGKILL"));
@@ -246,25 +247,23 @@ impl<'a> Supervisor<'a> {
 }
 
 /// From SIGTERM to SIGKILL. The rest of the grace is for the kill to take effect.
-fn time_to_stop(grace: Duration) -> Duration {
+fn kill_delay(grace: Duration) -> Duration {
     grace * 3 / 4
 }
 
 /// What the keeper should do if it hears no more, unless the lease has ended already.
-fn orders(lease: &Lease, grace: Duration, group: Pid) -> Option<Orders> {
+fn kill_schedule(lease: &Lease, grace: Duration, group: Pid) -> Option<KillSchedule> {
     // The clock is read first, so a pause between the two readings makes the deadline earlier.
     let (now, remaining) = (now(), lease.remaining());
-    (!remaining.is_zero()).then(|| Orders {
+    (!remaining.is_zero()).then(|| KillSchedule {
         group,
         // A wrapper that is running gets there first.
         terminate_at: now + remaining + grace / 4,
-        kill_at: now + remaining + time_to_stop(grace),
+        kill_at: now + remaining + kill_delay(grace),
     })
 }
 
-fn lost(args: &Run, sequel: &str) -> Failure {
-    Failure::new(
-        exit::LOST,
-        format!("lock {:?} was lost {sequel}", args.name),
-    )
+fn lost(args: &RunArgs, detail: &str) -> Failure {
+    let message = format!("lock {:?} was lost {detail}", args.name);
+    Failure::new(exit::LOST, message)
 }

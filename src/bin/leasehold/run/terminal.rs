@@ -7,8 +7,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
-use super::signals::Reach;
 use crate::exit::Exit;
+use crate::kill::SignalScope;
 
 pub struct Terminal(Option<File>);
 
@@ -27,27 +27,27 @@ impl Terminal {
         tcgetpgrp(self.0.as_ref()?).ok()
     }
 
-    pub fn is_with(&self, group: Pid) -> bool {
+    pub fn is_foreground(&self, group: Pid) -> bool {
         self.foreground() == Some(group)
     }
 
     pub fn is_ours(&self) -> bool {
-        self.is_with(getpgrp())
+        self.is_foreground(getpgrp())
     }
 
-    pub fn is_anothers(&self) -> bool {
+    pub fn is_in_background(&self) -> bool {
         self.foreground().is_some_and(|group| group != getpgrp())
     }
 
     /// Whether the job should have the foreground before it asks. In a pipeline it should not: a
     /// pager at the other end needs the terminal more.
-    pub fn suits_the_job(&self) -> bool {
+    pub fn is_interactive(&self) -> bool {
         self.is_ours() && io::stdin().is_terminal() && io::stdout().is_terminal()
     }
 
     /// Its settings, unless they may be those of a shell's prompt or of a pager.
     pub fn modes(&self) -> Option<Termios> {
-        tcgetattr(self.0.as_ref().filter(|_| self.suits_the_job())?).ok()
+        tcgetattr(self.0.as_ref().filter(|_| self.is_interactive())?).ok()
     }
 
     pub fn restore(&self, modes: &Termios) {
@@ -65,7 +65,7 @@ impl Terminal {
 
     /// Says whether the group had it.
     pub fn take_from(&self, group: Pid) -> bool {
-        let had_it = self.is_with(group);
+        let had_it = self.is_foreground(group);
         if had_it {
             self.give_to(getpgrp());
         }
@@ -73,9 +73,9 @@ impl Terminal {
     }
 
     /// How to end after a signal has ended the wait or the job.
-    pub fn exit_by(&self, signal: i32, reach: Reach) -> Exit {
+    pub fn exit_for_signal(&self, signal: i32, scope: SignalScope) -> Exit {
         match signal == Signal::SIGINT as i32 && self.is_ours() {
-            true => Exit::Interrupted(reach),
+            true => Exit::Interrupted(scope),
             false => Exit::of_signal(signal),
         }
     }

@@ -29,7 +29,7 @@ pub async fn show(client: &Client, name: &str, terminal: &Terminal) -> Infallibl
     sleep(DELAY).await;
     let draw = |line: &str| _ = stderr().write_all(format!("{CLEAR}{line}").as_bytes());
     let mut is_drawn = scopeguard::guard(false, |is_drawn| {
-        if is_drawn && !terminal.is_anothers() {
+        if is_drawn && !terminal.is_in_background() {
             draw("");
         }
     });
@@ -37,7 +37,7 @@ pub async fn show(client: &Client, name: &str, terminal: &Terminal) -> Infallibl
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        if terminal.is_anothers() {
+        if terminal.is_in_background() {
             continue;
         }
         let state = match client.status(name).await {
