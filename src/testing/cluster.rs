@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use super::Server;
-use super::fleet::{Fleet, REPLICATION, ask, is_replicated, order, run, wait_for};
+use super::group::{REPLICATION, ServerGroup, execute, is_replicated, run, try_read, wait_for};
 
 const SLOTS: usize = 16_384;
 const SHARDS: usize = 3;
 /// How long a replica tries to carry out `CLUSTER FAILOVER`.
-const ORDER_LASTS: Duration = Duration::from_secs(5);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[rustfmt::skip]
 const SETTINGS: [&str; 10] = [
@@ -39,14 +39,14 @@ const SETTINGS: [&str; 10] = [
 /// ```
 #[derive(Debug)]
 pub struct Cluster {
-    fleet: Fleet,
+    group: ServerGroup,
     ids: Vec<String>,
 }
 
 /// A line of `CLUSTER NODES`.
 #[derive(PartialEq)]
-struct Node {
-    follows: Option<usize>,
+struct NodeView {
+    replica_of: Option<usize>,
     is_failing: bool,
     slots: Vec<RangeInclusive<u16>>,
 }
@@ -61,25 +61,25 @@ impl Cluster {
     /// default user without a password. With `--tls-cert-file` among them, each server gets a TLS
     /// port as well, which the URL and the other servers then use.
     pub fn start_with(args: &[&str]) -> io::Result<Self> {
-        let fleet = Fleet::start(2 * SHARDS, &[&SETTINGS[..], &REPLICATION, args].concat())?;
+        let group = ServerGroup::start(2 * SHARDS, &[&SETTINGS[..], &REPLICATION, args].concat())?;
         let mut ids = Vec::new();
-        for (index, server) in fleet.addrs().enumerate() {
+        for (index, server) in group.addrs().enumerate() {
             ids.push(run(server, redis::cmd("CLUSTER").arg("MYID"))?);
             let epoch = (index + 1).to_string();
-            order(server, &["CLUSTER", "SET-CONFIG-EPOCH", &epoch])?;
+            execute(server, &["CLUSTER", "SET-CONFIG-EPOCH", &epoch])?;
             if index < SHARDS {
                 let slots: Vec<_> =
                     (index * SLOTS / SHARDS..(index + 1) * SLOTS / SHARDS).collect();
                 run::<()>(server, redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots))?;
             }
             for earlier in 0..index {
-                let port = fleet.port(earlier);
-                order(server, &["CLUSTER", "MEET", "127.0.0.1", &port])?;
+                let port = group.port(earlier);
+                execute(server, &["CLUSTER", "MEET", "127.0.0.1", &port])?;
             }
         }
-        let cluster = Self { fleet, ids };
-        for (primary, replica) in cluster.ids.iter().zip(cluster.fleet.addrs().skip(SHARDS)) {
-            let follow = || order(replica, &["CLUSTER", "REPLICATE", primary]).ok();
+        let cluster = Self { group, ids };
+        for (primary, replica) in cluster.ids.iter().zip(cluster.group.addrs().skip(SHARDS)) {
+            let follow = || execute(replica, &["CLUSTER", "REPLICATE", primary]).ok();
             wait_for("a replica to meet its primary", follow)?;
         }
         cluster.settle()?;
@@ -88,17 +88,17 @@ impl Cluster {
 
     /// `redis+cluster://` and the six addresses, without credentials.
     pub fn url(&self) -> String {
-        self.fleet.url("cluster")
+        self.group.url("cluster")
     }
 
     /// The servers, in the order of the URL. The first three start as the primaries.
     pub fn servers(&self) -> &[Server] {
-        &self.fleet.servers
+        &self.group.servers
     }
 
     /// The servers, to kill or restart.
     pub fn servers_mut(&mut self) -> &mut [Server] {
-        &mut self.fleet.servers
+        &mut self.group.servers
     }
 
     /// The index in [`servers`](Self::servers) of the primary that serves `key`, once the servers
@@ -113,7 +113,7 @@ impl Cluster {
         let primary = Some(self.primary_of(key)?);
         wait_for("the shard to have a replica", || {
             let view = self.views().next()?;
-            view.iter().position(|node| node.follows == primary)
+            view.iter().position(|node| node.replica_of == primary)
         })
     }
 
@@ -121,15 +121,15 @@ impl Cluster {
     /// returns once they have.
     pub fn fail_over(&self, key: &str) -> io::Result<()> {
         let (slot, replica) = (self.slot_of(key)?, self.replica_of(key)?);
-        let give_order = || order(self.fleet.addr(replica), &["CLUSTER", "FAILOVER"]);
-        give_order()?;
-        let mut ordered = Instant::now();
+        let request = || execute(self.group.addr(replica), &["CLUSTER", "FAILOVER"]);
+        request()?;
+        let mut requested = Instant::now();
         wait_for("a failover", || {
-            // A replica that has just held an election may not hold another until the order has
-            // lapsed. One that has won meanwhile refuses the next order.
-            if ordered.elapsed() > ORDER_LASTS {
-                let _ = give_order();
-                ordered = Instant::now();
+            // A replica that has just held an election may not hold another until the request has
+            // timed out. One that has won meanwhile refuses the next request.
+            if requested.elapsed() > FAILOVER_TIMEOUT {
+                let _ = request();
+                requested = Instant::now();
             }
             (self.agreed_owner(slot)? == replica).then_some(())
         })
@@ -158,39 +158,39 @@ impl Cluster {
     /// failover can succeed. Every server must be running.
     pub fn settle(&self) -> io::Result<()> {
         let is_up = |server| {
-            ask::<String>(server, &["CLUSTER", "INFO"])
+            try_read::<String>(server, &["CLUSTER", "INFO"])
                 .is_some_and(|info| info.contains("cluster_state:ok"))
         };
         wait_for("the cluster to settle", || {
-            let view = self.view(self.fleet.addr(0))?;
-            let primaries: Vec<_> = view.iter().filter_map(|node| node.follows).collect();
-            let is_whole = primaries.len() == SHARDS
+            let view = self.view(self.group.addr(0))?;
+            let primaries: Vec<_> = view.iter().filter_map(|node| node.replica_of).collect();
+            let is_healthy = primaries.len() == SHARDS
                 && view.iter().all(|node| !node.is_failing)
-                && (primaries.iter()).all(|&index| is_replicated(self.fleet.addr(index)));
+                && (primaries.iter()).all(|&index| is_replicated(self.group.addr(index)));
             let agrees = |server| is_up(server) && self.view(server).as_ref() == Some(&view);
-            (is_whole && self.fleet.addrs().all(agrees)).then_some(())
+            (is_healthy && self.group.addrs().all(agrees)).then_some(())
         })
     }
 
     fn slot_of(&self, key: &str) -> io::Result<u16> {
         wait_for("a server to answer", || {
-            (self.fleet.addrs()).find_map(|server| ask(server, &["CLUSTER", "KEYSLOT", key]))
+            (self.group.addrs()).find_map(|server| try_read(server, &["CLUSTER", "KEYSLOT", key]))
         })
     }
 
     fn agreed_owner(&self, slot: u16) -> Option<usize> {
-        let serves = |node: &Node| node.slots.iter().any(|range| range.contains(&slot));
+        let serves = |node: &NodeView| node.slots.iter().any(|range| range.contains(&slot));
         let mut owners = self.views().map(|view| view.iter().position(serves));
         owners.next().filter(|&first| owners.all(|o| o == first))?
     }
 
-    fn views(&self) -> impl Iterator<Item = Vec<Node>> {
-        self.fleet.addrs().filter_map(|server| self.view(server))
+    fn views(&self) -> impl Iterator<Item = Vec<NodeView>> {
+        self.group.addrs().filter_map(|server| self.view(server))
     }
 
     /// What one server believes of each, if it answers and knows them all.
-    fn view(&self, server: SocketAddr) -> Option<Vec<Node>> {
-        let table: String = ask(server, &["CLUSTER", "NODES"])?;
+    fn view(&self, server: SocketAddr) -> Option<Vec<NodeView>> {
+        let table: String = try_read(server, &["CLUSTER", "NODES"])?;
         let read = |id: &String| {
             let line = table.lines().find(|line| line.starts_with(id))?;
             let words: Vec<_> = line.split(' ').collect();
@@ -198,8 +198,8 @@ impl Cluster {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 Some(first.parse().ok()?..=last.parse().ok()?)
             });
-            Some(Node {
-                follows: self.ids.iter().position(|id| id == words[3]),
+            Some(NodeView {
+                replica_of: self.ids.iter().position(|id| id == words[3]),
                 is_failing: words[2].split(',').any(|flag| flag.starts_with("fail")),
                 slots: ranges.collect(),
             })
@@ -221,11 +221,11 @@ pub struct SlotMove<'a> {
 impl SlotMove<'_> {
     /// Moves one of the slot's keys, if it exists. The old shard still owns the slot.
     pub fn carry(&self, key: impl AsRef<[u8]>) -> io::Result<()> {
-        let fleet = &self.cluster.fleet;
+        let group = &self.cluster.group;
         let mut migrate = redis::cmd("MIGRATE");
-        migrate.arg("127.0.0.1").arg(fleet.port(self.to));
+        migrate.arg("127.0.0.1").arg(group.port(self.to));
         migrate.arg(key.as_ref()).arg(0).arg(5000);
-        run(fleet.addr(self.from), &migrate)
+        run(group.addr(self.from), &migrate)
     }
 
     /// Moves the remaining keys and hands the slot over. Returns once the servers agree on that.
@@ -233,7 +233,7 @@ impl SlotMove<'_> {
         let mut list = redis::cmd("CLUSTER");
         list.arg("GETKEYSINSLOT").arg(self.slot).arg(100);
         loop {
-            let keys: Vec<Vec<u8>> = run(self.cluster.fleet.addr(self.from), &list)?;
+            let keys: Vec<Vec<u8>> = run(self.cluster.group.addr(self.from), &list)?;
             if keys.is_empty() {
                 break;
             }
@@ -248,7 +248,7 @@ impl SlotMove<'_> {
 
     fn set_slot(&self, server: usize, state: &str, other: usize) -> io::Result<()> {
         let (slot, id) = (self.slot.to_string(), &self.cluster.ids[other]);
-        let server = self.cluster.fleet.addr(server);
-        order(server, &["CLUSTER", "SETSLOT", &slot, state, id])
+        let server = self.cluster.group.addr(server);
+        execute(server, &["CLUSTER", "SETSLOT", &slot, state, id])
     }
 }

@@ -6,9 +6,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::process::Process;
+use super::process::ChildProcess;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A process that takes locks, for a test to kill or freeze.
 ///
@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// that starts a group of its own, as `timeout` does, outlives a test process that is killed.
 #[derive(Debug)]
 pub struct Holder {
-    process: Process,
+    process: ChildProcess,
     lines: Receiver<String>,
 }
 
@@ -28,13 +28,7 @@ impl Holder {
     /// [`wait_for`](Self::wait_for).
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let (output, input) = io::pipe()?;
-        let process =
-            Process::spawn(command.stdin(Stdio::null()).stdout(input)).map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("cannot run {:?}: {error}", command.get_program()),
-                )
-            })?;
+        let process = ChildProcess::spawn(command.stdin(Stdio::null()).stdout(input))?;
         let (sender, lines) = mpsc::channel();
         // Read all along, so that a full pipe never stops the child.
         thread::Builder::new()
@@ -51,7 +45,7 @@ impl Holder {
     /// [`io::ErrorKind::UnexpectedEof`] if the process ends first, and [`io::ErrorKind::TimedOut`]
     /// after a minute. Both quote the skipped lines.
     pub fn wait_for(&mut self, prefix: &str) -> io::Result<String> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         let mut skipped = Vec::new();
         let (kind, what) = loop {
             let left = deadline.saturating_duration_since(Instant::now());

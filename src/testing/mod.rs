@@ -1,7 +1,7 @@
 #![doc = include_str!("../../docs/testing.md")]
 
 mod cluster;
-mod fleet;
+mod group;
 mod history;
 mod holder;
 mod port;

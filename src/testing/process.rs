@@ -1,8 +1,8 @@
 //! A child process that cannot outlive the test, unless it leaves its process group.
 //!
-//! 1. The child shares a process group with a babysitter, which is started first.
-//! 2. The babysitter reads a pipe that only this process can write to. However this process ends,
-//!    the pipe closes and the babysitter kills the group, frozen or not.
+//! 1. The child shares a process group with a monitor, which is started first.
+//! 2. The monitor reads a pipe that only this process can write to. However this process ends,
+//!    the pipe closes and the monitor kills the group, frozen or not.
 //! 3. Signals go only to processes that have not been reaped, so never to a reused id.
 
 use std::io;
@@ -14,34 +14,41 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use rustix::process::{kill_process, kill_process_group, waitid};
 
 /// The kernel hangs up on an orphaned group that has a frozen member, and Redis survives that.
-const BABYSITTER: &str = "trap '' HUP; read -r line; kill -s KILL 0";
+const MONITOR_SCRIPT: &str = "trap '' HUP; read -r line; kill -s KILL 0";
 
 #[derive(Debug)]
-pub(super) struct Process {
+pub(super) struct ChildProcess {
     child: Child,
     reaped: bool,
-    babysitter: Child,
+    monitor: Child,
 }
 
-impl Process {
+impl ChildProcess {
     pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
-        let mut babysitter = Command::new("/bin/sh")
-            .args(["-c", BABYSITTER])
+        Self::spawn_monitored(command).map_err(|error| {
+            let message = format!("cannot run {:?}: {error}", command.get_program());
+            io::Error::new(error.kind(), message)
+        })
+    }
+
+    fn spawn_monitored(command: &mut Command) -> io::Result<Self> {
+        let mut monitor = Command::new("/bin/sh")
+            .args(["-c", MONITOR_SCRIPT])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let group = Pid::from_child(&babysitter).as_raw_nonzero().get();
+        let group = Pid::from_child(&monitor).as_raw_nonzero().get();
         match command.process_group(group).spawn() {
             Ok(child) => Ok(Self {
                 child,
                 reaped: false,
-                babysitter,
+                monitor,
             }),
             Err(error) => {
-                // Waiting closes the pipe first, which ends the babysitter.
-                babysitter.wait()?;
+                // Waiting closes the pipe first, which ends the monitor.
+                monitor.wait()?;
                 Err(error)
             }
         }
@@ -72,10 +79,7 @@ impl Process {
         match retry_on_intr(|| waitid(WaitId::Pid(pid), options))? {
             Some(status) if status.stopped() => {
                 self.signal(Signal::STOP)?;
-                Ok(kill_process(
-                    Pid::from_child(&self.babysitter),
-                    Signal::CONT,
-                )?)
+                Ok(kill_process(Pid::from_child(&self.monitor), Signal::CONT)?)
             }
             _ => Err(not_running()),
         }
@@ -89,7 +93,7 @@ impl Process {
     /// started by a script.
     fn signal(&self, signal: Signal) -> io::Result<()> {
         let pid = self.pid()?;
-        kill_process_group(Pid::from_child(&self.babysitter), signal)?;
+        kill_process_group(Pid::from_child(&self.monitor), signal)?;
         // Only a child that has started a group of its own, as `timeout` does, has this one.
         let _ = kill_process_group(pid, signal);
         Ok(kill_process(pid, signal)?)
@@ -103,10 +107,10 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         let _ = self.kill();
-        let _ = self.babysitter.wait();
+        let _ = self.monitor.wait();
     }
 }
 

@@ -12,8 +12,8 @@ use std::{array, env, io, thread};
 
 use super::Holder;
 
-/// Set in a child, to the place in the source of the program that it is to run.
-const PLACE_VARIABLE: &str = "LEASEHOLD_TEST_PROGRAM";
+/// Set in a child, to the location in the source of the program that it is to run.
+const LOCATION_VARIABLE: &str = "LEASEHOLD_TEST_PROGRAM";
 const STARTED: &str = "leasehold: the program has started";
 
 /// An async closure that can be started as a child process, with `N` strings as its arguments.
@@ -34,7 +34,7 @@ const STARTED: &str = "leasehold: the program has started";
 /// ```
 #[derive(Debug)]
 pub struct Program<const N: usize> {
-    place: String,
+    location: String,
     /// The standard test harness names each test's thread after the test.
     thread: Option<String>,
 }
@@ -48,13 +48,13 @@ impl<const N: usize> Program<N> {
     /// Programs are told apart by the place of this call, so one call in a loop is one program.
     #[track_caller]
     pub fn new(main: impl AsyncFnOnce([String; N]) -> Result<(), Box<dyn Error>> + Send) -> Self {
-        let place = Location::caller().to_string();
-        if env::var(PLACE_VARIABLE).is_ok_and(|wanted| wanted == place) {
+        let location = Location::caller().to_string();
+        if env::var(LOCATION_VARIABLE).is_ok_and(|wanted| wanted == location) {
             // On a new thread, because this one may be inside a runtime already.
             let succeeded = thread::scope(|scope| {
                 let run = || {
                     run(main)
-                        .inspect_err(|error| eprintln!("{place}: {error}"))
+                        .inspect_err(|error| eprintln!("{location}: {error}"))
                         .is_ok()
                 };
                 scope.spawn(run).join().unwrap_or(false)
@@ -63,7 +63,7 @@ impl<const N: usize> Program<N> {
             process::exit(i32::from(!succeeded));
         }
         Self {
-            place,
+            location,
             thread: thread::current().name().map(str::to_owned),
         }
     }
@@ -74,10 +74,10 @@ impl<const N: usize> Program<N> {
             io::Error::other(format!(
                 "cannot start the program at {}: {cause}; call `Program::new` at the top of the \
                  test or of `main`, on its own thread",
-                self.place
+                self.location
             ))
         };
-        if env::var_os(PLACE_VARIABLE).is_some() {
+        if env::var_os(LOCATION_VARIABLE).is_some() {
             return Err(misplaced("a child would start children of its own"));
         }
         let mut command = Command::new(env::current_exe()?);
@@ -86,7 +86,7 @@ impl<const N: usize> Program<N> {
             Some(test) => command.args([test, "--exact", "--nocapture", "--include-ignored"]),
             None => return Err(misplaced("it was defined on a thread without a name")),
         };
-        command.env(PLACE_VARIABLE, &self.place);
+        command.env(LOCATION_VARIABLE, &self.location);
         command.envs(
             args.iter()
                 .enumerate()
@@ -113,5 +113,5 @@ fn run<const N: usize>(
 }
 
 fn arg_variable(index: usize) -> String {
-    format!("{PLACE_VARIABLE}_{index}")
+    format!("{LOCATION_VARIABLE}_{index}")
 }

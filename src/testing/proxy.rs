@@ -37,19 +37,19 @@ pub struct Proxy {
     addr: SocketAddr,
     /// The listener again, for the connections that it has yet to accept.
     backlog: std::net::TcpListener,
-    state: watch::Sender<State>,
+    state: watch::Sender<ProxyState>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 #[derive(Debug, Default)]
-struct State {
-    faults: Faults,
+struct ProxyState {
+    faults: LinkFaults,
     cuts: u64,
     stopped: bool,
 }
 
 #[derive(Debug, Default)]
-struct Faults {
+struct LinkFaults {
     delay: Duration,
     silent: bool,
     drop_next_reply: bool,
@@ -64,7 +64,7 @@ impl Proxy {
         listener.set_nonblocking(true)?;
         let addr = listener.local_addr()?;
         let backlog = listener.try_clone()?;
-        let state = watch::Sender::new(State::default());
+        let state = watch::Sender::new(ProxyState::default());
         let (report, started) = std::sync::mpsc::channel();
         let shared = state.clone();
         // The runtime is made on its thread, because it cannot be dropped inside the caller's.
@@ -110,20 +110,19 @@ impl Proxy {
     /// Holds back everything that the server sends for this long, in order, without limiting
     /// throughput. Requests pass at once.
     pub fn delay(&self, delay: Duration) {
-        self.state.send_modify(|state| state.faults.delay = delay);
+        self.set(|faults| faults.delay = delay);
     }
 
     /// Lets nothing pass on any connection, old or new. Sockets stay open, and what is sent
     /// meanwhile is lost.
     pub fn silence(&self) {
-        self.state.send_modify(|state| state.faults.silent = true);
+        self.set(|faults| faults.silent = true);
     }
 
     /// Ends every fault, and delivers the replies that are being held back. A connection that lost
     /// bytes during a silence stays silent for good, as it would behind a firewall that forgot it.
     pub fn restore(&self) {
-        self.state
-            .send_modify(|state| state.faults = Faults::default());
+        self.set(|faults| *faults = LinkFaults::default());
     }
 
     /// Closes every open connection. New ones work.
@@ -137,8 +136,7 @@ impl Proxy {
 
     /// Forwards the next request on any connection, discards its reply and closes that connection.
     pub fn drop_next_reply(&self) {
-        self.state
-            .send_modify(|state| state.faults.drop_next_reply = true);
+        self.set(|faults| faults.drop_next_reply = true);
     }
 
     /// Delivers requests and replies in pieces of at most this many bytes.
@@ -148,8 +146,11 @@ impl Proxy {
     /// If `bytes` is zero.
     pub fn fragment(&self, bytes: usize) {
         assert!(bytes > 0, "a fragment must have at least one byte");
-        self.state
-            .send_modify(|state| state.faults.fragment = Some(bytes));
+        self.set(|faults| faults.fragment = Some(bytes));
+    }
+
+    fn set(&self, change: impl FnOnce(&mut LinkFaults)) {
+        self.state.send_modify(|state| change(&mut state.faults));
     }
 }
 
@@ -162,12 +163,12 @@ impl Drop for Proxy {
     }
 }
 
-async fn until(state: &watch::Sender<State>, condition: impl FnMut(&State) -> bool) {
+async fn until(state: &watch::Sender<ProxyState>, condition: impl FnMut(&ProxyState) -> bool) {
     // This cannot fail while we hold a sender.
     let _ = state.subscribe().wait_for(condition).await;
 }
 
-async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender<State>) {
+async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender<ProxyState>) {
     loop {
         // Under the state's lock, so that no cut falls between accepting and reading the count.
         let accept = future::poll_fn(|context| {
@@ -183,7 +184,7 @@ async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let connection = Connection {
+        let relay = Relay {
             state: state.clone(),
             lost_bytes: AtomicBool::new(false),
             drop_reply: AtomicBool::new(false),
@@ -191,25 +192,25 @@ async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = until(&connection.state, |state| state.cuts != cuts) => {}
-                _ = connection.relay(client, upstream) => {}
+                () = until(&relay.state, |state| state.cuts != cuts) => {}
+                _ = relay.run(client, upstream) => {}
             }
         });
     }
 }
 
-struct Connection {
-    state: watch::Sender<State>,
+struct Relay {
+    state: watch::Sender<ProxyState>,
     lost_bytes: AtomicBool,
     drop_reply: AtomicBool,
 }
 
-impl Connection {
-    async fn relay(&self, mut client: TcpStream, upstream: SocketAddr) -> io::Result<()> {
+impl Relay {
+    async fn run(&self, mut client: TcpStream, upstream: SocketAddr) -> io::Result<()> {
         let mut server = match TcpStream::connect(upstream).await {
             Ok(server) => server,
             Err(error) => {
-                self.may_close().await;
+                self.wait_out_silence().await;
                 return Err(error);
             }
         };
@@ -228,7 +229,7 @@ impl Connection {
                 self.read_replies(from_server, hold),
                 self.deliver(held, to_client)
             );
-            self.may_close().await;
+            self.wait_out_silence().await;
         };
         tokio::select! {
             () = requests => {}
@@ -251,11 +252,15 @@ impl Connection {
             self.write(&mut server, &buffer[..length], Duration::ZERO)
                 .await;
         }
-        self.may_close().await;
+        self.wait_out_silence().await;
         let _ = server.shutdown().await;
     }
 
-    async fn read_replies(&self, mut server: ReadHalf<'_>, hold: mpsc::UnboundedSender<Reply>) {
+    async fn read_replies(
+        &self,
+        mut server: ReadHalf<'_>,
+        hold: mpsc::UnboundedSender<DelayedReply>,
+    ) {
         let mut buffer = vec![0; READ_SIZE];
         while let Ok(length @ 1..) = server.read(&mut buffer).await {
             if self.loses_bytes() {
@@ -264,14 +269,18 @@ impl Connection {
             if self.drop_reply.load(Relaxed) {
                 return;
             }
-            let _ = hold.send(Reply {
+            let _ = hold.send(DelayedReply {
                 arrived: Instant::now(),
                 bytes: buffer[..length].to_vec(),
             });
         }
     }
 
-    async fn deliver(&self, mut held: mpsc::UnboundedReceiver<Reply>, mut client: WriteHalf<'_>) {
+    async fn deliver(
+        &self,
+        mut held: mpsc::UnboundedReceiver<DelayedReply>,
+        mut client: WriteHalf<'_>,
+    ) {
         while let Some(reply) = held.recv().await {
             loop {
                 let delay = self.state.borrow().faults.delay;
@@ -309,7 +318,7 @@ impl Connection {
     }
 
     /// A close is news too, so it does not cross a silent link.
-    async fn may_close(&self) {
+    async fn wait_out_silence(&self) {
         until(&self.state, |state| {
             !state.faults.silent && !self.lost_bytes.load(Relaxed)
         })
@@ -317,7 +326,7 @@ impl Connection {
     }
 }
 
-struct Reply {
+struct DelayedReply {
     arrived: Instant,
     bytes: Vec<u8>,
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Server;
-use super::fleet::Fleet;
+use super::group::ServerGroup;
 
 /// Five private [`Server`]s that know nothing of each other.
 ///
@@ -14,7 +14,7 @@ use super::fleet::Fleet;
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Debug)]
-pub struct Quorum(Fleet);
+pub struct Quorum(ServerGroup);
 
 impl Quorum {
     /// Starts the servers, and returns once they answer. It fails as [`Server::start`] does.
@@ -25,7 +25,7 @@ impl Quorum {
     /// Like [`start`](Self::start), with more arguments for each server. With `--tls-cert-file`
     /// among them, each gets a TLS port as well, which the URL then names.
     pub fn start_with(args: &[&str]) -> io::Result<Self> {
-        Fleet::start(5, args).map(Self)
+        ServerGroup::start(5, args).map(Self)
     }
 
     /// `redis+quorum://` and the five addresses, without credentials.

@@ -5,11 +5,11 @@ use std::io;
 use std::net::SocketAddr;
 
 use super::Server;
-use super::fleet::{Fleet, REPLICATION, ask, is_replicated, order, wait_for};
+use super::group::{REPLICATION, ServerGroup, execute, is_replicated, try_read, wait_for};
 
 const SERVICE: &str = "leasehold";
 
-type Fields = HashMap<String, String>;
+type SentinelFields = HashMap<String, String>;
 
 /// A primary, a replica and three sentinels, all private [`Server`]s.
 ///
@@ -25,8 +25,8 @@ type Fields = HashMap<String, String>;
 /// ```
 #[derive(Debug)]
 pub struct Sentinel {
-    sentinels: Fleet,
-    data: Fleet,
+    sentinels: ServerGroup,
+    data: ServerGroup,
 }
 
 impl Sentinel {
@@ -41,25 +41,25 @@ impl Sentinel {
     /// The sentinels get those that start with `--tls-`. With `--tls-cert-file` among them, every
     /// server gets a TLS port as well, which the URL and the other servers then use.
     pub fn start_with(args: &[&str]) -> io::Result<Self> {
-        let data = Fleet::start(2, &[&REPLICATION, args].concat())?;
+        let data = ServerGroup::start(2, &[&REPLICATION, args].concat())?;
         let port = data.port(0);
         // Not an argument, which would make it a replica again at every restart.
-        order(data.addr(1), &["REPLICAOF", "127.0.0.1", &port])?;
-        order(data.addr(1), &["CONFIG", "REWRITE"])?;
+        execute(data.addr(1), &["REPLICAOF", "127.0.0.1", &port])?;
+        execute(data.addr(1), &["CONFIG", "REWRITE"])?;
 
         let tls = args.windows(2).filter(|pair| pair[0].starts_with("--tls-"));
         let args: Vec<_> = tls.flatten().copied().chain(["--sentinel"]).collect();
-        let sentinels = Fleet::start(3, &args)?;
+        let sentinels = ServerGroup::start(3, &args)?;
         // A sentinel that finds no replica at first looks again only after 10 s.
         wait_for("the replica", || is_replicated(data.addr(0)).then_some(()))?;
         for sentinel in sentinels.addrs() {
             let monitor = ["SENTINEL", "MONITOR", SERVICE, "127.0.0.1", &port, "2"];
-            order(sentinel, &monitor)?;
+            execute(sentinel, &monitor)?;
             for (setting, ms) in [
                 ("down-after-milliseconds", "1500"),
                 ("failover-timeout", "3000"),
             ] {
-                order(sentinel, &["SENTINEL", "SET", SERVICE, setting, ms])?;
+                execute(sentinel, &["SENTINEL", "SET", SERVICE, setting, ms])?;
             }
         }
         let started = Self { sentinels, data };
@@ -107,8 +107,8 @@ impl Sentinel {
             if named == old {
                 // Refused while one is under way. Only one sentinel is asked, or two would compete.
                 let mut sentinels = self.sentinels.addrs();
-                let leader = sentinels.find(|&at| self.named_by(at).is_some())?;
-                let _ = order(leader, &["SENTINEL", "FAILOVER", SERVICE]);
+                let leader = sentinels.find(|&at| self.primary_known_to(at).is_some())?;
+                let _ = execute(leader, &["SENTINEL", "FAILOVER", SERVICE]);
             }
             (named != old).then_some(())
         })
@@ -118,7 +118,8 @@ impl Sentinel {
     /// failover can succeed. Every server must be running. After a failover this takes about 20 s.
     pub fn settle(&self) -> io::Result<()> {
         let is_ready = |sentinel| {
-            let list = |what| ask::<Vec<Fields>>(sentinel, &["SENTINEL", what, SERVICE]);
+            let list =
+                |what| try_read::<Vec<SentinelFields>>(sentinel, &["SENTINEL", what, SERVICE]);
             let (peers, replicas) = (list("SENTINELS")?, list("REPLICAS")?);
             let replica = replicas.first()?;
             let is_linked = replica.get("master-link-status")? == "ok";
@@ -132,13 +133,16 @@ impl Sentinel {
     }
 
     fn agreed_primary(&self) -> Option<usize> {
-        let mut named = self.sentinels.addrs().filter_map(|at| self.named_by(at));
+        let mut named = self
+            .sentinels
+            .addrs()
+            .filter_map(|at| self.primary_known_to(at));
         named.next().filter(|&first| named.all(|n| n == first))
     }
 
-    fn named_by(&self, sentinel: SocketAddr) -> Option<usize> {
-        let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
-        let (_, port): (String, String) = ask(sentinel, &question)?;
+    fn primary_known_to(&self, sentinel: SocketAddr) -> Option<usize> {
+        let command = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE];
+        let (_, port): (String, String) = try_read(sentinel, &command)?;
         (0..2).find(|&index| self.data.port(index) == port)
     }
 }

@@ -11,7 +11,7 @@ use std::{env, io, thread};
 use tempfile::TempDir;
 
 use super::port::Port;
-use super::process::Process;
+use super::process::ChildProcess;
 
 const BINARY_VARIABLE: &str = "LEASEHOLD_TEST_SERVER";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ const READY: [&str; 2] = ["Ready to accept connections", "Sentinel ID is"];
 #[derive(Debug)]
 pub struct Server {
     // First, so that it is gone before its port and directory are.
-    process: Process,
+    process: ChildProcess,
     port: Port,
     dir: TempDir,
     args: Vec<String>,
@@ -141,7 +141,7 @@ impl Server {
 
 /// Readiness is read from the server's own log. An answer on the port would need credentials, and
 /// could come from another process.
-fn launch(dir: &Path, args: &[String]) -> io::Result<Process> {
+fn launch(dir: &Path, args: &[String]) -> io::Result<ChildProcess> {
     let mut process = spawn(dir, args)?;
     let started = Instant::now();
     loop {
@@ -163,7 +163,7 @@ fn launch(dir: &Path, args: &[String]) -> io::Result<Process> {
     }
 }
 
-fn spawn(dir: &Path, args: &[String]) -> io::Result<Process> {
+fn spawn(dir: &Path, args: &[String]) -> io::Result<ChildProcess> {
     let programs: Vec<OsString> = match env::var_os(BINARY_VARIABLE) {
         // The server runs in its own directory, where a relative path means something else.
         Some(path) if path.as_encoded_bytes().contains(&b'/') => vec![path::absolute(path)?.into()],
@@ -178,15 +178,9 @@ fn spawn(dir: &Path, args: &[String]) -> io::Result<Process> {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        match Process::spawn(&mut command) {
+        match ChildProcess::spawn(&mut command) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => {
-                return Err(io::Error::new(
-                    error.kind(),
-                    format!("cannot run {program:?}: {error}"),
-                ));
-            }
-            Ok(process) => return Ok(process),
+            outcome => return outcome,
         }
     }
     let message = format!(

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::log::{Grant, Log, Share, Write};
-use super::overlap::{self, Dated};
+use super::log::{GrantMode, GrantRecord, Log, WriteRecord};
+use super::overlap::{self, GrantWithTime};
 
 /// What a history that passed its check contains. Assert on it that the test did what it meant to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,46 +60,26 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
     }
     let accepted: Vec<_> = log.writes.iter().filter(|write| write.accepted).collect();
     let mut excused = Vec::new();
-    for name in log
-        .grants
-        .iter()
-        .map(|grant| &grant.name)
-        .collect::<BTreeSet<_>>()
-    {
-        let grants = log
-            .grants
-            .iter()
-            .filter(|grant| grant.name == *name)
-            .collect();
-        let writes = accepted
-            .iter()
-            .copied()
-            .filter(|write| write.fenced && write.name == *name)
-            .collect();
+    let all = || log.grants.iter();
+    for name in BTreeSet::from_iter(all().map(|grant| &grant.name)) {
+        let grants = all().filter(|grant| grant.name == *name).collect();
+        let mut writes = accepted.clone();
+        writes.retain(|write| write.fenced && write.name == *name);
         let about = |broken| Violation(format!("lock {name:?}: {broken}"));
 
         let grants = check_tokens(grants).map_err(about)?;
         excused.extend(overlap::check(&grants, &log.faults).map_err(about)?);
         check_writes(writes).map_err(about)?;
     }
+    let lengths = excused.iter().filter_map(|overlap| overlap.length);
     Ok(Summary {
         grants: log.grants.len(),
-        shared_grants: log
-            .grants
-            .iter()
-            .filter(|grant| grant.share != Share::All)
+        shared_grants: all()
+            .filter(|grant| grant.mode != GrantMode::Exclusive)
             .count(),
-        losses: log
-            .grants
-            .iter()
-            .filter(|grant| grant.lost.is_some())
-            .count(),
+        losses: all().filter(|grant| grant.lost.is_some()).count(),
         excused_overlaps: excused.len(),
-        longest_overlap: excused
-            .iter()
-            .filter_map(|overlap| overlap.length)
-            .max()
-            .unwrap_or_default(),
+        longest_overlap: lengths.max().unwrap_or_default(),
         accepted_writes: accepted.len(),
         refused_writes: log.writes.len() - accepted.len(),
         faults: log.faults.len(),
@@ -107,10 +87,10 @@ pub(super) fn check(log: io::Result<Log>) -> Result<Summary, Violation> {
 }
 
 /// Gives the grants from the lowest token up.
-fn check_tokens(mut grants: Vec<&Grant>) -> Result<Vec<Dated<'_>>, String> {
+fn check_tokens(mut grants: Vec<&GrantRecord>) -> Result<Vec<GrantWithTime<'_>>, String> {
     grants.sort_by_key(|grant| Reverse(grant.token));
     let mut successor = grants[0];
-    let mut dated = vec![(successor, successor.granted)];
+    let mut timed = vec![(successor, successor.granted)];
     for pair in grants.windows(2) {
         let (above, grant) = (pair[0], pair[1]);
         if above.token == grant.token {
@@ -124,15 +104,15 @@ fn check_tokens(mut grants: Vec<&Grant>) -> Result<Vec<Dated<'_>>, String> {
         if grant.granted < successor.granted {
             successor = grant;
         }
-        dated.push((grant, successor.granted));
+        timed.push((grant, successor.granted));
     }
-    dated.reverse();
-    Ok(dated)
+    timed.reverse();
+    Ok(timed)
 }
 
-fn check_writes(mut writes: Vec<&Write>) -> Result<(), String> {
+fn check_writes(mut writes: Vec<&WriteRecord>) -> Result<(), String> {
     writes.sort_by_key(|write| Reverse(write.token));
-    let mut first_above: Option<&Write> = None;
+    let mut first_above: Option<&WriteRecord> = None;
     for same_token in writes.chunk_by(|a, b| a.token == b.token) {
         if let Some(newer) = first_above
             && let Some(stale) = same_token.iter().find(|write| newer.ended < write.began)
@@ -151,40 +131,17 @@ fn check_writes(mut writes: Vec<&Write>) -> Result<(), String> {
     Ok(())
 }
 
-impl Share {
-    /// What follows the token in a description of the grant.
-    pub(super) fn suffix(self) -> String {
-        match self {
-            Self::All => String::new(),
-            Self::Read { .. } => ", reading".into(),
-            Self::Permits { count, limit } => format!(", {count} of {limit} permits"),
-        }
-    }
-}
-
-impl fmt::Display for Grant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?} (token {}{})",
-            self.who,
-            self.token,
-            self.share.suffix()
-        )
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::super::log::Time;
+    use super::super::log::Nanos;
     use super::*;
 
-    fn grant(token: u64, asked: Time, granted: Time, held: Option<Time>) -> Grant {
-        Grant {
+    fn grant(token: u64, asked: Nanos, granted: Nanos, held: Option<Nanos>) -> GrantRecord {
+        GrantRecord {
             who: "a".into(),
             name: "job".into(),
             token,
-            share: Share::All,
+            mode: GrantMode::Exclusive,
             asked,
             granted,
             held,
@@ -192,7 +149,7 @@ mod tests {
         }
     }
 
-    fn verdict(grants: Vec<Grant>) -> Result<Summary, Violation> {
+    fn verdict(grants: Vec<GrantRecord>) -> Result<Summary, Violation> {
         check(Ok(Log {
             grants,
             writes: Vec::new(),
@@ -231,11 +188,11 @@ mod tests {
 
     #[test]
     fn a_grant_in_the_middle_of_a_downgrade_is_a_violation() {
-        let share = Share::Read { after: Some(1) };
+        let mode = GrantMode::Read { after: Some(1) };
         let (writer, reader) = (
             grant(1, 0, 1, Some(2)),
-            Grant {
-                share,
+            GrantRecord {
+                mode,
                 ..grant(3, 3, 7, Some(8))
             },
         );
@@ -246,9 +203,9 @@ mod tests {
 
     #[test]
     fn one_grant_of_more_permits_than_there_are_is_a_violation() {
-        let share = Share::Permits { count: 3, limit: 2 };
-        let greedy = verdict(vec![Grant {
-            share,
+        let mode = GrantMode::Permits { count: 3, limit: 2 };
+        let greedy = verdict(vec![GrantRecord {
+            mode,
             ..grant(1, 0, 1, Some(2))
         }]);
         assert!(greedy.unwrap_err().to_string().contains("more permits"));

@@ -8,22 +8,21 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::History;
-use super::log::{self, Grant, Record, Share, Time};
+use super::log::{self, GrantMode, GrantRecord, HistoryFile, LogLine, Nanos, WriteRecord};
 use crate::{Error, Lease, LockGuard, MultiGuard, RwLock};
 
-const LOOK_EVERY: Duration = Duration::from_millis(5);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
-/// A [`LockGuard`] or a [`MultiGuard`] that is being recorded in a [`History`]. Dropping it releases
-/// the lock.
+/// A [`LockGuard`] or a [`MultiGuard`] that is being recorded in a [`History`](super::History).
+/// Dropping it releases the lock.
 ///
 /// Each lease is looked at when it starts, when it ends, and every 5 ms in between by a thread that
 /// each hold has to itself.
 #[derive(Debug)]
 #[must_use = "the lock is released when this is dropped"]
 pub struct Hold<G = LockGuard> {
-    // First, so that the last look comes before the release.
-    watch: Watch,
+    // First, so that the last sample comes before the release.
+    sampler: Sampler,
     guard: G,
 }
 
@@ -34,16 +33,16 @@ impl<G> Hold<G> {
         let began = log::now();
         let result = write.await;
         let (ended, accepted) = (log::now(), result.is_ok());
-        for observer in self.watch.observers.iter() {
-            let grant = observer.state().grant.clone();
-            observer.history.append(Record::Write(log::Write {
+        for recorder in self.sampler.recorders.iter() {
+            let grant = recorder.state().grant.clone();
+            recorder.history.append(LogLine::Write(WriteRecord {
                 who: grant.who,
                 name: grant.name,
                 token: grant.token,
                 began,
                 ended,
                 accepted,
-                fenced: grant.share == Share::All,
+                fenced: grant.mode == GrantMode::Exclusive,
             }));
         }
         result
@@ -52,62 +51,57 @@ impl<G> Hold<G> {
 
 impl Hold {
     pub(super) async fn take<E>(
-        history: &History,
+        history: &Arc<HistoryFile>,
         who: &str,
         name: &str,
-        share: Share,
+        mode: GrantMode,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Self, E> {
         let asked = log::now();
         let guard = acquire.await?;
-        let observer = Observer::new(history, who, name, share, asked, guard.lease());
-        let watch = Watch::new([observer]);
-        Ok(Self { watch, guard })
+        let recorder = LeaseRecorder::new(history, who, name, mode, asked, guard.lease());
+        let sampler = Sampler::new([recorder]);
+        Ok(Self { sampler, guard })
     }
 
     /// Ends the record of a write guard, calls [`RwLock::downgrade`], and records the read guard.
     pub async fn downgrade(self, lock: &RwLock) -> Result<Self, Error> {
-        let observer = &self.watch.observers[0];
-        let (history, writer) = (observer.history.clone(), observer.state().grant.clone());
-        drop(self.watch);
-        let share = Share::Read {
+        let recorder = &self.sampler.recorders[0];
+        let (history, writer) = (recorder.history.clone(), recorder.state().grant.clone());
+        drop(self.sampler);
+        let mode = GrantMode::Read {
             after: Some(writer.token),
         };
-        Self::take(
-            &history,
-            &writer.who,
-            &writer.name,
-            share,
-            lock.downgrade(self.guard),
-        )
-        .await
+        let acquire = lock.downgrade(self.guard);
+        Self::take(&history, &writer.who, &writer.name, mode, acquire).await
     }
 
     /// Ends the record, then calls [`LockGuard::release`].
     pub async fn release(self) -> Result<(), Error> {
-        drop(self.watch);
+        drop(self.sampler);
         self.guard.release().await
     }
 }
 
 impl Hold<MultiGuard> {
     pub(super) async fn take_all<E>(
-        history: &History,
+        history: &Arc<HistoryFile>,
         who: &str,
         acquire: impl Future<Output = Result<MultiGuard, E>>,
     ) -> Result<Self, E> {
         let asked = log::now();
         let guard = acquire.await?;
-        let observe = |lease: &Lease| {
-            Observer::new(history, who, lease.name(), Share::All, asked, lease.clone())
+        let record = |lease: &Lease| {
+            let (name, mode) = (lease.name(), GrantMode::Exclusive);
+            LeaseRecorder::new(history, who, name, mode, asked, lease.clone())
         };
-        let watch = Watch::new(guard.leases().iter().map(observe));
-        Ok(Self { watch, guard })
+        let sampler = Sampler::new(guard.leases().iter().map(record));
+        Ok(Self { sampler, guard })
     }
 
     /// Ends the record, then calls [`MultiGuard::release`].
     pub async fn release(self) -> Result<(), Error> {
-        drop(self.watch);
+        drop(self.sampler);
         self.guard.release().await
     }
 }
@@ -121,65 +115,65 @@ impl<G> Deref for Hold<G> {
 }
 
 #[derive(Debug)]
-struct Watch {
-    observers: Arc<[Observer]>,
+struct Sampler {
+    recorders: Arc<[LeaseRecorder]>,
     _stop: mpsc::Sender<()>,
 }
 
-impl Watch {
-    fn new(observers: impl IntoIterator<Item = Observer>) -> Self {
-        let observers: Arc<[Observer]> = observers.into_iter().collect();
-        let background = Arc::clone(&observers);
-        let look = move || background.iter().for_each(|observer| observer.look(false));
-        look();
+impl Sampler {
+    fn new(recorders: impl IntoIterator<Item = LeaseRecorder>) -> Self {
+        let recorders: Arc<[LeaseRecorder]> = recorders.into_iter().collect();
+        let background = Arc::clone(&recorders);
+        let sample = move || background.iter().for_each(|it| it.sample(false));
+        sample();
         let (stop, stopped) = mpsc::channel();
         thread::spawn(move || {
-            while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                look();
+            while stopped.recv_timeout(SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                sample();
             }
         });
         Self {
-            observers,
+            recorders,
             _stop: stop,
         }
     }
 }
 
-impl Drop for Watch {
+impl Drop for Sampler {
     fn drop(&mut self) {
-        self.observers
-            .iter()
-            .for_each(|observer| observer.look(true));
+        for recorder in self.recorders.iter() {
+            recorder.sample(true);
+        }
     }
 }
 
 #[derive(Debug)]
-struct Observer {
-    history: History,
+struct LeaseRecorder {
+    history: Arc<HistoryFile>,
     lease: Lease,
-    state: Mutex<State>,
+    state: Mutex<RecorderState>,
 }
 
 #[derive(Debug)]
-struct State {
-    grant: Grant,
-    over: bool,
+struct RecorderState {
+    grant: GrantRecord,
+    ended: bool,
 }
 
-impl Observer {
+impl LeaseRecorder {
     fn new(
-        history: &History,
+        history: &Arc<HistoryFile>,
         who: &str,
         name: &str,
-        share: Share,
-        asked: Time,
+        mode: GrantMode,
+        asked: Nanos,
         lease: Lease,
     ) -> Self {
-        let grant = Grant {
+        let grant = GrantRecord {
             who: who.to_owned(),
             name: name.to_owned(),
             token: lease.fencing_token(),
-            share,
+            mode,
             asked,
             granted: log::now(),
             held: None,
@@ -188,21 +182,24 @@ impl Observer {
         Self {
             history: history.clone(),
             lease,
-            state: Mutex::new(State { grant, over: false }),
+            state: Mutex::new(RecorderState {
+                grant,
+                ended: false,
+            }),
         }
     }
 
-    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+    fn state(&self) -> std::sync::MutexGuard<'_, RecorderState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Goes on looking after a loss, so that a lease that comes back to life is caught overlapping.
-    fn look(&self, last: bool) {
+    /// Continues after a loss, so that a lease that comes back to life is caught overlapping.
+    fn sample(&self, last: bool) {
         let mut state = self.state();
-        if state.over {
+        if state.ended {
             return;
         }
-        state.over = last;
+        state.ended = last;
         let before = log::now();
         if self.lease.is_held() {
             state.grant.held = Some(before);
@@ -213,6 +210,6 @@ impl Observer {
         } else {
             return;
         }
-        self.history.append(Record::Grant(state.grant.clone()));
+        self.history.append(LogLine::Grant(state.grant.clone()));
     }
 }

@@ -6,15 +6,14 @@ mod log;
 mod overlap;
 mod svg;
 
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::NamedTempFile;
 
 pub use self::check::{Summary, Violation};
 pub use self::hold::Hold;
-use self::log::{Excuse, Log, Record, Share};
+use self::log::{FaultKind, FaultRecord, GrantMode, HistoryFile, LogLine};
 use crate::{LockGuard, MultiGuard};
 
 /// The grants, losses, writes and faults of a test, from any processes on one machine.
@@ -24,14 +23,7 @@ use crate::{LockGuard, MultiGuard};
 ///
 /// See [Check a history](super#check-a-history) for an example.
 #[derive(Clone, Debug)]
-pub struct History(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
-    file: File,
-    path: String,
-    _remove_on_drop: Option<TempPath>,
-}
+pub struct History(Arc<HistoryFile>);
 
 impl History {
     /// Starts a history in a temporary file, which goes when the last clone is dropped.
@@ -39,26 +31,12 @@ impl History {
         let temporary = NamedTempFile::with_prefix("leasehold-history-")?.into_temp_path();
         let not_text = || io::Error::other("the temporary directory's path is not UTF-8");
         let path = temporary.to_str().ok_or_else(not_text)?.to_owned();
-        Self::at(path, Some(temporary))
+        HistoryFile::open(path, Some(temporary)).map(Self)
     }
 
     /// Joins the history of another process, given its [`path`](Self::path).
     pub fn open(path: &str) -> io::Result<Self> {
-        Self::at(path.to_owned(), None)
-    }
-
-    fn at(path: String, temporary: Option<TempPath>) -> io::Result<Self> {
-        let file = File::options().append(true).open(&path).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot open the history {path:?}: {error}"),
-            )
-        })?;
-        Ok(Self(Arc::new(Shared {
-            file,
-            path,
-            _remove_on_drop: temporary,
-        })))
+        HistoryFile::open(path.to_owned(), None).map(Self)
     }
 
     /// Where the history is kept, to pass to a child process. The file's format is private.
@@ -76,7 +54,7 @@ impl History {
         name: &str,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Hold, E> {
-        Hold::take(self, who, name, Share::All, acquire).await
+        Hold::take(&self.0, who, name, GrantMode::Exclusive, acquire).await
     }
 
     /// Like [`exclusive`](Self::exclusive), for a read guard, which may overlap other read guards.
@@ -86,7 +64,7 @@ impl History {
         name: &str,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Hold, E> {
-        Hold::take(self, who, name, Share::Read { after: None }, acquire).await
+        Hold::take(&self.0, who, name, GrantMode::Read { after: None }, acquire).await
     }
 
     /// Like [`exclusive`](Self::exclusive), for `count` permits of a semaphore that has `limit`.
@@ -98,7 +76,14 @@ impl History {
         limit: u32,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Hold, E> {
-        Hold::take(self, who, name, Share::Permits { count, limit }, acquire).await
+        Hold::take(
+            &self.0,
+            who,
+            name,
+            GrantMode::Permits { count, limit },
+            acquire,
+        )
+        .await
     }
 
     /// Like [`exclusive`](Self::exclusive), for each name of a multi-lock.
@@ -107,25 +92,25 @@ impl History {
         who: &str,
         acquire: impl Future<Output = Result<MultiGuard, E>>,
     ) -> Result<Hold<MultiGuard>, E> {
-        Hold::take_all(self, who, acquire).await
+        Hold::take_all(&self.0, who, acquire).await
     }
 
     /// Marks a fault on the timeline of `who`, from now until the result is dropped. It excuses
     /// nothing.
     pub fn fault(&self, who: &str, what: &str) -> Fault {
-        self.begin_fault(who, what, Excuse::Nothing)
+        self.begin_fault(who, what, FaultKind::Other)
     }
 
     /// Like [`fault`](Self::fault), for one that removes the key of `name` from the server. Remove
     /// it before dropping the result. The leases that had the key may then overlap later ones.
     pub fn removal(&self, who: &str, what: &str, name: &str) -> Fault {
-        self.begin_fault(who, what, Excuse::Removal(name.to_owned()))
+        self.begin_fault(who, what, FaultKind::Removal(name.to_owned()))
     }
 
     /// Like [`fault`](Self::fault), for a time in which two servers both act as the primary. Any
     /// lease from before the result is dropped may overlap those granted from now on.
     pub fn split(&self, who: &str, what: &str) -> Fault {
-        self.begin_fault(who, what, Excuse::Split)
+        self.begin_fault(who, what, FaultKind::Split)
     }
 
     /// Checks what has been recorded so far. For each name:
@@ -144,37 +129,28 @@ impl History {
     ///
     /// The first rule found broken. A history that has no grant, or cannot be read, fails too.
     pub fn check(&self) -> Result<Summary, Violation> {
-        check::check(self.read())
+        check::check(self.0.read())
     }
 
     /// Draws the history as an SVG timeline, with a row for each `who` and 100 pixels a second.
     /// A short history is stretched to fill the picture.
     pub fn to_svg(&self) -> io::Result<String> {
-        Ok(svg::draw(&self.read()?))
+        Ok(svg::draw(&self.0.read()?))
     }
 
-    fn begin_fault(&self, who: &str, what: &str, excuse: Excuse) -> Fault {
-        let (who, what) = (who.to_owned(), what.to_owned());
-        let fault = log::Fault {
-            who,
-            what,
-            excuse,
+    fn begin_fault(&self, who: &str, what: &str, kind: FaultKind) -> Fault {
+        let fault = FaultRecord {
+            who: who.to_owned(),
+            what: what.to_owned(),
+            kind,
             began: log::now(),
             ended: None,
         };
-        self.append(Record::Fault(fault.clone()));
+        self.0.append(LogLine::Fault(fault.clone()));
         Fault {
-            history: self.clone(),
+            file: self.0.clone(),
             fault,
         }
-    }
-
-    fn append(&self, record: Record) {
-        log::append(&self.0.file, &record);
-    }
-
-    fn read(&self) -> io::Result<Log> {
-        Log::read(self.path().as_ref())
     }
 }
 
@@ -182,13 +158,13 @@ impl History {
 #[derive(Debug)]
 #[must_use = "the fault ends when this is dropped"]
 pub struct Fault {
-    history: History,
-    fault: log::Fault,
+    file: Arc<HistoryFile>,
+    fault: FaultRecord,
 }
 
 impl Drop for Fault {
     fn drop(&mut self) {
         self.fault.ended = Some(log::now());
-        self.history.append(Record::Fault(self.fault.clone()));
+        self.file.append(LogLine::Fault(self.fault.clone()));
     }
 }

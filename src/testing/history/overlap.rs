@@ -7,29 +7,32 @@
 
 use std::time::Duration;
 
-use super::log::{Excuse, Fault, Grant, Share, Time};
+use super::log::{FaultKind, FaultRecord, GrantMode, GrantRecord, Nanos};
 
 /// A grant, and a time before which the server made it.
-pub(super) type Dated<'a> = (&'a Grant, Time);
+pub(super) type GrantWithTime<'a> = (&'a GrantRecord, Nanos);
 
 /// An overlap that a fault explains.
-pub(super) struct Excused {
+pub(super) struct ExcusedOverlap {
     /// Only after a removal. Nothing bounds an overlap between two primaries.
     pub(super) length: Option<Duration>,
 }
 
 /// Takes one name's grants in the order of their tokens.
-pub(super) fn check(grants: &[Dated], faults: &[Fault]) -> Result<Vec<Excused>, String> {
-    let applies = |fault: &&Fault| match &fault.excuse {
-        Excuse::Nothing => false,
-        Excuse::Removal(name) => *name == grants[0].0.name,
-        Excuse::Split => true,
+pub(super) fn check(
+    grants: &[GrantWithTime],
+    faults: &[FaultRecord],
+) -> Result<Vec<ExcusedOverlap>, String> {
+    let applies = |fault: &&FaultRecord| match &fault.kind {
+        FaultKind::Other => false,
+        FaultKind::Removal(name) => *name == grants[0].0.name,
+        FaultKind::Split => true,
     };
     let mut faults: Vec<_> = faults.iter().filter(applies).collect();
     // Spending a removal only if no split will do, and then the earliest, leaves the most for later.
-    faults.sort_by_key(|fault| (fault.excuse != Excuse::Split, end(fault)));
+    faults.sort_by_key(|fault| (fault.kind != FaultKind::Split, end(fault)));
 
-    let (mut holders, mut excused) = (Vec::<&Grant>::new(), Vec::new());
+    let (mut holders, mut excused) = (Vec::<&GrantRecord>::new(), Vec::new());
     for (place, &(grant, made)) in grants.iter().enumerate() {
         if let Some(&(previous, _)) = grants[..place].last() {
             check_downgrade((grant, made), previous, &faults)?;
@@ -39,7 +42,7 @@ pub(super) fn check(grants: &[Dated], faults: &[Fault]) -> Result<Vec<Excused>, 
         // Of those that have to go before the grant fits, the one that goes last.
         while let Some(stale) = (0..holders.len()).rfind(|&from| !fits(grant, &holders[from..])) {
             let length = Duration::from_nanos(holders[stale].held.unwrap_or(made) - made);
-            let explains = |fault: &&Fault| {
+            let explains = |fault: &&FaultRecord| {
                 fault.began <= made && holders.iter().any(|holder| holder.asked <= end(fault))
             };
             let Some(index) = faults.iter().position(explains) else {
@@ -50,11 +53,11 @@ pub(super) fn check(grants: &[Dated], faults: &[Fault]) -> Result<Vec<Excused>, 
                 ));
             };
             holders.retain(|holder| holder.asked > end(faults[index]));
-            let is_removal = faults[index].excuse != Excuse::Split;
+            let is_removal = faults[index].kind != FaultKind::Split;
             if is_removal {
                 faults.remove(index);
             }
-            excused.push(Excused {
+            excused.push(ExcusedOverlap {
                 length: is_removal.then_some(length),
             });
         }
@@ -66,32 +69,32 @@ pub(super) fn check(grants: &[Dated], faults: &[Fault]) -> Result<Vec<Excused>, 
     Ok(excused)
 }
 
-fn fits(grant: &Grant, beside: &[&Grant]) -> bool {
-    let mut shares = beside.iter().map(|holder| holder.share);
-    match grant.share {
-        Share::All => beside.is_empty(),
-        Share::Read { .. } => shares.all(|share| matches!(share, Share::Read { .. })),
-        Share::Permits { count, limit } => {
-            let take = |left: u32, share| match share {
-                Share::Permits { count, .. } => left.checked_sub(count),
+fn fits(grant: &GrantRecord, beside: &[&GrantRecord]) -> bool {
+    let mut modes = beside.iter().map(|holder| holder.mode);
+    match grant.mode {
+        GrantMode::Exclusive => beside.is_empty(),
+        GrantMode::Read { .. } => modes.all(|mode| matches!(mode, GrantMode::Read { .. })),
+        GrantMode::Permits { count, limit } => {
+            let take = |left: u32, mode| match mode {
+                GrantMode::Permits { count, .. } => left.checked_sub(count),
                 _ => None,
             };
-            shares.try_fold(limit, take) >= Some(count)
+            modes.try_fold(limit, take) >= Some(count)
         }
     }
 }
 
 /// A removal is no excuse: a downgrade that finds its write grant gone must fail.
 fn check_downgrade(
-    (grant, made): Dated,
-    previous: &Grant,
-    faults: &[&Fault],
+    (grant, made): GrantWithTime,
+    previous: &GrantRecord,
+    faults: &[&FaultRecord],
 ) -> Result<(), String> {
-    let explains = |fault: &&Fault| {
-        fault.excuse == Excuse::Split && fault.began <= made && previous.asked <= end(fault)
+    let explains = |fault: &&FaultRecord| {
+        fault.kind == FaultKind::Split && fault.began <= made && previous.asked <= end(fault)
     };
-    match grant.share {
-        Share::Read {
+    match grant.mode {
+        GrantMode::Read {
             after: Some(writer),
         } if previous.token > writer && !faults.iter().any(explains) => Err(format!(
             "gap: {previous} got in during the downgrade to {grant}"
@@ -100,6 +103,6 @@ fn check_downgrade(
     }
 }
 
-fn end(fault: &Fault) -> Time {
-    fault.ended.unwrap_or(Time::MAX)
+fn end(fault: &FaultRecord) -> Nanos {
+    fault.ended.unwrap_or(Nanos::MAX)
 }

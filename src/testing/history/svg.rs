@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::log::{Fault, Grant, Log, Share, Time};
+use super::log::{FaultRecord, GrantMode, GrantRecord, Log, Nanos};
 
 const SECOND: f64 = 1e9;
 const PIXELS_A_SECOND: f64 = 100.0;
@@ -49,13 +49,18 @@ pub(super) fn draw(log: &Log) -> String {
         }
         y += canvas.faults(y, log.faults.iter().filter(|fault| fault.who == who)) + 4.0;
     }
-    canvas.finish(y, log.grants.iter().any(|grant| grant.share != Share::All))
+    canvas.finish(
+        y,
+        log.grants
+            .iter()
+            .any(|grant| grant.mode != GrantMode::Exclusive),
+    )
 }
 
 struct Canvas {
     body: String,
-    start: Time,
-    end: Time,
+    start: Nanos,
+    end: Nanos,
     left: f64,
     pixels_a_second: f64,
 }
@@ -90,37 +95,27 @@ impl Canvas {
         }
     }
 
-    fn x(&self, time: Time) -> f64 {
+    fn x(&self, time: Nanos) -> f64 {
         self.left + (time - self.start) as f64 / SECOND * self.pixels_a_second
     }
 
-    fn grant(&mut self, y: f64, grant: &Grant) {
+    fn grant(&mut self, y: f64, grant: &GrantRecord) {
         let (asked, granted) = (self.x(grant.asked), self.x(grant.granted));
         self.rect("wait", asked, y + BAR / 2.0 - 1.0, granted - asked, 2.0, "");
         if let Some(held) = grant.held {
-            let title = format!(
-                "{}: token {}{}",
-                grant.name,
-                grant.token,
-                grant.share.suffix()
-            );
+            let suffix = grant.mode.suffix();
+            let title = format!("{}: token {}{suffix}", grant.name, grant.token);
             // A bar of permits is as high as its part of the semaphore.
-            let (class, height) = match grant.share {
-                Share::All => ("held", BAR),
-                Share::Read { .. } => ("shared", BAR),
-                Share::Permits { count, limit } => {
+            let (class, height) = match grant.mode {
+                GrantMode::Exclusive => ("held", BAR),
+                GrantMode::Read { .. } => ("shared", BAR),
+                GrantMode::Permits { count, limit } => {
                     let part = f64::from(count) / f64::from(limit.max(1));
                     ("shared", (BAR * part).round().clamp(3.0, BAR))
                 }
             };
-            self.rect(
-                class,
-                granted,
-                y + (BAR - height) / 2.0,
-                self.x(held) - granted,
-                height,
-                &title,
-            );
+            let (top, width) = (y + (BAR - height) / 2.0, self.x(held) - granted);
+            self.rect(class, granted, top, width, height, &title);
         }
         if let Some((at, reason)) = &grant.lost {
             self.loss(self.x(*at), y, reason);
@@ -141,7 +136,7 @@ impl Canvas {
     }
 
     /// Puts each fault in the first lane where its label fits. Returns the height of the lanes.
-    fn faults<'a>(&mut self, top: f64, faults: impl Iterator<Item = &'a Fault>) -> f64 {
+    fn faults<'a>(&mut self, top: f64, faults: impl Iterator<Item = &'a FaultRecord>) -> f64 {
         let mut lanes_end: Vec<f64> = Vec::new();
         for fault in faults {
             let (from, to) = (self.x(fault.began), self.x(fault.ended.unwrap_or(self.end)));

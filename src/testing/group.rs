@@ -1,4 +1,4 @@
-//! What the deployments share: servers started alike, and a way to instruct them.
+//! What the deployments share: servers started alike, and commands to send them.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -10,11 +10,11 @@ use super::Server;
 use super::port::Port;
 
 /// How long a deployment may take to reach a state.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long a server has to follow an order.
-const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a server has to answer a question before it is taken to be frozen.
-const QUESTION_TIMEOUT: Duration = Duration::from_millis(500);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a server has to run a command that changes something.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a server has to answer a read before it is taken to be frozen.
+const READ_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Replicas attach at once, and show early that they are up to date.
 pub(super) const REPLICATION: [&str; 4] = [
@@ -25,13 +25,13 @@ pub(super) const REPLICATION: [&str; 4] = [
 ];
 
 #[derive(Debug)]
-pub(super) struct Fleet {
+pub(super) struct ServerGroup {
     pub(super) servers: Vec<Server>,
     /// Empty without TLS. With it, the plain ports stay open for the test's own commands.
     tls_ports: Vec<Port>,
 }
 
-impl Fleet {
+impl ServerGroup {
     pub(super) fn start(count: usize, args: &[&str]) -> io::Result<Self> {
         let (mut servers, mut tls_ports) = (Vec::new(), Vec::new());
         for _ in 0..count {
@@ -76,18 +76,18 @@ impl Fleet {
 }
 
 /// Runs a command that changes something.
-pub(super) fn order(server: SocketAddr, command: &[&str]) -> io::Result<()> {
+pub(super) fn execute(server: SocketAddr, command: &[&str]) -> io::Result<()> {
     run(server, redis::cmd(command[0]).arg(&command[1..]))
 }
 
 pub(super) fn run<T: FromRedisValue>(server: SocketAddr, command: &redis::Cmd) -> io::Result<T> {
-    query(server, command, ORDER_TIMEOUT)
+    query(server, command, WRITE_TIMEOUT)
 }
 
 /// Runs a command that only reads, on a server that may be down or frozen.
-pub(super) fn ask<T: FromRedisValue>(server: SocketAddr, command: &[&str]) -> Option<T> {
-    let mut question = redis::cmd(command[0]);
-    query(server, question.arg(&command[1..]), QUESTION_TIMEOUT).ok()
+pub(super) fn try_read<T: FromRedisValue>(server: SocketAddr, command: &[&str]) -> Option<T> {
+    let mut read = redis::cmd(command[0]);
+    query(server, read.arg(&command[1..]), READ_TIMEOUT).ok()
 }
 
 fn query<T: FromRedisValue>(
@@ -106,19 +106,19 @@ fn query<T: FromRedisValue>(
 
 /// Whether `primary` has a replica that confirms its writes.
 pub(super) fn is_replicated(primary: SocketAddr) -> bool {
-    let info: Option<InfoDict> = ask(primary, &["INFO", "replication"]);
+    let info: Option<InfoDict> = try_read(primary, &["INFO", "replication"]);
     let replica = info.and_then(|info| info.get::<String>("slave0"));
     replica.is_some_and(|state| state.contains("state=online") && !state.contains("offset=0,"))
 }
 
-pub(super) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> io::Result<T> {
+pub(super) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> io::Result<T> {
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
-        if let Some(found) = look() {
+    while started.elapsed() < WAIT_TIMEOUT {
+        if let Some(found) = probe() {
             return Ok(found);
         }
         thread::sleep(Duration::from_millis(50));
     }
-    let message = format!("waited {PATIENCE:?} for {what}");
+    let message = format!("waited {WAIT_TIMEOUT:?} for {what}");
     Err(io::Error::new(io::ErrorKind::TimedOut, message))
 }
