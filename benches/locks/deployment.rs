@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use redis::{Connection, InfoDict, cmd};
 
-use crate::pool::PATIENCE;
 use crate::servers::{Address, Servers};
+
+const SERVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Workers get only its address, and rows learn about it only through these methods.
 ///
@@ -159,7 +160,7 @@ fn info(admin: &mut Connection, section: &str) -> Result<InfoDict> {
 
 pub fn connect(server: SocketAddr) -> Result<Connection> {
     let client = redis::Client::open(format!("redis://{server}"))?;
-    let connection = client.get_connection_with_timeout(PATIENCE)?;
-    connection.set_read_timeout(Some(PATIENCE))?;
+    let connection = client.get_connection_with_timeout(SERVER_TIMEOUT)?;
+    connection.set_read_timeout(Some(SERVER_TIMEOUT))?;
     Ok(connection)
 }

@@ -34,7 +34,7 @@ pub enum Kind {
 
 impl Kind {
     /// As `open` takes it.
-    pub fn words(self) -> String {
+    pub fn to_args(self) -> String {
         match self {
             Self::Mutex => "mutex 0".to_owned(),
             Self::RwLock(write_every) => format!("rwlock {write_every}"),

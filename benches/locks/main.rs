@@ -4,17 +4,19 @@
 
 mod builtin;
 mod deployment;
+mod exclusion;
 mod libraries;
 mod link;
+mod metric;
 mod plot;
 mod pool;
+mod process;
 mod report;
 mod results;
 mod rows;
 mod servers;
 mod targets;
 mod warm_up;
-mod witness;
 mod worker;
 
 use std::path::PathBuf;
@@ -105,7 +107,7 @@ fn main() -> Result<()> {
     let started = Instant::now();
     let mut pool = Pool::new(flags.peers.clone(), flags.warm_up);
     let mut servers = None;
-    report::setting(&mut deploy(Layout::Single, &mut servers)?, &pool)?;
+    report::environment(&mut deploy(Layout::Single, &mut servers)?, &pool)?;
     let planned = |library: &&Library| {
         plan.iter()
             .flat_map(|(_, all)| all)

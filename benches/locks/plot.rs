@@ -1,6 +1,6 @@
 //! Each row's headline figure as a bar chart, with a line from the lowest run to the highest.
 
-use crate::report::number;
+use crate::metric::number;
 use crate::results::Results;
 
 const WIDTH: u32 = 760;

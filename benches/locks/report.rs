@@ -6,20 +6,11 @@ use anyhow::Result;
 
 use crate::deployment::Deployment;
 use crate::libraries::{LIBRARIES, Library, OURS};
+use crate::metric::{Metric, Sample, number};
 use crate::pool::Pool;
-use crate::results::{Cell, Metric, Results, Sample};
+use crate::results::{Cell, Results};
 use crate::rows::table::ROWS;
 use crate::targets::TARGETS;
-
-/// About three significant digits, and never an exponent.
-pub fn number(value: f64) -> String {
-    let decimals = match value.abs() {
-        0.0 | 100.0.. => 0,
-        10.0.. => 1,
-        _ => 2,
-    };
-    format!("{value:.decimals$}")
-}
 
 fn line<T: AsRef<str>>(columns: impl IntoIterator<Item = T>) {
     for column in columns {
@@ -58,7 +49,7 @@ pub fn progress(outcome: &Result<Sample>) -> String {
     }
 }
 
-pub fn setting(deployment: &mut Deployment, pool: &Pool) -> Result<()> {
+pub fn environment(deployment: &mut Deployment, pool: &Pool) -> Result<()> {
     println!(
         "Measured on {} cores ({} {}), with:\n",
         std::thread::available_parallelism()?,

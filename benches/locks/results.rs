@@ -1,32 +1,8 @@
 //! What the runs have measured.
 
 use crate::libraries::Library;
+use crate::metric::{Metric, Sample};
 use crate::rows::Row;
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Metric {
-    pub label: &'static str,
-    pub higher_is_better: bool,
-}
-
-impl Metric {
-    pub const fn cost(label: &'static str) -> Self {
-        Self {
-            label,
-            higher_is_better: false,
-        }
-    }
-
-    pub const fn rate(label: &'static str) -> Self {
-        Self {
-            label,
-            higher_is_better: true,
-        }
-    }
-}
-
-/// The figures of one run. The first is its row's headline.
-pub type Sample = Vec<(Metric, f64)>;
 
 /// The runs of one library in one row.
 pub struct Cell {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 const NO_PERSISTENCE: [&str; 2] = ["--appendonly", "no"];
 
 /// Until then leasehold does not let a new server vote: its default `max_ttl`, and a margin.
-const VOTING_AGE: Duration = Duration::from_secs(12);
+const MIN_UPTIME: Duration = Duration::from_secs(12);
 
 /// Of five servers. They are the first in the URL.
 const MINORITY: usize = 2;
@@ -74,7 +74,7 @@ impl Servers {
                 Ok(Self::Sentinel(sentinel, replicas))
             }
             (Layout::Quorum(to), Some(Self::Quorum(quorum, from))) if from <= to => {
-                harm(quorum, to)
+                fail_minority(quorum, to)
             }
             (Layout::Single, _) => Ok(Self::Single(Server::start_with(&NO_PERSISTENCE)?)),
             (Layout::Tls, _) => with_tls(),
@@ -85,8 +85,8 @@ impl Servers {
             (Layout::Cluster, _) => Ok(Self::Cluster(Cluster::start_with(&NO_PERSISTENCE)?)),
             (Layout::Quorum(minority), _) => {
                 let quorum = Quorum::start_with(&NO_PERSISTENCE)?;
-                std::thread::sleep(VOTING_AGE);
-                harm(quorum, minority)
+                std::thread::sleep(MIN_UPTIME);
+                fail_minority(quorum, minority)
             }
         }
     }
@@ -120,7 +120,7 @@ impl Servers {
     }
 }
 
-fn harm(mut quorum: Quorum, minority: Minority) -> Result<Servers> {
+fn fail_minority(mut quorum: Quorum, minority: Minority) -> Result<Servers> {
     for server in &mut quorum.servers_mut()[..MINORITY] {
         match minority {
             Minority::Healthy => {}

@@ -1,8 +1,8 @@
 //! What leasehold should reach, and whether it did.
 
 use crate::libraries::{LIBRARIES, OURS, selects};
-use crate::report::number;
-use crate::results::{Metric, Results};
+use crate::metric::{Metric, number};
+use crate::results::Results;
 use crate::rows::cycling::{
     CYCLES, GRANTS, HIT_REQUESTS, HITS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS, SERVER_CPU,
 };
@@ -13,13 +13,13 @@ use crate::rows::holding::{
 use crate::rows::stampede::{ALL_REQUESTS, LAST_SERVED, LOADS};
 use crate::rows::table::{BY_HAND, REDISSON, UNCONTENDED};
 
-use Against::{Best, EveryRun, Own};
+use Baseline::{Best, EveryRun, Own};
 
 /// A row, a metric, a limit, and what the limit multiplies. It is a ceiling on a cost and a floor
 /// under a rate.
-pub struct Target(pub &'static str, Metric, f64, Against);
+pub struct Target(pub &'static str, Metric, f64, Baseline);
 
-enum Against {
+enum Baseline {
     /// Nothing: the limit is a figure that the highest run must meet.
     EveryRun,
     /// The best median among these libraries, which the text names.
@@ -101,9 +101,9 @@ pub static TARGETS: &[Target] = &[
 
 impl Target {
     pub fn text(&self) -> String {
-        let Self(_, metric, limit, against) = self;
+        let Self(_, metric, limit, baseline) = self;
         let bound = ["at most", "at least"][usize::from(metric.higher_is_better)];
-        let unit = match against {
+        let unit = match baseline {
             EveryRun => "in every run".to_owned(),
             Best(text, _) => format!("× {text}"),
             Own(row) => format!("× its own in {row}"),
@@ -113,20 +113,20 @@ impl Target {
 
     /// The figure reached, and whether it meets the target. `None` if it could not be compared.
     pub fn judge(&self, results: &Results) -> Option<(String, bool)> {
-        let &Self(row, metric, limit, ref against) = self;
+        let &Self(row, metric, limit, ref baseline) = self;
         let cell = results.get(row, OURS)?;
         if cell.failure.is_some() {
             return Some(("the run failed".to_owned(), false));
         }
         let ours = cell.summary(metric)?;
         let median = |row, library| Some(results.get(row, library)?.summary(metric)?.median);
-        let (reached, note) = match against {
+        let (reached, note) = match baseline {
             EveryRun => (ours.highest, String::new()),
             Own(other) => (ours.median / median(other, OURS)?, " ×".to_owned()),
             Best(_, choices) => {
                 let names = LIBRARIES.iter().map(|library| library.name);
-                let rivals: Vec<_> = names.filter(|name| selects(choices, name)).collect();
-                let mut measured: Vec<_> = rivals
+                let peers: Vec<_> = names.filter(|name| selects(choices, name)).collect();
+                let mut measured: Vec<_> = peers
                     .iter()
                     .filter_map(|name| Some((median(row, name)?, name)))
                     .collect();
@@ -135,9 +135,9 @@ impl Target {
                     measured.reverse();
                 }
                 let (best, name) = measured.first()?;
-                let note = match rivals.len() - measured.len() {
+                let note = match peers.len() - measured.len() {
                     0 => format!(" × {name}"),
-                    absent => format!(" × {name} ({absent} of {} not measured)", rivals.len()),
+                    absent => format!(" × {name} ({absent} of {} not measured)", peers.len()),
                 };
                 (ours.median / best, note)
             }

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 
 use crate::deployment::Deployment;
+use crate::exclusion::ExclusionCheck;
 use crate::libraries::Kind;
-use crate::pool::{Cycle, Worker};
+use crate::process::{CycleCommand, Worker};
 use crate::servers::{Layout, Servers};
-use crate::witness::Witness;
 
 /// A JVM counts as warm once it compiles for less than this share of the time.
-pub const CALM: f64 = 0.2;
+pub const WARM_JIT_SHARE: f64 = 0.2;
 
 const EXERCISES: [(&str, Kind); 8] = [
     ("redisson-default", Kind::Mutex),
@@ -25,7 +25,7 @@ const EXERCISES: [(&str, Kind); 8] = [
 ];
 
 /// The share of the time that the average JVM spends compiling during `load`.
-pub fn compiling<T>(
+pub fn jit_share<T>(
     jvms: &mut [Worker],
     load: impl FnOnce(&mut [Worker]) -> Result<T>,
 ) -> Result<(f64, T)> {
@@ -46,7 +46,7 @@ pub fn new_jvm(jvm: &mut Worker, limit: Duration) -> Result<()> {
     let mut deployment = Deployment::of(&servers)?;
     let started = Instant::now();
     loop {
-        let (share, ()) = compiling(std::slice::from_mut(jvm), |jvm| {
+        let (share, ()) = jit_share(std::slice::from_mut(jvm), |jvm| {
             for (library, kind) in EXERCISES
                 .into_iter()
                 .take_while(|_| started.elapsed() < limit)
@@ -54,7 +54,7 @@ pub fn new_jvm(jvm: &mut Worker, limit: Duration) -> Result<()> {
                 deployment.empty()?;
                 // A kind that fails here will fail in its own row, and should cost no other.
                 if let Err(error) = exercise(&mut jvm[0], library, kind, &deployment) {
-                    eprintln!("JVM warm-up: {library}, {}: {error:#}", kind.words());
+                    eprintln!("JVM warm-up: {library}, {}: {error:#}", kind.to_args());
                 }
                 jvm[0].close()?;
             }
@@ -62,7 +62,7 @@ pub fn new_jvm(jvm: &mut Worker, limit: Duration) -> Result<()> {
         })?;
         let (took, percent) = (started.elapsed(), share * 100.0);
         eprintln!("JVM warm-up: {took:.0?}, compiling {percent:.0}% of the time");
-        if share < CALM || took >= limit {
+        if share < WARM_JIT_SHARE || took >= limit {
             return Ok(());
         }
     }
@@ -72,16 +72,16 @@ pub fn new_jvm(jvm: &mut Worker, limit: Duration) -> Result<()> {
 fn exercise(jvm: &mut Worker, library: &str, kind: Kind, on: &Deployment) -> Result<()> {
     // A short TTL, so that a waiter that misses a release soon looks again.
     jvm.open(library, kind, &on.address, Some(Duration::from_secs(1)))?;
-    let shared = Witness::new(kind)?;
-    for witness in [None, Some(shared.path())] {
-        let cycle = Cycle {
+    let shared = ExclusionCheck::new(kind)?;
+    for exclusion in [None, Some(shared.path())] {
+        let cycle = CycleCommand {
             name: "warm-up",
             tasks: 4,
             start: SystemTime::now(),
             length: Duration::from_millis(400),
             work: Duration::ZERO,
-            pause: Duration::from_micros(witness.map_or(0, |_| 100)),
-            witness,
+            pause: Duration::from_micros(exclusion.map_or(0, |_| 100)),
+            exclusion,
         };
         jvm.ask(&cycle.command()?)?;
     }

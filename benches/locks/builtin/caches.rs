@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::recipe::Recipe;
-use crate::worker::Library;
+use crate::worker::LockClient;
 
 /// Longer than any run.
 const ENTRY_TTL: Duration = Duration::from_secs(3600);
@@ -58,7 +58,7 @@ trait Lookup: Send + Sync + 'static {
     fn database(&self) -> &Database;
 }
 
-impl<L: Lookup> Library for L {
+impl<L: Lookup> LockClient for L {
     type Lock = String;
     type Guard = ();
 

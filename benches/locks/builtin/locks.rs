@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use anyhow::Result;
 use leasehold::{Client, LockGuard};
 
-use crate::worker::Library;
+use crate::worker::LockClient;
 
-impl Library for Client {
+impl LockClient for Client {
     type Lock = leasehold::Mutex;
     type Guard = LockGuard;
 
@@ -34,7 +34,7 @@ pub struct ReadWrite {
     pub write_every: u32,
 }
 
-impl Library for ReadWrite {
+impl LockClient for ReadWrite {
     /// With the number of its next turn.
     type Lock = (leasehold::RwLock, AtomicU32);
     /// With its letter in the journal.
@@ -73,7 +73,7 @@ pub struct Permits {
     pub permits: u32,
 }
 
-impl Library for Permits {
+impl LockClient for Permits {
     type Lock = leasehold::Semaphore;
     type Guard = LockGuard;
 

@@ -10,7 +10,7 @@ use redis::{AsyncConnectionConfig, IntoConnectionInfo, Script};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::worker::{Library, Open};
+use crate::worker::{LockClient, Open};
 
 static RELEASE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0")
@@ -66,7 +66,7 @@ impl Recipe {
     }
 }
 
-impl Library for Recipe {
+impl LockClient for Recipe {
     type Lock = Arc<str>;
     type Guard = RecipeGuard;
 

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 
 use super::Run;
+use crate::exclusion::ExclusionCheck;
 use crate::libraries::Kind;
 use crate::link::Link;
-use crate::pool::{Answer, Cycle, Worker, ask_all, each};
-use crate::results::{Metric, Sample};
+use crate::metric::{Metric, Sample};
+use crate::process::{Answer, CycleCommand, Worker, ask_all, each};
 use crate::servers::Layout;
-use crate::warm_up::{CALM, compiling};
-use crate::witness::Witness;
+use crate::warm_up::{WARM_JIT_SHARE, jit_share};
 
 pub const MEDIAN: Metric = Metric::cost("median, µs");
 pub const CYCLES: Metric = Metric::rate("cycles/s");
@@ -35,10 +35,10 @@ const PROCESSES: usize = 4;
 const LEAD_IN: Duration = Duration::from_millis(200);
 
 /// The length of the separate load whose requests are counted.
-const COUNTING: Duration = Duration::from_millis(400);
+const COUNT_LENGTH: Duration = Duration::from_millis(400);
 
 /// A JVM's rehearsal of a row lasts at most this share of a new JVM's warm-up.
-const REHEARSAL: f64 = 0.05;
+const REHEARSAL_SHARE: f64 = 0.05;
 
 pub fn solo(run: &mut Run) -> Result<Sample> {
     run.warm(1, None, None)?;
@@ -82,7 +82,7 @@ struct Load {
 }
 
 /// Every worker's answer to `cycle`.
-struct Turns {
+struct CycleAnswers {
     load: Load,
     answers: Vec<Answer>,
     length: Duration,
@@ -101,16 +101,16 @@ impl Load {
     fn measure(
         self,
         run: &mut Run,
-        figures: impl FnOnce(&Turns) -> Result<Sample>,
+        figures: impl FnOnce(&CycleAnswers) -> Result<Sample>,
     ) -> Result<Sample> {
         if run.is_first && run.library.is_java() {
-            self.rehearse(&mut run.workers, run.pool.warm_up.mul_f64(REHEARSAL))?;
+            self.rehearse(&mut run.workers, run.pool.warm_up.mul_f64(REHEARSAL_SHARE))?;
         }
         let before = run.cpu_seconds()?;
         let length = run.length;
         let load = |workers: &mut [Worker]| self.cycle(workers, LEAD_IN, length);
         let (jit, turns) = if run.library.is_java() {
-            compiling(&mut run.workers, load).map(|(share, turns)| (Some(share), turns))?
+            jit_share(&mut run.workers, load).map(|(share, turns)| (Some(share), turns))?
         } else {
             (None, load(&mut run.workers)?)
         };
@@ -124,7 +124,7 @@ impl Load {
         sample.push((client, (after.0 - before.0) * 1e6 / turns.total()?));
         sample.push((server, (after.1 - before.1) * 1e6 / turns.total()?));
         if run.is_first && run.row.layout == Layout::Single {
-            let load = || self.cycle(&mut run.workers, Duration::ZERO, COUNTING);
+            let load = || self.cycle(&mut run.workers, Duration::ZERO, COUNT_LENGTH);
             let (traffic, turns) = run.deployment.traffic(NAME, load)?;
             sample.push((requests, traffic.requests / turns.total()?));
             if requests == REQUESTS {
@@ -138,36 +138,44 @@ impl Load {
     /// Lets warm JVMs compile what is new in this row, such as its deployment.
     fn rehearse(self, jvms: &mut [Worker], limit: Duration) -> Result<()> {
         let started = Instant::now();
-        let load = |jvms: &mut [Worker]| self.cycle(jvms, Duration::ZERO, COUNTING);
-        while compiling(jvms, load)?.0 >= CALM && started.elapsed() < limit {}
+        let load = |jvms: &mut [Worker]| self.cycle(jvms, Duration::ZERO, COUNT_LENGTH);
+        while jit_share(jvms, load)?.0 >= WARM_JIT_SHARE && started.elapsed() < limit {}
         Ok(())
     }
 
-    fn cycle(self, workers: &mut [Worker], lead_in: Duration, length: Duration) -> Result<Turns> {
-        let witness = self.shared.then(|| Witness::new(self.kind)).transpose()?;
+    fn cycle(
+        self,
+        workers: &mut [Worker],
+        lead_in: Duration,
+        length: Duration,
+    ) -> Result<CycleAnswers> {
+        let exclusion = self
+            .shared
+            .then(|| ExclusionCheck::new(self.kind))
+            .transpose()?;
         let (work, pause) = if self.shared { (100, 1000) } else { (0, 0) };
-        let cycle = Cycle {
+        let cycle = CycleCommand {
             name: NAME,
             tasks: self.tasks_each,
             start: SystemTime::now() + lead_in,
             length,
             work: Duration::from_micros(work),
             pause: Duration::from_micros(pause),
-            witness: witness.as_ref().map(Witness::path),
+            exclusion: exclusion.as_ref().map(ExclusionCheck::path),
         };
-        let turns = Turns {
+        let turns = CycleAnswers {
             load: self,
             answers: ask_all(workers, &cycle.command()?, length)?,
             length,
         };
-        if let Some(witness) = witness {
-            witness.check(turns.total()?)?;
+        if let Some(exclusion) = exclusion {
+            exclusion.check(turns.total()?)?;
         }
         Ok(turns)
     }
 }
 
-impl Turns {
+impl CycleAnswers {
     fn each(&self, figure: &str) -> Result<impl Iterator<Item = f64>> {
         each(&self.answers, figure)
     }

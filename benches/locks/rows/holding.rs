@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::{Run, secs};
-use crate::pool::{PATIENCE, Worker};
-use crate::results::{Metric, Sample};
+use crate::metric::{Metric, Sample};
+use crate::process::{ANSWER_TIMEOUT, Worker};
 
 pub const LOST: Metric = Metric::cost("lost");
 pub const MEMORY: Metric = Metric::cost("client bytes per lock");
@@ -46,9 +46,9 @@ impl Holder {
         let keys_per_lock = run.deployment.count_keys("probe")?;
         let memory_before = worker.ask("memory")?.get("bytes")?;
         let asked = Instant::now();
-        worker.tell(&format!("hold {NAME} {count}"));
-        let patience = secs(20) + Duration::from_micros(100) * count;
-        worker.answer(patience).context("locking")?;
+        worker.send(&format!("hold {NAME} {count}"));
+        let timeout = secs(20) + Duration::from_micros(100) * count;
+        worker.answer(timeout).context("locking")?;
         Ok(Self {
             worker,
             count: count.into(),
@@ -119,10 +119,10 @@ pub fn readers(run: &mut Run, each_name: u32) -> Result<Sample> {
 
 pub fn flood(run: &mut Run) -> Result<Sample> {
     let mut holder = Holder::start(run, 1_000, secs(1))?;
-    let (length, patience) = (run.length.as_micros(), 100_000);
-    let command = format!("flood flooded 20000 {length} {patience}");
-    holder.worker.tell(&command);
-    let answer = holder.worker.answer(run.length + PATIENCE)?;
+    let (length, timeout) = (run.length.as_micros(), 100_000);
+    let command = format!("flood flooded 20000 {length} {timeout}");
+    holder.worker.send(&command);
+    let answer = holder.worker.answer(run.length + ANSWER_TIMEOUT)?;
     let late = answer.get("late_bytes")?;
     Ok(vec![
         (LOST, holder.lost(run)?),
@@ -140,14 +140,14 @@ pub fn killed(run: &mut Run) -> Result<Sample> {
     let hold = format!("hold {NAME} 1");
     holder.ask(&hold)?;
     let key = run.deployment.first_key(NAME)?;
-    run.workers[0].tell(&hold);
+    run.workers[0].send(&hold);
     // A random moment, so that no library's timers line up with the kill in every run.
     sleep(run.length.mul_f64(0.5 + fastrand::f64()));
     drop(holder);
     // A renewal may still be on its way.
     sleep(Duration::from_millis(20));
     let expiry = run.deployment.expiry(&key)?;
-    let granted = run.workers[0].answer(PATIENCE)?.arrived;
+    let granted = run.workers[0].answer(ANSWER_TIMEOUT)?.arrived;
 
     // `PTTL` rounds to whole ms.
     let delay = (granted + Duration::from_millis(1))

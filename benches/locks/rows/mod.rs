@@ -11,8 +11,9 @@ use anyhow::Result;
 
 use crate::deployment::Deployment;
 use crate::libraries::{Kind, Library};
-use crate::pool::{Pool, Worker};
-use crate::results::Sample;
+use crate::metric::Sample;
+use crate::pool::Pool;
+use crate::process::Worker;
 use crate::servers::{Address, Layout};
 
 pub struct Row {

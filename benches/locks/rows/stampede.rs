@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use super::Run;
-use crate::pool::{Answer, PATIENCE, Worker, ask_all, each};
-use crate::results::{Metric, Sample};
+use crate::metric::{Metric, Sample};
+use crate::process::{ANSWER_TIMEOUT, Answer, Worker, ask_all, each};
 
 pub const LAST_SERVED: Metric = Metric::cost("last caller served, ms");
 pub const LOADS: Metric = Metric::cost("loads");
@@ -36,5 +36,5 @@ pub fn measure(run: &mut Run, callers_each: usize) -> Result<Sample> {
 fn rush(workers: &mut [Worker], name: &str, callers: usize) -> Result<Vec<Answer>> {
     let start = (SystemTime::now() + LEAD_IN).duration_since(UNIX_EPOCH)?;
     let command = format!("rush {name} {callers} {}", start.as_micros());
-    ask_all(workers, &command, PATIENCE)
+    ask_all(workers, &command, ANSWER_TIMEOUT)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Row, Run, cycling, holding, secs, stampede};
 use crate::libraries::Kind;
-use crate::results::Sample;
+use crate::metric::Sample;
 use crate::servers::{Layout, Minority};
 
 use cycling::{one_name, own_names, solo};

@@ -6,63 +6,67 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::{Library, Words, resident_bytes};
+use super::args::CommandArgs;
+use super::client::LockClient;
 
 /// How many acquires `hold` has in flight.
-const HOLD_LANES: usize = 256;
+const HOLD_TASKS: usize = 256;
 
-struct Cycle {
+struct CyclePlan {
     start: Instant,
     end: Instant,
     work: Duration,
     pause: Duration,
     /// Present when the tasks share one name.
-    witness: Option<Witness>,
+    exclusion: Option<ExclusionFile>,
 }
 
 /// The file on which holders leave the evidence of their exclusion, opened in both ways.
-struct Witness {
+struct ExclusionFile {
     counter: File,
     journal: File,
 }
 
 #[derive(Default)]
-struct Tally {
+struct CycleStats {
     turns: u64,
     cycle_times: Vec<Duration>,
     longest_wait: Duration,
 }
 
-pub(super) async fn cycle<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<String> {
-    let name: String = words.next()?;
-    let tasks: usize = words.next()?;
-    let start = words.moment()?;
-    let plan = Arc::new(Cycle {
+pub(super) async fn cycle<L: LockClient>(
+    library: &Arc<L>,
+    args: &mut CommandArgs<'_>,
+) -> Result<String> {
+    let name: String = args.next()?;
+    let tasks: usize = args.next()?;
+    let start = args.instant()?;
+    let plan = Arc::new(CyclePlan {
         start,
-        end: start + words.micros()?,
-        work: words.micros()?,
-        pause: words.micros()?,
-        witness: words.path().map(Witness::open).transpose()?,
+        end: start + args.micros()?,
+        work: args.micros()?,
+        pause: args.micros()?,
+        exclusion: args.path().map(ExclusionFile::open).transpose()?,
     });
 
     let mut running = JoinSet::new();
     for task in 0..tasks {
-        let name = match plan.witness {
+        let name = match plan.exclusion {
             Some(_) => format!("{name}-0"),
             None => format!("{name}-{task}"),
         };
         running.spawn(take_turns(library.clone(), name, plan.clone()));
     }
-    let mut all = Tally::default();
-    while let Some(tally) = running.join_next().await {
-        let tally = tally??;
-        all.turns += tally.turns;
-        all.cycle_times.extend(tally.cycle_times);
-        all.longest_wait = all.longest_wait.max(tally.longest_wait);
+    let mut all = CycleStats::default();
+    while let Some(stats) = running.join_next().await {
+        let stats = stats??;
+        all.turns += stats.turns;
+        all.cycle_times.extend(stats.cycle_times);
+        all.longest_wait = all.longest_wait.max(stats.longest_wait);
     }
     all.cycle_times.sort_unstable();
     let grants = all.cycle_times.len();
@@ -75,34 +79,38 @@ pub(super) async fn cycle<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -
     ))
 }
 
-async fn take_turns<L: Library>(library: Arc<L>, name: String, plan: Arc<Cycle>) -> Result<Tally> {
+async fn take_turns<L: LockClient>(
+    library: Arc<L>,
+    name: String,
+    plan: Arc<CyclePlan>,
+) -> Result<CycleStats> {
     let lock = library.handle(name)?;
-    let mut tally = Tally::default();
+    let mut stats = CycleStats::default();
     loop {
         let asked = Instant::now();
         if asked >= plan.end {
-            return Ok(tally);
+            return Ok(stats);
         }
         let guard = library.lock(&lock).await?;
         let granted = Instant::now();
-        if let Some(witness) = &plan.witness {
-            witness.work(L::letter(&guard), plan.work)?;
+        if let Some(exclusion) = &plan.exclusion {
+            exclusion.work(L::letter(&guard), plan.work)?;
         }
         library.release(guard).await?;
 
-        tally.turns += 1;
+        stats.turns += 1;
         if (plan.start..plan.end).contains(&granted) {
-            tally.cycle_times.push(asked.elapsed());
+            stats.cycle_times.push(asked.elapsed());
         }
         let wait = granted.saturating_duration_since(asked.max(plan.start));
-        tally.longest_wait = tally.longest_wait.max(wait);
+        stats.longest_wait = stats.longest_wait.max(wait);
         if !plan.pause.is_zero() {
             sleep(plan.pause).await;
         }
     }
 }
 
-impl Witness {
+impl ExclusionFile {
     fn open(path: String) -> Result<Self> {
         Ok(Self {
             counter: File::options().read(true).write(true).open(&path)?,
@@ -133,10 +141,13 @@ impl Witness {
 }
 
 /// Every task takes one turn on one name, all at the same moment.
-pub(super) async fn rush<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<String> {
-    let name: String = words.next()?;
-    let tasks: usize = words.next()?;
-    let start = words.moment()?;
+pub(super) async fn rush<L: LockClient>(
+    library: &Arc<L>,
+    args: &mut CommandArgs<'_>,
+) -> Result<String> {
+    let name: String = args.next()?;
+    let tasks: usize = args.next()?;
+    let start = args.instant()?;
     let loads_before = library.loads();
 
     let mut running = JoinSet::new();
@@ -157,11 +168,14 @@ pub(super) async fn rush<L: Library>(library: &Arc<L>, words: &mut Words<'_>) ->
 }
 
 /// Tasks give up on a slow acquire and ask again, so demand does not fall when the server lags.
-pub(super) async fn flood<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<String> {
-    let name: String = words.next()?;
-    let tasks: usize = words.next()?;
-    let length = words.micros()?;
-    let patience = words.micros()?;
+pub(super) async fn flood<L: LockClient>(
+    library: &Arc<L>,
+    args: &mut CommandArgs<'_>,
+) -> Result<String> {
+    let name: String = args.next()?;
+    let tasks: usize = args.next()?;
+    let length = args.micros()?;
+    let acquire_timeout = args.micros()?;
     let start = Instant::now();
 
     let mut running = JoinSet::new();
@@ -173,14 +187,14 @@ pub(super) async fn flood<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -
                 asked += 1;
                 let lock = library.handle(format!("{name}-{task}-{asked}"))?;
                 let turn = async { library.release(library.lock(&lock).await?).await };
-                grants += u64::from(matches!(timeout(patience, turn).await, Ok(Ok(()))));
+                grants += u64::from(matches!(timeout(acquire_timeout, turn).await, Ok(Ok(()))));
             }
             anyhow::Ok((asked, grants))
         });
     }
     // The runtime's timers lag under this load, and the main thread has nothing else to do.
-    let memory_at = |moment: Duration| {
-        std::thread::sleep(moment.saturating_sub(start.elapsed()));
+    let memory_at = |instant: Duration| {
+        std::thread::sleep(instant.saturating_sub(start.elapsed()));
         resident_bytes()
     };
     let (early, late) = (memory_at(length / 3)?, memory_at(length)?);
@@ -196,19 +210,19 @@ pub(super) async fn flood<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -
     ))
 }
 
-/// Returns the guards lane by lane: joining the lanes would count twice in the memory figure.
-pub(super) async fn hold<L: Library>(
+/// Returns the guards task by task: joining the lists would count twice in the memory figure.
+pub(super) async fn hold<L: LockClient>(
     library: &Arc<L>,
-    words: &mut Words<'_>,
+    args: &mut CommandArgs<'_>,
 ) -> Result<Vec<Vec<L::Guard>>> {
-    let name: String = words.next()?;
-    let count: usize = words.next()?;
-    let names: usize = words.next().unwrap_or(count);
-    let mut lanes = JoinSet::new();
-    for lane in 0..count.min(HOLD_LANES) {
+    let name: String = args.next()?;
+    let count: usize = args.next()?;
+    let names: usize = args.next().unwrap_or(count);
+    let mut tasks = JoinSet::new();
+    for task in 0..count.min(HOLD_TASKS) {
         let (library, name) = (library.clone(), name.clone());
-        lanes.spawn(async move {
-            let numbers = (lane..count).step_by(HOLD_LANES);
+        tasks.spawn(async move {
+            let numbers = (task..count).step_by(HOLD_TASKS);
             let mut guards = Vec::with_capacity(numbers.len());
             for number in numbers {
                 let lock = library.handle(format!("{name}-{}", number % names))?;
@@ -219,12 +233,12 @@ pub(super) async fn hold<L: Library>(
             Ok(guards)
         });
     }
-    lanes.join_all().await.into_iter().collect()
+    tasks.join_all().await.into_iter().collect()
 }
 
-pub(super) fn wait<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Result<()> {
-    let name: String = words.next()?;
-    for _ in 0..words.next::<usize>()? {
+pub(super) fn wait<L: LockClient>(library: &Arc<L>, args: &mut CommandArgs<'_>) -> Result<()> {
+    let name: String = args.next()?;
+    for _ in 0..args.next::<usize>()? {
         let (library, lock) = (library.clone(), library.handle(format!("{name}-0"))?);
         tokio::spawn(async move {
             // The driver reads this in place of its next answer, so the run fails.
@@ -235,4 +249,9 @@ pub(super) fn wait<L: Library>(library: &Arc<L>, words: &mut Words<'_>) -> Resul
         });
     }
     Ok(())
+}
+
+pub(super) fn resident_bytes() -> Result<usize> {
+    let stats = memory_stats::memory_stats().context("cannot read this process's memory use")?;
+    Ok(stats.physical_mem)
 }

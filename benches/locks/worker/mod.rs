@@ -2,47 +2,19 @@
 //!
 //! `benches/peers/rust` includes this module by path, so the peers run the very same loops.
 
+mod args;
+mod client;
 mod loads;
 
-use std::future::Future;
 use std::io::stdin;
-use std::str::{FromStr, SplitWhitespace};
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::time::{ClockId, clock_gettime};
 
-/// A connected client of one library, for one kind of lock. To a cache, locking is a lookup.
-pub trait Library: Send + Sync + 'static {
-    /// A handle on one name. Each task makes its own, once.
-    type Lock: Send + Sync;
-    type Guard: Send + 'static;
-
-    fn handle(&self, name: String) -> Result<Self::Lock>;
-
-    /// Waits for the grant.
-    fn lock(&self, lock: &Self::Lock) -> impl Future<Output = Result<Self::Guard>> + Send;
-
-    /// Waits until the server has confirmed the release.
-    fn release(&self, guard: Self::Guard) -> impl Future<Output = Result<()>> + Send;
-
-    /// Starts renewing, if the library leaves that to its user.
-    fn keep(&self, _guard: &mut Self::Guard) {}
-
-    /// Whether the library has told the holder that the lock is lost.
-    fn is_lost(guard: &Self::Guard) -> bool;
-
-    /// The holder's letter in the journal. `None` for a mutex, which has a counter instead.
-    fn letter(_guard: &Self::Guard) -> Option<u8> {
-        None
-    }
-
-    /// How often a cache has called its loader.
-    fn loads(&self) -> u64 {
-        0
-    }
-}
+use args::CommandArgs;
+pub use client::LockClient;
 
 /// The arguments of `open`.
 pub struct Open {
@@ -59,18 +31,18 @@ pub struct Open {
 
 impl Open {
     fn parse(line: &str) -> Result<Self> {
-        let mut words = Words(line.split_whitespace());
+        let mut args = CommandArgs(line.split_whitespace());
         ensure!(
-            words.next::<String>()? == "open",
+            args.next::<String>()? == "open",
             "expected `open`, got `{line}`"
         );
         Ok(Self {
-            library: words.next()?,
-            url: words.next()?,
-            ttl: Some(words.micros()?).filter(|ttl| !ttl.is_zero()),
-            kind: (words.next()?, words.next()?),
-            replicas: words.next()?,
-            certificate: words.path().map(std::fs::read).transpose()?,
+            library: args.next()?,
+            url: args.next()?,
+            ttl: Some(args.micros()?).filter(|ttl| !ttl.is_zero()),
+            kind: (args.next()?, args.next()?),
+            replicas: args.next()?,
+            certificate: args.path().map(std::fs::read).transpose()?,
         })
     }
 
@@ -95,23 +67,23 @@ pub fn run(session: impl AsyncFnOnce(Open) -> Result<()>) -> Result<()> {
 }
 
 /// Confirms `open`, then carries out commands.
-pub async fn serve<L: Library>(library: L) -> Result<()> {
+pub async fn serve<L: LockClient>(library: L) -> Result<()> {
     let library = Arc::new(library);
     let mut held = Vec::new();
     println!("ok");
     // Reading blocks only the main thread: every load runs in spawned tasks.
     while let Some(line) = next_line()? {
-        let mut words = Words(line.split_whitespace());
-        let figures = match words.next::<String>()?.as_str() {
-            "cycle" => loads::cycle(&library, &mut words).await?,
-            "flood" => loads::flood(&library, &mut words).await?,
-            "rush" => loads::rush(&library, &mut words).await?,
+        let mut args = CommandArgs(line.split_whitespace());
+        let figures = match args.next::<String>()?.as_str() {
+            "cycle" => loads::cycle(&library, &mut args).await?,
+            "flood" => loads::flood(&library, &mut args).await?,
+            "rush" => loads::rush(&library, &mut args).await?,
             "hold" => {
-                held.extend(loads::hold(&library, &mut words).await?);
+                held.extend(loads::hold(&library, &mut args).await?);
                 String::new()
             }
             "wait" => {
-                loads::wait(&library, &mut words)?;
+                loads::wait(&library, &mut args)?;
                 String::new()
             }
             "lost" => {
@@ -122,7 +94,7 @@ pub async fn serve<L: Library>(library: L) -> Result<()> {
                 let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?;
                 format!("us={}", used.as_micros())
             }
-            "memory" => format!("bytes={}", resident_bytes()?),
+            "memory" => format!("bytes={}", loads::resident_bytes()?),
             other => bail!("unknown command `{other}`"),
         };
         println!("ok {figures}");
@@ -132,34 +104,4 @@ pub async fn serve<L: Library>(library: L) -> Result<()> {
 
 fn next_line() -> Result<Option<String>> {
     Ok(stdin().lines().next().transpose()?)
-}
-
-fn resident_bytes() -> Result<usize> {
-    let stats = memory_stats::memory_stats().context("cannot read this process's memory use")?;
-    Ok(stats.physical_mem)
-}
-
-/// The words of a command that are still unread.
-struct Words<'a>(SplitWhitespace<'a>);
-
-impl Words<'_> {
-    fn next<T: FromStr>(&mut self) -> Result<T> {
-        let word = self.0.next().context("too few arguments")?;
-        let parsed = word.parse().ok();
-        parsed.with_context(|| format!("bad argument `{word}`"))
-    }
-
-    fn micros(&mut self) -> Result<Duration> {
-        self.next().map(Duration::from_micros)
-    }
-
-    /// A Unix time.
-    fn moment(&mut self) -> Result<Instant> {
-        Ok(Instant::now() + self.micros()?.saturating_sub(UNIX_EPOCH.elapsed()?))
-    }
-
-    /// The last argument, which may contain spaces, or be left out.
-    fn path(&mut self) -> Option<String> {
-        Some(self.0.by_ref().collect::<Vec<_>>().join(" ")).filter(|path| !path.is_empty())
-    }
 }

@@ -15,7 +15,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{IntoConnectionInfo, TlsCertificates};
 use rslock::LockManager;
 
-use worker::{Library, Open, serve};
+use worker::{LockClient, Open, serve};
 
 fn main() -> Result<()> {
     worker::run(async |open| {
@@ -65,7 +65,7 @@ impl Distkit {
     }
 }
 
-impl Library for Distkit {
+impl LockClient for Distkit {
     type Lock = Arc<distkit::lock::Mutex>;
     type Guard = distkit::lock::MutexGuard;
 
@@ -131,7 +131,7 @@ impl Rslock {
     }
 }
 
-impl Library for Rslock {
+impl LockClient for Rslock {
     type Lock = String;
     type Guard = rslock::LockGuard;
 

@@ -10,12 +10,12 @@ use tempfile::NamedTempFile;
 
 use crate::libraries::Kind;
 
-pub struct Witness {
+pub struct ExclusionCheck {
     file: NamedTempFile,
     kind: Kind,
 }
 
-impl Witness {
+impl ExclusionCheck {
     /// In memory where the system allows, so that no holder waits for a disk.
     pub fn new(kind: Kind) -> Result<Self> {
         let file = match Path::new("/dev/shm") {
