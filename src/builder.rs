@@ -121,7 +121,7 @@ impl ClientBuilder {
     /// A failover that promotes one of them then keeps the lock. In return, each acquisition waits
     /// for them, and while too few answer, acquiring fails with
     /// [`NotReplicated`](crate::ErrorKind::NotReplicated) and held locks run out. They have a sixth
-    /// of the request timeout or a twelfth of the TTL to answer, whichever is less.
+    /// of the request timeout or a twelfth of the TTL to answer, whichever is less, and at most 5 s.
     pub fn min_replicas(mut self, replicas: u32) -> Self {
         self.net.min_replicas = replicas;
         self
@@ -229,8 +229,11 @@ impl fmt::Debug for ClientBuilder {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
     use super::*;
-    use crate::ErrorKind;
+    use crate::testing::Server;
+    use crate::{ErrorKind, LossReason};
 
     #[test]
     fn a_url_is_unsupported_exactly_when_its_feature_is_off_and_the_error_names_it() {
@@ -252,5 +255,23 @@ mod tests {
             let names_it = unsupported.map(|error| error.to_string().contains(feature));
             assert_eq!(names_it, (!is_on).then_some(true), "{url}");
         }
+    }
+
+    #[tokio::test]
+    async fn each_client_keeps_its_deadlines_on_its_own_clock() {
+        static AHEAD_S: AtomicU64 = AtomicU64::new(0);
+        let jumping = || Clock::SYSTEM.0() + Duration::from_secs(AHEAD_S.load(Ordering::SeqCst));
+        let server = Server::start().unwrap();
+        let builder = Client::builder(server.url()).ttl(Duration::from_secs(600));
+        let steady = builder.clone().connect().await.unwrap();
+        let clock = Clock(jumping);
+        let jumpy = ClientBuilder { clock, ..builder }.connect().await.unwrap();
+        let kept = steady.mutex("kept").lock().await.unwrap();
+        let lost = jumpy.mutex("lost").lock().await.unwrap();
+        assert!(lost.is_held());
+
+        AHEAD_S.store(600, Ordering::SeqCst);
+        assert_eq!(lost.lost().await, LossReason::Expired);
+        assert!(kept.is_held());
     }
 }

@@ -59,9 +59,7 @@ impl Client {
 
     /// A lock on the mutexes of all these names at once: 1 to 1,024 different ones. This does no I/O.
     pub fn multi_lock(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> MultiLock {
-        let keys = names
-            .into_iter()
-            .map(|name| self.keyspace.key(name.as_ref()));
+        let keys = names.into_iter().map(|it| self.keyspace.key(it.as_ref()));
         MultiLock::new(self.handle("", ClaimKind::Mutex), keys)
     }
 

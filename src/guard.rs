@@ -105,12 +105,8 @@ impl LockGuard {
         Fut: Future,
     {
         let lease = self.lease();
-        run(
-            std::slice::from_ref(&lease),
-            || work(lease.clone()),
-            self.release(),
-        )
-        .await
+        let work = || work(lease.clone());
+        run(std::slice::from_ref(&lease), work, self.release()).await
     }
 }
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::LeaseState;
+use crate::engine::{Deadline, LeaseState};
 use crate::error::{Error, LossReason};
 use crate::runtime::Clock;
+use crate::time::Time;
 
 /// Says whether a lock is still held, without holding it.
 ///
@@ -47,7 +48,7 @@ impl Lease {
 
     /// How long the lease would last if it were never renewed or touched again. Zero once it is lost.
     pub fn remaining(&self) -> Duration {
-        self.state.remaining(self.clock.now())
+        self.update(Deadline::remaining)
     }
 
     /// Waits until the lease ends, and says why.
@@ -87,11 +88,17 @@ impl Lease {
 
     /// Ends the lease because its holder is done, and says why it really ended.
     pub(crate) fn end(&self) -> LossReason {
-        self.state.release(self.clock.now())
+        self.update(|it, now| it.lose(now, LossReason::Released).reason)
     }
 
+    /// Whether the lease is lost and the work has had its time to wind down.
     pub(crate) fn must_stop(&self) -> bool {
-        self.state.must_stop(self.clock.now())
+        self.update(|it, now| it.loss(now).is_some_and(|loss| now >= loss.stop_by))
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Deadline, Time) -> T) -> T {
+        let now = self.clock.now();
+        self.state.update(now, |deadline| change(deadline, now))
     }
 
     pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -26,20 +26,15 @@ impl RawGuard {
         options: &LockOptions,
         wait: Wait,
     ) -> Result<Acquisition<Self>, Error> {
-        let ((claim, answer), clock) = (watchdog.acquire(options, wait).await, watchdog.clock);
-        let state = match answer? {
-            Acquisition::Granted(state) => state,
-            Acquisition::Busy => return Ok(Acquisition::Busy),
-            Acquisition::Unneeded { reply, sent } => {
-                return Ok(Acquisition::Unneeded { reply, sent });
+        let guard = |state: Arc<LeaseState>, claim| {
+            let (clock, end): (_, fn(Lease)) = (watchdog.clock, |lease| _ = lease.end());
+            if !options.min_hold.is_zero() {
+                state.start_min_hold(options, clock.now());
             }
+            let lease = scopeguard::guard(Lease { state, clock }, end);
+            Self { lease, claim }
         };
-        if !options.min_hold.is_zero() {
-            state.start_min_hold(options, clock.now());
-        }
-        let end: fn(Lease) = |lease| _ = lease.end();
-        let lease = scopeguard::guard(Lease { state, clock }, end);
-        Ok(Acquisition::Granted(Self { lease, claim }))
+        watchdog.acquire(options, wait, guard).await
     }
 
     /// Makes grants stand and fall together, with the limits of `options` counted from now.

@@ -68,12 +68,11 @@ impl<'a, T: 'static> CacheCall<'a, T> {
                 },
                 FlightRole::Leader(leader) => {
                     let (key, asked) = (self.key.clone(), self.now());
-                    let read = if may_be_stale {
-                        Op::CacheGetFresh
-                    } else {
-                        Op::CacheGet
+                    let read = match may_be_stale {
+                        true => Op::CacheGetFresh(key),
+                        false => Op::CacheGet(key),
                     };
-                    let entry = match self.ask(read(key)).await {
+                    let entry = match self.ask(read).await {
                         Ok(Response::Entry(entry)) => Ok(entry),
                         Ok(_) => Err(Error::malformed_reply()),
                         Err(error) => Err(error),
@@ -103,9 +102,8 @@ impl<'a, T: 'static> CacheCall<'a, T> {
     }
 
     pub(super) async fn put(&self, new_entry: NewEntry) -> Result<(), Error> {
-        self.ask(Op::CachePut(self.key.clone(), new_entry))
-            .await
-            .map(drop)
+        let put = Op::CachePut(self.key.clone(), new_entry);
+        self.ask(put).await.map(drop)
     }
 
     /// Encodes a row, and makes sure that it decodes again: one that does not would be loaded anew

@@ -81,7 +81,7 @@ impl<T: 'static> CacheCall<'_, T> {
                     Ok(Acquisition::Granted(guard)) => {
                         return self.lead(leader, Some(guard), loader).await;
                     }
-                    Ok(Acquisition::Unneeded { reply, sent }) => {
+                    Ok(Acquisition::Unneeded(reply, sent)) => {
                         (self.adopt(leader, reply, sent).await).map_err(CacheError::Cache)
                     }
                     Ok(Acquisition::Busy) => Err(self.waited_too_long().into()),
@@ -145,9 +145,8 @@ impl<T: 'static> CacheCall<'_, T> {
     where
         E: Send + Sync + 'static,
     {
-        let shared = (self.client.watchdog)
-            .timeout(self.time_left(), follower.result(self.began))
-            .await;
+        let result = follower.result(self.began);
+        let shared = self.client.watchdog.timeout(self.time_left(), result).await;
         Ok(match shared.ok_or_else(|| self.waited_too_long())? {
             Some(LoadResult::Loaded(value)) => self.decode(Ok(value.as_deref())).ok(),
             Some(LoadResult::Found(entry)) => self.decode(entry.value()).ok(),

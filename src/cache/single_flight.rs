@@ -112,11 +112,8 @@ impl<R> FlightFollower<R> {
             result: None,
             current_at: Time::NEVER,
         };
-        Self(
-            channel
-                .get_or_insert_with(|| FlightChannel::new(blank))
-                .subscribe(),
-        )
+        let channel = channel.get_or_insert_with(|| FlightChannel::new(blank));
+        Self(channel.subscribe())
     }
 
     /// The leader's result, if it is good for a caller that `began` then.

@@ -21,8 +21,10 @@ impl Channels {
     /// Notes a claim's latest ticket, and says whether a release would be heard.
     pub(super) fn join(
         &mut self,
-        (ticket, id): (u64, Id),
-        (key, channel): (&Key, String),
+        id: Id,
+        ticket: u64,
+        key: &Key,
+        channel: String,
         outbox: &mut dyn Outbox,
     ) -> bool {
         let waiters = self.waiters.entry(channel.clone()).or_default();

@@ -40,11 +40,13 @@ impl ClientState {
         }
     }
 
-    pub(super) fn note(&mut self, outcome: &Outcome) {
-        self.last_error = match outcome {
+    /// Passes on the outcome of any request.
+    pub(super) fn note(&mut self, outcome: Outcome) -> Outcome {
+        self.last_error = match &outcome {
             Outcome::Failed { error, .. } if error.is_transient() => Some(error.clone()),
             _ => None,
         };
+        outcome
     }
 }
 
@@ -55,7 +57,15 @@ pub(super) struct Context<'a> {
     pub(super) client: &'a mut ClientState,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub(super) fn new(now: Time, outbox: &'a mut dyn Outbox, client: &'a mut ClientState) -> Self {
+        Self {
+            now,
+            outbox,
+            client,
+        }
+    }
+
     pub(super) fn request_timeout(&self) -> Duration {
         self.client.options.request_timeout
     }

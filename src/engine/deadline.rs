@@ -28,14 +28,14 @@ pub(super) fn renewal_due(ends: Time, lease: Duration) -> Time {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Loss {
-    pub(super) reason: LossReason,
+pub(crate) struct Loss {
+    pub(crate) reason: LossReason,
     /// Until when the work may go on winding down.
-    pub(super) stop_by: Time,
+    pub(crate) stop_by: Time,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Deadline {
+pub(crate) struct Deadline {
     expiry: Time,
     grace: Duration,
     hold_ends: Time,
@@ -97,7 +97,7 @@ impl Deadline {
         self.loss
     }
 
-    pub(super) fn loss(&mut self, now: Time) -> Option<Loss> {
+    pub(crate) fn loss(&mut self, now: Time) -> Option<Loss> {
         let (ends, reason) = self.end();
         if now >= ends {
             self.record(now, reason);
@@ -105,7 +105,7 @@ impl Deadline {
         self.loss
     }
 
-    pub(super) fn remaining(&mut self, now: Time) -> Duration {
+    pub(crate) fn remaining(&mut self, now: Time) -> Duration {
         match self.loss(now) {
             Some(_) => Duration::ZERO,
             None => self.end().0.since(now),
@@ -132,10 +132,10 @@ impl Deadline {
         }
     }
 
-    /// Ends the lease, unless it has ended already.
-    pub(super) fn lose(&mut self, now: Time, reason: LossReason) {
+    /// Ends the lease, unless it has ended already, and says how it really ended.
+    pub(crate) fn lose(&mut self, now: Time, reason: LossReason) -> Loss {
         self.loss(now);
-        self.record(now, reason);
+        self.record(now, reason)
     }
 
     /// Ends the lease, and leaves the work no time to wind down.
@@ -147,8 +147,8 @@ impl Deadline {
         }
     }
 
-    fn record(&mut self, now: Time, reason: LossReason) {
+    fn record(&mut self, now: Time, reason: LossReason) -> Loss {
         let stop_by = self.expiry.min(now + self.grace / 2);
-        self.loss.get_or_insert(Loss { reason, stop_by });
+        *self.loss.get_or_insert(Loss { reason, stop_by })
     }
 }

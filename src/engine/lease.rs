@@ -1,7 +1,6 @@
 //! One grant, as its holder and the engine both see it.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
-use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -22,7 +21,7 @@ pub(crate) struct LeaseState {
     deadline: Mutex<Deadline>,
     /// Cancelled when the lease ends.
     pub(crate) lost: CancellationToken,
-    /// Notified when [`must_stop`](Self::must_stop) has become true.
+    /// Notified when it has ended and the work has had its time to wind down.
     pub(crate) time_is_up: Notify,
     /// The grants that stand and fall with this one, itself among them.
     group: OnceLock<Arc<[Weak<LeaseState>]>>,
@@ -51,7 +50,7 @@ impl LeaseState {
         let loss = members.iter().find_map(|member| member.loss(now));
         for member in members {
             member.update(now, |deadline| match loss {
-                Some(reason) => deadline.lose(now, reason),
+                Some(reason) => _ = deadline.lose(now, reason),
                 None => deadline.restart(options, now),
             });
         }
@@ -62,7 +61,7 @@ impl LeaseState {
         members.filter_map(Weak::upgrade)
     }
 
-    pub(super) fn update<T>(&self, now: Time, change: impl FnOnce(&mut Deadline) -> T) -> T {
+    pub(crate) fn update<T>(&self, now: Time, change: impl FnOnce(&mut Deadline) -> T) -> T {
         let (result, ended) = self.update_alone(change);
         if let Some(reason) = ended {
             for member in self.group() {
@@ -89,10 +88,6 @@ impl LeaseState {
         self.update(now, |it| Some(it.loss(now)?.reason))
     }
 
-    pub(crate) fn remaining(&self, now: Time) -> Duration {
-        self.update(now, |deadline| deadline.remaining(now))
-    }
-
     /// Only the caller's side does this, once it has the grant: one that nobody saw protected no
     /// work, and is released at once.
     pub(crate) fn start_min_hold(&self, options: &LockOptions, now: Time) {
@@ -106,20 +101,7 @@ impl LeaseState {
         }
     }
 
-    pub(crate) fn release(&self, now: Time) -> LossReason {
-        self.update(now, |deadline| {
-            deadline.lose(now, LossReason::Released);
-            (deadline.known_loss()).map_or(LossReason::Released, |loss| loss.reason)
-        })
-    }
-
     pub(crate) fn error(&self, reason: LossReason) -> Error {
         Error::lost(reason).about(self.key.name())
-    }
-
-    /// Whether the lease is lost and the work has had its time to wind down.
-    pub(crate) fn must_stop(&self, now: Time) -> bool {
-        let loss = self.update(now, |deadline| deadline.loss(now));
-        loss.is_some_and(|loss| now >= loss.stop_by)
     }
 }

@@ -9,9 +9,11 @@
 
 mod channels;
 mod claim;
+mod command;
 mod context;
 mod deadline;
 mod gate;
+mod input;
 mod lease;
 mod observer;
 mod options;
@@ -23,42 +25,41 @@ mod quorum;
 mod tests;
 mod timers;
 
-use std::time::Duration;
-
 use foldhash::HashMap;
 
-use self::claim::{Claim, Input};
+use self::claim::Claim;
 use self::context::{ClientState, Context};
 use self::gate::Gate;
+use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
 use self::timers::Timers;
 use crate::error::Error;
-use crate::protocol::{Event, Id, Op};
+use crate::protocol::{Event, Id};
 use crate::time::Time;
 
-pub(crate) use self::claim::{AcquireResult, Acquisition, NewClaim, Release, Wait};
+pub(crate) use self::command::{Acquisition, Command, NewClaim, Release, Wait};
 pub(crate) use self::context::EngineOptions;
+pub(crate) use self::deadline::Deadline;
 pub(crate) use self::lease::LeaseState;
-pub(crate) use self::observer::{ClaimEvent, Observer, WaitOutcome};
+pub(crate) use self::observer::{ClaimEvent, Observer};
 pub(crate) use self::options::{LockOptions, check_ttl};
 pub(crate) use self::outbox::Outbox;
-pub(crate) use self::query::QuerySender;
 pub(crate) use self::quorum::Redlock;
 
-enum Task<O> {
+enum Task<O: Observer> {
     Claim(Claim<O>),
     Query(Query),
     Finished,
 }
 
-struct Entry<O> {
+struct Entry<O: Observer> {
     task: Task<O>,
     request: PendingRequest,
     timer: Time,
 }
 
-pub(crate) struct Engine<O> {
+pub(crate) struct Engine<O: Observer> {
     client: ClientState,
     entries: HashMap<Id, Box<Entry<O>>>,
     /// How many entries are not finished.
@@ -78,67 +79,37 @@ impl<O: Observer> Engine<O> {
         }
     }
 
-    pub(crate) fn acquire(
-        &mut self,
-        now: Time,
-        new: NewClaim,
-        observer: O,
-        outbox: &mut dyn Outbox,
-    ) {
-        if self.is_closing() {
-            let _ = (new.answer_to).send(Err(Error::closed().about(new.options.name())));
-            return;
+    pub(crate) fn on_command(&mut self, now: Time, command: Command<O>, outbox: &mut dyn Outbox) {
+        let timeout = self.client.options.request_timeout;
+        match command {
+            Command::Acquire(new) if self.is_closing() => {
+                let _ = (new.0.answer_to).send(Err(Error::closed().about(new.0.options.name())));
+            }
+            Command::Acquire(new) => {
+                let (id, lock) = (new.0.id, &new.0.options.lock);
+                // A renewal has a little over half the TTL to get through.
+                let request = PendingRequest::new(id, (lock.ttl / 2).min(timeout));
+                let input = self.gate.admit(&lock.key, id).then_some(Input::Admitted);
+                self.insert(Task::Claim(Claim::new(new.0, new.1, now, timeout)), request);
+                self.step(now, id, input, outbox);
+            }
+            Command::End(id, release) => self.step(now, id, Some(Input::End(release)), outbox),
+            Command::Review(id) => self.step(now, id, None, outbox),
+            Command::Query(.., answer_to) if self.is_closing() => {
+                let _ = answer_to.send(Err(Error::closed()));
+            }
+            Command::Query(id, op, answer_to) => {
+                let mut request = PendingRequest::new(id, timeout);
+                request.schedule(now);
+                self.insert(Task::Query(Query::new(*op, answer_to, now)), request);
+                self.step(now, id, None, outbox);
+            }
+            Command::Shutdown(limit) => {
+                let earlier = self.client.stop_by;
+                self.client.stop_by = Some(earlier.unwrap_or(Time::NEVER).min(now + limit));
+                self.step_all(now, || earlier.is_none().then_some(Input::Shutdown), outbox);
+            }
         }
-        // A renewal has a little over half the TTL to get through.
-        let (id, timeout) = (new.id, self.client.options.request_timeout);
-        let request = PendingRequest::new(id, (new.options.lock.ttl / 2).min(timeout));
-        let is_admitted = self.gate.admit(&new.options.lock.key, id);
-        self.insert(
-            Task::Claim(Claim::new(new, observer, now, timeout)),
-            request,
-        );
-        self.step(now, id, is_admitted.then_some(Input::Admitted), outbox);
-    }
-
-    /// The claim's future or guard is gone.
-    pub(crate) fn end(
-        &mut self,
-        now: Time,
-        id: Id,
-        release: Option<Release>,
-        outbox: &mut dyn Outbox,
-    ) {
-        self.step(now, id, Some(Input::End(release)), outbox);
-    }
-
-    /// The claim's lease has new limits.
-    pub(crate) fn review(&mut self, now: Time, id: Id, outbox: &mut dyn Outbox) {
-        self.step(now, id, None, outbox);
-    }
-
-    pub(crate) fn query(
-        &mut self,
-        now: Time,
-        id: Id,
-        op: Op,
-        answer_to: QuerySender,
-        outbox: &mut dyn Outbox,
-    ) {
-        if self.is_closing() {
-            let _ = answer_to.send(Err(Error::closed()));
-            return;
-        }
-        let mut request = PendingRequest::new(id, self.client.options.request_timeout);
-        request.schedule(now);
-        self.insert(Task::Query(Query::new(op, answer_to, now)), request);
-        self.step(now, id, None, outbox);
-    }
-
-    /// Ends every claim, and stops when they are gone or after `limit`.
-    pub(crate) fn shut_down(&mut self, now: Time, limit: Duration, outbox: &mut dyn Outbox) {
-        let earlier = self.client.stop_by;
-        self.client.stop_by = Some(earlier.unwrap_or(Time::NEVER).min(now + limit));
-        self.step_all(now, || earlier.is_none().then_some(Input::Shutdown), outbox);
     }
 
     /// Takes an event from `server`, which is 0 except on a quorum.
@@ -152,18 +123,16 @@ impl<O: Observer> Engine<O> {
         let client = &mut self.client;
         match event {
             Event::Outcome(id, outcome) => {
-                let mut cx = Context {
-                    now,
-                    outbox,
-                    client,
-                };
+                let mut cx = Context::new(now, outbox, client);
                 let Some(mut quorum) = cx.quorum() else {
-                    self.client.note(&outcome);
-                    return self.step(now, id, Some(Input::Outcome(outcome)), outbox);
+                    let input = Input::Outcome(self.client.note(outcome));
+                    return self.step(now, id, Some(input), outbox);
                 };
                 let outcome = quorum.redlock.on_outcome(now, server, outcome);
-                if let Some(entry) = self.entries.get_mut(&id) {
-                    entry.request.on_vote(server, outcome, &mut quorum);
+                if let Some(rounds) =
+                    (self.entries.get_mut(&id)).and_then(|it| it.request.rounds.as_mut())
+                {
+                    rounds.on_outcome(server, outcome, &mut quorum);
                 }
                 self.step(now, id, None, outbox);
             }
@@ -194,9 +163,7 @@ impl<O: Observer> Engine<O> {
             let Some(id) = self.timers.pop_due(now) else {
                 return;
             };
-            self.entries
-                .entry(id)
-                .and_modify(|it| it.timer = Time::NEVER);
+            (self.entries.entry(id)).and_modify(|it| it.timer = Time::NEVER);
             self.step(now, id, None, outbox);
         }
     }
@@ -220,15 +187,13 @@ impl<O: Observer> Engine<O> {
     }
 
     fn insert(&mut self, task: Task<O>, request: PendingRequest) {
-        let (id, timer) = (request.id(), Time::NEVER);
-        (self.entries).insert(
-            id,
-            Box::new(Entry {
-                task,
-                request,
-                timer,
-            }),
-        );
+        let timer = Time::NEVER;
+        let entry = Box::new(Entry {
+            task,
+            request,
+            timer,
+        });
+        self.entries.insert(entry.request.id, entry);
         self.open += 1;
     }
 
@@ -248,50 +213,43 @@ impl<O: Observer> Engine<O> {
 
     /// Gives an entry its input, lets it do what is due, and sets its timer or forgets it.
     fn step(&mut self, now: Time, id: Id, input: Option<Input>, outbox: &mut dyn Outbox) {
-        let Some(Entry {
-            task,
-            request,
-            timer,
-        }) = self.entries.get_mut(&id).map(Box::as_mut)
-        else {
+        let Some(entry) = self.entries.get_mut(&id) else {
             return;
         };
-        let client = &mut self.client;
-        let cx = &mut Context {
-            now,
-            outbox,
-            client,
-        };
+        let (task, request) = (&mut entry.task, &mut entry.request);
+        let cx = &mut Context::new(now, outbox, &mut self.client);
         let (mut admitted, mut lost_with_it) = (Vec::new(), Vec::new());
         // On a quorum, the outcome of a request is decided here and does not come as an event.
-        let mut input = input.or_else(|| request.poll(cx).map(Input::from));
+        let mut input = input.or_else(|| request.poll(cx));
         let wake = loop {
+            if let Some(Input::Outcome(outcome)) = &input {
+                request.end(outcome, now);
+            }
             let wake = match task {
                 Task::Claim(claim) => {
                     let was_releasing = claim.is_releasing();
                     let wake = claim.step(input, request, cx);
                     lost_with_it.append(&mut claim.take_lost_group());
-                    match wake {
-                        None => admitted = self.gate.remove(claim.key(), id),
-                        _ if claim.is_releasing() && !was_releasing => {
-                            self.gate.close(claim.key(), id)
-                        }
-                        _ => {}
+                    if wake.is_none() {
+                        admitted = self.gate.remove(claim.key(), id);
+                    } else if claim.is_releasing() && !was_releasing {
+                        self.gate.close(claim.key(), id);
                     }
                     wake
                 }
-                Task::Query(query) => query.step(input.and_then(Input::outcome), request, cx),
+                Task::Query(query) => query.step(input, request, cx),
                 Task::Finished => None,
             };
             if wake.is_none() && !matches!(task, Task::Finished) {
                 (*task, self.open) = (Task::Finished, self.open - 1);
             }
-            input = request.poll(cx).map(Input::from);
+            input = request.poll(cx);
             if input.is_none() {
-                break wake.into_iter().chain(request.quorum_wake()).min();
+                let rounds = request.rounds.as_ref().and_then(|rounds| rounds.wake);
+                break wake.into_iter().chain(rounds).min();
             }
         };
-        self.timers.set(id, timer, wake);
+        self.timers.set(id, &mut entry.timer, wake);
         if wake.is_none() {
             self.entries.remove(&id);
         }

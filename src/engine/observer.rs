@@ -2,58 +2,32 @@
 
 use std::time::Duration;
 
+use super::command::Acquisition;
 use crate::error::{Error, LossReason};
 use crate::protocol::Lock;
 
-/// Each claim has one, which is dropped when the claim is over.
+/// Each claim has one.
 pub(crate) trait Observer {
     fn observe(&self, lock: &Lock, event: ClaimEvent<'_>);
+
+    /// The claim is over.
+    fn close(&mut self) {}
 }
 
+/// Each `u64` is the grant's token.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
 pub(crate) enum ClaimEvent<'a> {
-    /// It has found the lock busy, and waits. A quorum has no queue, and so no position.
-    Waiting {
-        position: Option<u32>,
-    },
-    Granted {
-        token: u64,
-    },
+    /// It has found the lock busy, and waits at this position. A quorum has no queue.
+    Waiting(Option<u32>),
     /// Its wait ended in this way, after this long.
-    Waited(WaitOutcome, Duration),
-    /// A renewal took this long, and came when the lease had this much left.
-    Renewed {
-        took: Duration,
-        left: Duration,
-    },
-    /// `is_first` in a run of failures.
-    RenewalFailed {
-        token: u64,
-        error: &'a Error,
-        is_first: bool,
-    },
-    /// Its lease ended. In a group, only the first to end `is_cause`.
-    Ended {
-        token: u64,
-        reason: LossReason,
-        held: Duration,
-        is_cause: bool,
-    },
-    Released {
-        token: Option<u64>,
-    },
-    ReleaseFailed {
-        token: u64,
-        error: &'a Error,
-    },
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum WaitOutcome {
-    Granted,
-    Busy,
-    Unneeded,
-    Cancelled,
-    Failed,
+    Waited(Result<&'a Acquisition, &'a Error>, Duration),
+    /// A renewal took the first time, and came when the lease had the second left.
+    Renewed(Duration, Duration),
+    /// The token is given only for the first in a run of failures.
+    RenewalFailed(Option<u64>, &'a Error),
+    /// Its lease ended after this long. In a group, the token is given only for the first to end.
+    Ended(Option<u64>, LossReason, Duration),
+    Released(Option<u64>),
+    ReleaseFailed(u64, &'a Error),
 }

@@ -5,7 +5,8 @@
 use std::time::Duration;
 
 use super::context::Context;
-use super::quorum::{Decision, QuorumContext, Rounds};
+use super::input::Input;
+use super::quorum::{Decision, Rounds};
 use crate::protocol::{Id, Op, Outcome, Request, RequestTag};
 use crate::time::Time;
 
@@ -15,16 +16,16 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Retries would reorder two requests of one claim, so there is never more than one.
 pub(super) struct PendingRequest {
-    id: Id,
+    pub(super) id: Id,
     /// The `due` of the request that is out.
     out: Option<Time>,
     /// When the next request should go.
     next: Time,
     /// Failures since the last reply.
     failures: u32,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// Kept for as long as a server of the quorum may have a key or a request of this claim's.
-    rounds: Option<Box<Rounds>>,
+    pub(super) rounds: Option<Box<Rounds>>,
 }
 
 impl PendingRequest {
@@ -40,10 +41,6 @@ impl PendingRequest {
         }
     }
 
-    pub(super) fn id(&self) -> Id {
-        self.id
-    }
-
     pub(super) fn is_out(&self) -> bool {
         self.out.is_some()
     }
@@ -51,10 +48,6 @@ impl PendingRequest {
     /// When the next request should go, if none is out.
     pub(super) fn next(&self) -> Time {
         self.out.map_or(self.next, |_| Time::NEVER)
-    }
-
-    pub(super) fn timeout(&self) -> Duration {
-        self.timeout
     }
 
     pub(super) fn schedule(&mut self, at: Time) {
@@ -88,17 +81,14 @@ impl PendingRequest {
     /// is mended by reconnecting.
     pub(super) fn end(&mut self, outcome: &Outcome, now: Time) {
         self.out = None;
-        match outcome {
-            Outcome::Answered { .. } => self.failures = 0,
-            Outcome::Failed { .. } => {
-                self.next = if self.failures == 0 {
-                    now
-                } else {
-                    now + self.timeout / 8
-                };
-                self.failures = self.failures.saturating_add(1);
-            }
+        if let Outcome::Answered { .. } = outcome {
+            return self.failures = 0;
         }
+        self.next = match self.failures {
+            0 => now,
+            _ => now + self.timeout / 8,
+        };
+        self.failures = self.failures.saturating_add(1);
     }
 
     /// Takes note that a vote went to others. Unless it `is_answer`, the next counts as the same try.
@@ -109,30 +99,19 @@ impl PendingRequest {
         }
     }
 
-    /// Takes one server's part of the outcome, on a quorum.
-    pub(super) fn on_vote(&mut self, server: usize, outcome: Outcome, cx: &mut QuorumContext<'_>) {
-        if let Some(rounds) = &mut self.rounds {
-            rounds.on_outcome(server, outcome, cx);
-        }
-    }
-
     /// Lets the rounds do what is due, and gives their decision if they have come to one.
     #[inline]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Decision> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Option<Input> {
         let mut quorum = cx.quorum()?;
         let decision = self.rounds.as_mut().and_then(|it| it.advance(&mut quorum));
-        self.rounds.take_if(|rounds| rounds.wake().is_none());
+        self.rounds.take_if(|rounds| rounds.wake.is_none());
         quorum.keep_dialling();
-        match &decision {
-            Some(Decision::Outcome(outcome)) => cx.client.note(outcome),
-            Some(Decision::Outvoted(_)) => cx.client.last_error = None,
-            None => {}
-        }
-        decision
-    }
-
-    /// When the rounds are next due, if there are any.
-    pub(super) fn quorum_wake(&self) -> Option<Time> {
-        self.rounds.as_ref()?.wake()
+        Some(match decision? {
+            Decision::Outcome(outcome) => Input::Outcome(cx.client.note(outcome)),
+            Decision::Outvoted(outvoted) => {
+                cx.client.last_error = None;
+                Input::Outvoted(outvoted)
+            }
+        })
     }
 }

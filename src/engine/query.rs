@@ -1,24 +1,22 @@
 //! A single request that is not part of a claim, answered within the request timeout.
 
-use tokio::sync::oneshot;
-
+use super::command::Answer;
 use super::context::Context;
+use super::input::Input;
 use super::pending::PendingRequest;
 use crate::error::Error;
-use crate::protocol::{Op, Outcome, Replay, Response};
+use crate::protocol::{Op, Replay, Response};
 use crate::time::Time;
-
-pub(crate) type QuerySender = oneshot::Sender<Result<Response, Error>>;
 
 pub(super) struct Query {
     op: Op,
-    answer_to: Option<QuerySender>,
+    answer_to: Option<Answer<Response>>,
     started: Time,
     last_error: Option<Error>,
 }
 
 impl Query {
-    pub(super) fn new(op: Op, answer_to: QuerySender, now: Time) -> Self {
+    pub(super) fn new(op: Op, answer_to: Answer<Response>, now: Time) -> Self {
         Self {
             op,
             answer_to: Some(answer_to),
@@ -27,26 +25,25 @@ impl Query {
         }
     }
 
-    /// Applies the outcome, does what is due, and says when to come back unless it is done.
+    /// Applies the input, does what is due, and says when to come back unless it is done.
     pub(super) fn step(
         &mut self,
-        outcome: Option<Outcome>,
+        input: Option<Input>,
         request: &mut PendingRequest,
         cx: &mut Context<'_>,
     ) -> Option<Time> {
         let give_up = self.started + cx.request_timeout();
-        outcome.iter().for_each(|it| request.end(it, cx.now));
+        let outcome = match input {
+            Some(Input::Outcome(outcome)) => Some(outcome.into_parts()),
+            _ => None,
+        };
         let answer = match outcome {
-            Some(Outcome::Answered { reply, .. }) => Ok(reply),
-            // A server that cannot be reached at all is reported at once.
-            Some(Outcome::Failed {
-                error,
-                may_have_run,
-            }) if !may_have_run || !error.is_transient() => Err(error),
-            Some(Outcome::Failed { error, .. }) => {
+            Some((Err(error), true)) if error.is_transient() => {
                 self.last_error = Some(error);
                 return self.step(None, request, cx);
             }
+            // A server that cannot be reached at all is reported at once.
+            Some((answer, _)) => answer,
             None if cx.now >= give_up || cx.is_closing() && !self.matters() => {
                 request.withdraw(cx);
                 let error = self.last_error.take();

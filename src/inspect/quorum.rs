@@ -22,10 +22,8 @@ pub(super) async fn statuses(client: &Client, keys: Vec<Key>) -> Vec<Result<Lock
     let ops = keys.iter().cloned().map(Op::Status).collect();
     let answers = keys.iter().zip(ask_all(client, ops).await);
     let statuses = answers.map(|(key, answers)| {
-        let views = answers
-            .into_iter()
-            .map(|it| LockStatus::read(it?, key, &client.keyspace));
-        agree(views.collect())
+        let read = |it: ServerAnswer| LockStatus::read(it?, key, &client.keyspace);
+        agree(answers.into_iter().map(read).collect())
     });
     statuses.collect()
 }
@@ -51,11 +49,7 @@ fn agree(views: Vec<Result<LockStatus, Error>>) -> Result<LockStatus, Error> {
     let mut views = majority_of(views)?;
     let (majority, silent) = (size / 2 + 1, size - views.len());
 
-    let holder = |view: &LockStatus| {
-        view.holders
-            .first()
-            .map(|it| (it.token, it.process.clone()))
-    };
+    let holder = |it: &LockStatus| it.holders.first().map(|it| (it.token, it.process.clone()));
     let votes = |view: &LockStatus| views.iter().filter(|it| holder(it) == holder(view)).count();
     let held = views.iter().filter(|view| view.holder_count > 0);
     let leader = held.max_by_key(|view| votes(view));
@@ -80,11 +74,8 @@ fn agree(views: Vec<Result<LockStatus, Error>>) -> Result<LockStatus, Error> {
 
 /// For each request, every server's answer.
 async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<ServerAnswer>> {
-    let (servers, keyspace, count) = (
-        client.topology.listed.clone(),
-        client.keyspace.clone(),
-        ops.len(),
-    );
+    let (servers, keyspace) = (client.topology.listed.clone(), client.keyspace.clone());
+    let count = ops.len();
     let asking = async move { join_all(servers.iter().map(|it| ask(it, &keyspace, &ops))).await };
     let by_server = client.watchdog.spawn(asking).await;
     let by_server = by_server.unwrap_or_else(|closed| vec![Err(closed)]);
@@ -99,10 +90,8 @@ async fn ask_all(client: &Client, ops: Vec<Op>) -> Vec<Vec<ServerAnswer>> {
 async fn ask(server: &Node, keyspace: &Keyspace, ops: &[Op]) -> Result<Vec<ServerAnswer>, Error> {
     let (mut admin, mut answers) = (server.connect().await?, Vec::new());
     for ops in ops.chunks(MAX_PER_WRITE) {
-        let requests = ops
-            .iter()
-            .map(|op| Request::unowned(op.clone(), Duration::ZERO));
-        let requests: Vec<_> = requests.collect();
+        let request = |op: &Op| Request::unowned(op.clone(), Duration::ZERO);
+        let requests: Vec<_> = ops.iter().map(request).collect();
         let encode = |request| Batch(once(request)).encode(keyspace, false, |_| false);
         let commands: Vec<_> = requests.iter().map(encode).collect();
         for (request, value) in requests.iter().zip(admin.send(commands).await?) {

@@ -37,8 +37,9 @@ async fn names_on(server: &Node, search: &Search<'_>) -> Result<Vec<String>, Err
     if names.iter().any(|name| name.contains("}:")) {
         names = awaited(admin, search, search.queues_exactly()).await?;
     }
-    let mut scan = Scan::new(search.locks());
-    while let Some(mut keys) = scan.next(admin).await? {
+    let (pattern, mut cursor) = (search.locks(), Some(0));
+    while cursor.is_some() {
+        let mut keys = page(admin, &pattern, &mut cursor).await?;
         keys.retain(|key| search.name_of_lock(key).is_some());
         let ours = our_locks(admin, keys).await?;
         names.extend(ours.iter().filter_map(|key| search.name_of_lock(key)));
@@ -53,8 +54,9 @@ async fn awaited(
 ) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for pattern in patterns {
-        let mut scan = Scan::new(pattern);
-        while let Some(keys) = scan.next(admin).await? {
+        let mut cursor = Some(0);
+        while cursor.is_some() {
+            let keys = page(admin, &pattern, &mut cursor).await?;
             names.extend(keys.iter().filter_map(|key| search.name_of_queue(key)));
         }
     }
@@ -92,27 +94,15 @@ fn refuse_if_unable(replies: &[Value]) -> Result<(), Error> {
     Ok(())
 }
 
-struct Scan {
-    pattern: String,
-    /// `None` at the end.
-    cursor: Option<u64>,
-}
-
-impl Scan {
-    fn new(pattern: String) -> Self {
-        let cursor = Some(0);
-        Self { pattern, cursor }
-    }
-
-    async fn next(&mut self, admin: &mut AdminConnection) -> Result<Option<Vec<Vec<u8>>>, Error> {
-        let Some(cursor) = self.cursor else {
-            return Ok(None);
-        };
-        let mut command = redis::cmd("SCAN");
-        command.arg(cursor).arg("MATCH").arg(&self.pattern);
-        command.arg("COUNT").arg(PAGE);
-        let (cursor, keys) = admin.ask(command).await?;
-        self.cursor = (cursor != 0).then_some(cursor);
-        Ok(Some(keys))
-    }
+/// The next page of a scan. The `cursor` starts at zero, and is `None` at the end.
+async fn page(
+    admin: &mut AdminConnection,
+    pattern: &str,
+    cursor: &mut Option<u64>,
+) -> Result<Vec<Vec<u8>>, Error> {
+    let mut command = redis::cmd("SCAN");
+    command.arg((*cursor, "MATCH", pattern, "COUNT", PAGE));
+    let (next, keys) = admin.ask(command).await?;
+    *cursor = (next != 0).then_some(next);
+    Ok(keys)
 }

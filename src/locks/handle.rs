@@ -53,9 +53,8 @@ impl Handle {
         options: &LockOptions,
         wait: Wait,
     ) -> Result<Option<RawGuard>, Error> {
-        Ok(RawGuard::acquire(&self.watchdog, options, wait)
-            .await?
-            .granted())
+        let acquisition = RawGuard::acquire(&self.watchdog, options, wait).await?;
+        Ok(acquisition.granted())
     }
 }
 

@@ -121,11 +121,10 @@ impl MultiLock {
             let is_over = || matches!(wait, Wait::For(limit) if clock.now() >= started + limit);
             let left = match wait {
                 // Zero would mean one attempt, which could outlast the deadline.
-                Wait::For(limit) => Wait::For(
-                    (started + limit)
-                        .since(clock.now())
-                        .max(Duration::from_nanos(1)),
-                ),
+                Wait::For(limit) => {
+                    let left = (started + limit).since(clock.now());
+                    Wait::For(left.max(Duration::from_nanos(1)))
+                }
                 _ => wait,
             };
             match self.0.claim(&self.member(key), left).await {

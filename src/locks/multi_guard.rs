@@ -28,9 +28,7 @@ impl MultiGuard {
 
     /// The lease of one of the names.
     pub fn lease(&self, name: impl AsRef<str>) -> Option<Lease> {
-        let index = self
-            .leases
-            .binary_search_by(|lease| lease.name().cmp(name.as_ref()));
+        let index = (self.leases).binary_search_by_key(&name.as_ref(), Lease::name);
         index.ok().map(|index| self.leases[index].clone())
     }
 
@@ -46,11 +44,8 @@ impl MultiGuard {
 
     /// The least that any of the leases has [remaining](Lease::remaining).
     pub fn remaining(&self) -> Duration {
-        self.leases
-            .iter()
-            .map(Lease::remaining)
-            .min()
-            .unwrap_or_default()
+        let least = self.leases.iter().map(Lease::remaining).min();
+        least.unwrap_or_default()
     }
 
     /// Waits until any name is lost, and says why. Dropping the future changes nothing.
@@ -67,13 +62,9 @@ impl MultiGuard {
     pub async fn release(self) -> Result<(), Error> {
         let held = self.leases.iter().try_for_each(Lease::check);
         let released = join_all(self.guards.into_iter().map(|guard| guard.release(None))).await;
-        let errors = held
-            .err()
-            .into_iter()
-            .chain(released.into_iter().filter_map(Result::err));
-        errors
-            .min_by_key(|error| error.kind() != ErrorKind::Lost)
-            .map_or(Ok(()), Err)
+        let errors = [held].into_iter().chain(released).filter_map(Result::err);
+        let worst = errors.min_by_key(|error| error.kind() != ErrorKind::Lost);
+        worst.map_or(Ok(()), Err)
     }
 
     /// Runs `work` while all the names are held, then releases them, as

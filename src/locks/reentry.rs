@@ -45,9 +45,7 @@ impl OwnerGuards {
 
     fn share(&self, key: &str) -> Result<Option<Arc<RawGuard>>, Error> {
         let guard = self.table().get(key).and_then(Weak::upgrade);
-        guard
-            .map(|guard| guard.lease.check().map(|()| guard))
-            .transpose()
+        guard.map(|it| it.lease.check().map(|()| it)).transpose()
     }
 
     fn record(&self, key: &Arc<str>, guard: RawGuard) -> Arc<RawGuard> {

@@ -66,22 +66,15 @@ impl Backlog {
         let has_room =
             |priority: usize| self.at_server[priority] + MAX_PER_WRITE <= WINDOWS[priority];
         // Low-priority requests lead to more of the highest, so they wait while those are behind.
-        let open = if self.queues[0].is_empty() {
-            0..3
-        } else {
-            0..2
-        };
-        let mut open = open.filter(|&priority| has_room(priority));
+        let open = if self.queues[0].is_empty() { 3 } else { 2 };
+        let mut open = (0..open).filter(|&priority| has_room(priority));
         let priority = open.find(|&priority| !self.queues[priority].is_empty())?;
 
         let mut batches: Vec<Vec<QueuedRequest>> = Vec::new();
         // Splitting moves fewer bytes than taking them one by one.
         let queue = &mut self.queues[priority];
-        let later = queue
-            .keys()
-            .nth(MAX_PER_WRITE)
-            .copied()
-            .map(|tag| queue.split_off(&tag));
+        let first_left = queue.keys().nth(MAX_PER_WRITE).copied();
+        let later = first_left.map(|tag| queue.split_off(&tag));
         let taken = std::mem::replace(queue, later.unwrap_or_default());
         let count = taken.len();
         self.at_server[priority] += count;
@@ -89,11 +82,8 @@ impl Backlog {
             let nearby = batches.iter_mut().rev();
             let nearby = nearby.filter(|batch| !per_slot || batch[0].slot() == queued.slot());
             // The lowest priority joins only the latest batch, to keep the order of arrival.
-            let mut nearby = nearby.take(if priority == Priority::Low as usize {
-                1
-            } else {
-                MAX_PER_WRITE
-            });
+            let is_low = priority == Priority::Low as usize;
+            let mut nearby = nearby.take(if is_low { 1 } else { MAX_PER_WRITE });
             let fits = |first: &QueuedRequest| {
                 !first.alone && !queued.alone && first.request.op.batches_with(&queued.request.op)
             };

@@ -27,18 +27,15 @@ impl Subscriptions {
         }
         self.unsubscribe(channel);
         self.subscribers.retain(|_, it| !it.0.has_ended());
-        let known = self.subscribers.entry(address.clone());
-        known
-            .and_modify(|it| it.0.set(channel, true))
-            .or_insert_with(|| {
-                let ((sender, heard), server) =
-                    (mpsc::unbounded_channel(), server.clone().with_resp3());
-                let notify = move |notification| _ = sender.send(notification);
-                (
-                    Subscriber::start(vec![server], &[channel], None, notify),
-                    heard,
-                )
-            });
+        if let Some((subscriber, _)) = self.subscribers.get(&address) {
+            subscriber.set(channel, true);
+        } else {
+            let (sender, heard) = mpsc::unbounded_channel();
+            let notify = move |notification| _ = sender.send(notification);
+            let at = vec![server.clone().with_resp3()];
+            let subscriber = Subscriber::start(at, &[channel], None, notify);
+            (self.subscribers).insert(address.clone(), (subscriber, heard));
+        }
         self.channels.insert(channel.to_owned(), (address, false));
         false
     }
@@ -66,10 +63,8 @@ impl Subscriptions {
                         continue;
                     }
                 };
-                if let Some((_, is_on)) = self
-                    .channels
-                    .get_mut(&channel)
-                    .filter(|it| it.0 == *address)
+                if let Some((at, is_on)) = self.channels.get_mut(&channel)
+                    && at == address
                 {
                     *is_on = true;
                     events.push(Event::Published(channel));

@@ -19,11 +19,8 @@ struct Dial {
     result: BoxFuture<'static, Result<Connection, Error>>,
 }
 
-/// An attempt that failed.
-pub(super) struct DialError {
-    pub(super) error: Error,
-    pub(super) number: u64,
-}
+/// A failure comes with the number of its attempt.
+type Dialed = Result<Connection, (Error, u64)>;
 
 pub(super) struct Dialer {
     endpoint: Endpoint,
@@ -53,7 +50,7 @@ impl Dialer {
         cx: &mut Context<'_>,
         now: Time,
         timeout: Duration,
-    ) -> Poll<Result<Connection, DialError>> {
+    ) -> Poll<Dialed> {
         if let Poll::Ready(result) = self.poll_attempts(cx, now) {
             return Poll::Ready(result);
         }
@@ -72,24 +69,18 @@ impl Dialer {
         self.poll_attempts(cx, now)
     }
 
-    fn poll_attempts(
-        &mut self,
-        cx: &mut Context<'_>,
-        now: Time,
-    ) -> Poll<Result<Connection, DialError>> {
+    fn poll_attempts(&mut self, cx: &mut Context<'_>, now: Time) -> Poll<Dialed> {
         for index in 0..self.attempts.len() {
             let Poll::Ready(result) = self.attempts[index].result.poll_unpin(cx) else {
                 continue;
             };
-            let Dial {
-                number, started, ..
-            } = self.attempts.remove(index);
+            let dial = self.attempts.remove(index);
             if result.is_ok() {
-                let took = now.since(started);
+                let took = now.since(dial.started);
                 self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));
                 self.stop();
             }
-            return Poll::Ready(result.map_err(|error| DialError { error, number }));
+            return Poll::Ready(result.map_err(|error| (error, dial.number)));
         }
         Poll::Pending
     }
@@ -109,21 +100,13 @@ impl Dialer {
 
     /// This follows the `timeout` of the requests that wait now, not of those that dialled last.
     pub(super) fn next_attempt(&self, timeout: Duration) -> Time {
-        let latest_is_open = self
-            .attempts
-            .last()
-            .is_some_and(|it| it.number == self.attempts_started);
-        let needed = self
-            .quickest
-            .unwrap_or_default()
-            .min(timeout)
-            .saturating_mul(2);
-        let pause = if latest_is_open {
-            needed.max(timeout / 2)
-        } else {
-            timeout / 8
+        let needed = self.quickest.unwrap_or_default().min(timeout);
+        let pause = match self.attempts.last() {
+            Some(it) if it.number == self.attempts_started => {
+                needed.saturating_mul(2).max(timeout / 2)
+            }
+            _ => timeout / 8,
         };
-        self.last_started
-            .map_or(Time::ZERO, |started| started + pause)
+        self.last_started.map_or(Time::ZERO, |it| it + pause)
     }
 }

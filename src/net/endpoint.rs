@@ -233,10 +233,8 @@ impl Endpoint {
 
     pub(super) fn log_failure(&self, what: &'static str, error: &Error) {
         let (server, error) = (self.address.to_string(), error.clone());
-        log(
-            Level::DEBUG,
-            move || tracing::debug!(server, %error, "{what}"),
-        );
+        let event = move || tracing::debug!(server, %error, "{what}");
+        log(Level::DEBUG, event);
     }
 
     pub(super) fn explain(&self, error: &redis::RedisError) -> Error {
@@ -249,11 +247,8 @@ impl Endpoint {
         over: &mut Connection,
         commands: &Pipeline,
     ) -> Result<Vec<Value>, Error> {
-        (self.run(
-            over.commands
-                .send_packed_commands(commands, 0, commands.len()),
-        ))
-        .await
+        let replies = (over.commands).send_packed_commands(commands, 0, commands.len());
+        self.run(replies).await
     }
 
     /// Waits for a call of the `redis` crate, for at most the timeout.

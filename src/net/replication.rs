@@ -30,9 +30,7 @@ impl ReplicaWait {
         let requests = batches.iter().flatten().map(|queued| &queued.request);
         let requests = requests.filter(|request| may_grant(&request.op));
         let least = requests.clone().map(time_for_replicas).min();
-        let retries = requests
-            .filter(|request| request.is_retry)
-            .map(time_for_replicas);
+        let retries = requests.filter(|it| it.is_retry).map(time_for_replicas);
         let timeout = retries.max().or(least).unwrap_or(SERVER_TICK);
         Self { replicas, timeout }
     }

@@ -173,10 +173,10 @@ impl Router {
     fn poll_links(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) -> bool {
         let (mut redirects, mut reconnected, mut health_changed) = (Vec::new(), false, false);
         for link in &mut self.nodes {
-            let (generation, was_unhealthy) = (link.generation(), link.is_unhealthy);
+            let (generation, was_unhealthy) = (link.generation, link.is_unhealthy);
             link.poll(cx, now, events);
             // Whatever ended a command connection has probably silenced the subscriber too.
-            reconnected |= link.generation() > generation.max(1);
+            reconnected |= link.generation > generation.max(1);
             health_changed |= link.is_unhealthy != was_unhealthy;
             if let Some(timeout) = link.trouble.take() {
                 self.discovery.ask(timeout);
@@ -184,9 +184,9 @@ impl Router {
             redirects.append(&mut link.redirects);
         }
         let rerouted = health_changed || !redirects.is_empty();
-        redirects
-            .into_iter()
-            .for_each(|(to, queued)| self.follow(&to, queued));
+        for (to, queued) in redirects {
+            self.follow(&to, queued);
+        }
         if reconnected || health_changed {
             self.prefer_healthy_nodes(reconnected, events);
         }

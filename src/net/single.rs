@@ -37,10 +37,10 @@ impl Transport for Single {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
-        let generation = self.link.generation();
+        let generation = self.link.generation;
         self.link.poll(cx, now, events);
         // Whatever ended the last command connection has probably silenced the subscriber too.
-        if self.link.generation() != generation {
+        if self.link.generation != generation {
             (self.inbox).listen_at(vec![self.link.endpoint.clone()], events);
         }
         self.inbox.poll(cx, events);

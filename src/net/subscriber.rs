@@ -126,10 +126,8 @@ impl SubscriberTask {
 
     /// Serves for as long as one connection lasts.
     async fn listen(&mut self, endpoint: &Endpoint) -> Result<Infallible, Error> {
-        let (notify, wake) = (
-            self.notify.clone(),
-            self.question.as_ref().map(|_| self.wake.clone()),
-        );
+        let notify = self.notify.clone();
+        let wake = self.question.as_ref().map(|_| self.wake.clone());
         let on_message = move |message| {
             notify(Notification::Message(message));
             wake.iter().for_each(|wake| wake.notify_one());
@@ -170,9 +168,8 @@ impl SubscriberTask {
             }
             match (&self.question, &mut *connection) {
                 (Some(question), PubSubConnection::Resp3(connection)) => {
-                    (question.on_answers)(
-                        &endpoint.exchange(connection, &question.commands).await?,
-                    )?;
+                    let answers = endpoint.exchange(connection, &question.commands).await?;
+                    (question.on_answers)(&answers)?;
                 }
                 _ => _ = connection.ping(endpoint).await.map_err(|_| lost())?,
             }

@@ -96,34 +96,31 @@ impl Topology {
 
     /// The primaries and, where the deployment names them, the replicas.
     pub(crate) async fn data_servers(&self) -> Result<Vec<Node>, Error> {
-        let found: Option<(Vec<(u16, ConnectionAddr)>, Vec<ConnectionAddr>)> =
-            match &self.deployment {
-                #[cfg(feature = "cluster")]
-                Deployment::Cluster => {
-                    let answer = cluster::ask_any(self.endpoints()).await?;
-                    let primaries = answer.slot_map.into_iter();
-                    let primaries = primaries.map(|(slots, at)| (*slots.start() as u16, at));
-                    Some((primaries.collect(), answer.members))
-                }
-                #[cfg(feature = "sentinel")]
-                Deployment::Sentinel { service } => {
-                    let mut sentinels = Sentinels::follow(self.endpoints(), service);
-                    let primary = sentinels.next().await?;
-                    // A user who may not ask this can still take locks.
-                    Some((
-                        vec![(0, primary)],
-                        sentinels.replicas().await.unwrap_or_default(),
-                    ))
-                }
-                _ => None,
-            };
+        let found: Option<(Vec<_>, Vec<ConnectionAddr>)> = match &self.deployment {
+            #[cfg(feature = "cluster")]
+            Deployment::Cluster => {
+                let answer = cluster::ask_any(self.endpoints()).await?;
+                let primaries = answer.slot_map.into_iter();
+                let primaries = primaries.map(|(slots, at)| (*slots.start() as u16, at));
+                Some((primaries.collect(), answer.members))
+            }
+            #[cfg(feature = "sentinel")]
+            Deployment::Sentinel { service } => {
+                let mut sentinels = Sentinels::follow(self.endpoints(), service);
+                let primary = sentinels.next().await?;
+                // A user who may not ask this can still take locks.
+                let replicas = sentinels.replicas().await.unwrap_or_default();
+                Some((vec![(0, primary)], replicas))
+            }
+            _ => None,
+        };
         let Some((primaries, others)) = found else {
             return Ok(self.listed.clone());
         };
         let primaries = (primaries.into_iter()).map(|(slot, at)| (at, NodeRole::Primary(slot)));
+        let replicas = others.into_iter().map(|at| (at, NodeRole::Replica));
         let mut servers: Vec<Node> = Vec::new();
-        for (address, role) in primaries.chain(others.into_iter().map(|at| (at, NodeRole::Replica)))
-        {
+        for (address, role) in primaries.chain(replicas) {
             if servers.iter().all(|it| *it.endpoint.address() != address) {
                 let endpoint = self.template.at(address);
                 servers.push(Node { endpoint, role });

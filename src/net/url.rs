@@ -161,11 +161,8 @@ fn malformed(why: impl Display, form: &'static str) -> Error {
 #[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "tls")))]
 pub(super) fn needs_feature(feature: &str) -> Error {
     let cause = format!("the URL needs leasehold's `{feature}` feature, which is off");
-    Error::new(
-        crate::ErrorKind::Unsupported,
-        cause,
-        "turn it on in Cargo.toml",
-    )
+    let remedy = "turn it on in Cargo.toml";
+    Error::new(crate::ErrorKind::Unsupported, cause, remedy)
 }
 
 #[cfg(test)]

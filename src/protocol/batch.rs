@@ -230,8 +230,7 @@ fn vote(value: &Value) -> Option<Response> {
         (b"young", seconds_left) => Vote::Young { seconds_left },
         _ => return None,
     };
-    let server = *server as u64;
-    Some(Response::Vote { server, vote })
+    Some(Response::Vote(*server as u64, vote))
 }
 
 fn entry(value: &Value, is_fresh: Option<bool>) -> Option<Response> {

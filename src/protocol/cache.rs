@@ -54,10 +54,8 @@ impl CacheEntry {
 
     /// The encoded value, or `None` for a row that does not exist.
     pub(crate) fn value(&self) -> Result<Option<&[u8]>, &'static str> {
-        match self
-            .parts()
-            .and_then(|(_, content)| content.split_at_checked(2))
-        {
+        let content = self.parts().map(|(_, content)| content);
+        match content.and_then(|it| it.split_at_checked(2)) {
             Some((PRESENT, value)) => Ok(Some(value)),
             Some((ABSENT, [])) => Ok(None),
             _ => Err("its format is unknown"),

@@ -54,8 +54,22 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn answered(reply: Response, sent: Time) -> Self {
-        Self::Answered { reply, sent }
+    pub(crate) fn reply(&self) -> Option<&Response> {
+        match self {
+            Self::Answered { reply, .. } => Some(reply),
+            Self::Failed { .. } => None,
+        }
+    }
+
+    /// The reply or the error, and whether the request may have run.
+    pub(crate) fn into_parts(self) -> (Result<Response, Error>, bool) {
+        match self {
+            Self::Answered { reply, .. } => (Ok(reply), true),
+            Self::Failed {
+                error,
+                may_have_run,
+            } => (Err(error), may_have_run),
+        }
     }
 
     pub(crate) fn failed(error: Error, may_have_run: bool) -> Self {

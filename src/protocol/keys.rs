@@ -187,11 +187,8 @@ impl std::fmt::Display for HelperKey<'_> {
 }
 
 fn slot_of(key: &str) -> u16 {
-    let tag = key
-        .split_once('{')
-        .and_then(|(_, rest)| rest.split_once('}'))
-        .map(|(tag, _)| tag)
-        .filter(|tag| !tag.is_empty());
+    let braced = key.split_once('{').and_then(|it| it.1.split_once('}'));
+    let tag = braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
     crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key).as_bytes()) % SLOTS as u16
 }
 

@@ -21,14 +21,9 @@ static ACQUIRE: &Script = claim_script!("acquire", "shared", "redisson");
 static RENEW: &Script = script!("renew", "call", "owner", "shared", "redisson");
 static RELEASE: &Script = claim_script!("release", "shared", "redisson");
 pub(super) static LINGER: &Script = claim_script!("linger", "mutex", "shared", "redisson");
-pub(super) static STATUS: &Script = script!(
-    "inspect_status",
-    "call",
-    "owner",
-    "foreign",
-    "look",
-    "redisson"
-);
+#[rustfmt::skip]
+pub(super) static STATUS: &Script =
+    script!("inspect_status", "call", "owner", "foreign", "look", "redisson");
 pub(super) static BREAK: &Script =
     claim_script!("inspect_break", "look", "mutex", "shared", "redisson");
 

@@ -204,11 +204,8 @@ pub(crate) enum Response {
     Status(Box<RawStatus>),
     /// To a read of the cache, or to a claim on a load that is not needed.
     Entry(Option<CacheEntry>),
-    /// From one server of a quorum. `server` tells its process from any other.
-    Vote {
-        server: u64,
-        vote: Vote,
-    },
+    /// From one server of a quorum, with a number that tells its process from any other.
+    Vote(u64, Vote),
 }
 
 impl Response {

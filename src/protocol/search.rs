@@ -38,11 +38,8 @@ impl Search<'_> {
     /// The name that the key would be the lock of.
     pub(crate) fn name_of_lock(&self, key: &[u8]) -> Option<String> {
         let name = self.without_prefix(key)?;
-        self.keyspace
-            .key(name)
-            .check()
-            .ok()
-            .map(|()| name.to_owned())
+        let is_valid = self.keyspace.key(name).check().is_ok();
+        is_valid.then(|| name.to_owned())
     }
 
     pub(crate) fn name_of_queue(&self, key: &[u8]) -> Option<String> {
@@ -54,20 +51,14 @@ impl Search<'_> {
     }
 
     fn without_prefix<'k>(&self, key: &'k [u8]) -> Option<&'k str> {
-        str::from_utf8(key)
-            .ok()?
-            .strip_prefix(self.keyspace.prefix())
+        let key = str::from_utf8(key).ok()?;
+        key.strip_prefix(self.keyspace.prefix())
     }
 
     fn literal_prefix(&self) -> String {
         let chars = self.keyspace.prefix().chars();
-        let escaped = chars.flat_map(|c| {
-            c.is_ascii_punctuation()
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        });
-        escaped.collect()
+        let escaped = chars.flat_map(|c| [c.is_ascii_punctuation().then_some('\\'), Some(c)]);
+        escaped.flatten().collect()
     }
 }
 

@@ -2,8 +2,8 @@
 
 #![cfg_attr(not(feature = "metrics"), allow(unused, dead_code))]
 
-use crate::engine::{ClaimEvent, WaitOutcome};
-use crate::error::LossReason;
+use crate::engine::{Acquisition, ClaimEvent};
+use crate::error::{Error, ErrorKind, LossReason};
 use crate::protocol::{ClaimKind, Lock};
 
 /// Which labels a client's metrics have.
@@ -34,13 +34,13 @@ impl Metrics {
             };
             match event {
                 ClaimEvent::Waited(outcome, time) => {
+                    if let Ok(Acquisition::Granted(_)) = outcome {
+                        gauge!("leasehold_locks_held", labels(None)).increment(1);
+                    }
                     let labels = labels(Some(("outcome", outcome_label(outcome))));
                     histogram!("leasehold_wait_seconds", labels).record(time);
                 }
-                ClaimEvent::Granted { .. } => {
-                    gauge!("leasehold_locks_held", labels(None)).increment(1)
-                }
-                ClaimEvent::Ended { reason, held, .. } => {
+                ClaimEvent::Ended(_, reason, held) => {
                     gauge!("leasehold_locks_held", labels(None)).decrement(1);
                     histogram!("leasehold_hold_seconds", labels(None)).record(held);
                     if let Some(reason) = loss_label(reason) {
@@ -48,11 +48,11 @@ impl Metrics {
                         counter!("leasehold_losses_total", labels).increment(1);
                     }
                 }
-                ClaimEvent::Renewed { took, left } => {
+                ClaimEvent::Renewed(took, left) => {
                     histogram!("leasehold_renewal_seconds", labels(None)).record(took);
                     histogram!("leasehold_renewal_margin_seconds", labels(None)).record(left);
                 }
-                ClaimEvent::RenewalFailed { .. } => {
+                ClaimEvent::RenewalFailed(..) => {
                     counter!("leasehold_renewal_failures_total", labels(None)).increment(1);
                 }
                 _ => {}
@@ -73,13 +73,13 @@ pub(crate) fn report_cache_request(cache: &std::sync::Arc<str>, outcome: &'stati
     }
 }
 
-fn outcome_label(outcome: WaitOutcome) -> &'static str {
+fn outcome_label(outcome: Result<&Acquisition, &Error>) -> &'static str {
     match outcome {
-        WaitOutcome::Granted => "granted",
-        WaitOutcome::Busy => "busy",
-        WaitOutcome::Unneeded => "cached",
-        WaitOutcome::Cancelled => "cancelled",
-        WaitOutcome::Failed => "failed",
+        Ok(Acquisition::Granted(_)) => "granted",
+        Ok(Acquisition::Busy) => "busy",
+        Ok(Acquisition::Unneeded(..)) => "cached",
+        Err(error) if error.kind() == ErrorKind::Closed => "cancelled",
+        Err(_) => "failed",
     }
 }
 

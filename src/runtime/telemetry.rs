@@ -4,11 +4,10 @@ use tracing::Level;
 
 use super::logger::Trace;
 use super::metrics::Metrics;
-use crate::engine::{ClaimEvent, Observer};
-use crate::error::LossReason;
+use crate::engine::{Acquisition, ClaimEvent, Observer};
+use crate::error::{Error, LossReason};
 use crate::protocol::Lock;
 
-/// Made and dropped on the client's thread, whose logger it uses.
 pub(super) struct Telemetry(pub(super) Trace, pub(super) Metrics);
 
 impl Observer for Telemetry {
@@ -16,38 +15,27 @@ impl Observer for Telemetry {
     fn observe(&self, lock: &Lock, event: ClaimEvent<'_>) {
         let Self(trace, metrics) = self;
         metrics.report(lock, event);
+        let warn = |token: u64, error: &Error, message: &'static str| {
+            let (key, error) = (lock.key.clone(), error.clone());
+            let event = move || tracing::warn!(lock = key.name(), token, %error, "{message}");
+            trace.log(Level::WARN, event);
+        };
         match event {
-            ClaimEvent::Waiting { position } => {
+            ClaimEvent::Waiting(position) => {
                 trace.log(Level::DEBUG, move || tracing::debug!(position, "waiting"));
             }
-            ClaimEvent::Granted { token } => {
+            ClaimEvent::Waited(Ok(Acquisition::Granted(lease)), _) => {
+                let token = lease.token;
                 trace.log(Level::DEBUG, move || tracing::debug!(token, "granted"));
             }
-            ClaimEvent::Released { token } => {
+            ClaimEvent::Released(token) => {
                 trace.log(Level::DEBUG, move || tracing::debug!(token, "released"));
             }
-            ClaimEvent::RenewalFailed {
-                token,
-                error,
-                is_first,
-            } if is_first => {
-                let (key, error) = (lock.key.clone(), error.clone());
-                trace.log(Level::WARN, move || {
-                    tracing::warn!(lock = key.name(), token, %error, "renewal failed; retrying");
-                });
+            ClaimEvent::RenewalFailed(Some(token), error) => {
+                warn(token, error, "renewal failed; retrying")
             }
-            ClaimEvent::ReleaseFailed { token, error } => {
-                let (key, error) = (lock.key.clone(), error.clone());
-                trace.log(Level::WARN, move || {
-                    tracing::warn!(lock = key.name(), token, %error, "release failed");
-                });
-            }
-            ClaimEvent::Ended {
-                token,
-                reason,
-                is_cause,
-                ..
-            } if is_cause && reason != LossReason::Released => {
+            ClaimEvent::ReleaseFailed(token, error) => warn(token, error, "release failed"),
+            ClaimEvent::Ended(Some(token), reason, _) if reason != LossReason::Released => {
                 let key = lock.key.clone();
                 trace.log(Level::WARN, move || {
                     tracing::warn!(lock = key.name(), token, ?reason, "lease lost: {reason}");
@@ -56,10 +44,8 @@ impl Observer for Telemetry {
             _ => {}
         }
     }
-}
 
-impl Drop for Telemetry {
-    fn drop(&mut self) {
+    fn close(&mut self) {
         self.0.close();
     }
 }

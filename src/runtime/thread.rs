@@ -11,13 +11,11 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::clock::Clock;
-use super::logger::{self, Trace};
-use super::metrics::Metrics;
+use super::logger;
 use super::spin::{Spinner, Work};
 use super::telemetry::Telemetry;
 use super::transport::Transport;
-use crate::engine::{Engine, NewClaim, QuerySender, Release};
-use crate::protocol::{Id, Op};
+use crate::engine::{Command, Engine};
 use crate::time::Time;
 
 /// The most commands, and the most timers, served before the sockets get their turn.
@@ -26,13 +24,8 @@ const BUDGET: usize = 256;
 /// goes without its signal.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// What a client's handles ask of its thread. All but the last are methods of the [`Engine`].
-pub(super) enum Command {
-    Acquire(Box<(NewClaim, Trace)>),
-    End(Id, Option<Release>),
-    Review(Id),
-    Query(Id, Box<Op>, QuerySender),
-    Shutdown(Duration),
+pub(super) enum ThreadCommand {
+    Engine(Command<Telemetry>),
     /// Work that needs a runtime, but not the engine.
     Spawn(BoxFuture<'static, ()>),
 }
@@ -41,14 +34,13 @@ pub(super) struct Driver {
     pub(super) engine: Engine<Telemetry>,
     pub(super) transports: Vec<Box<dyn Transport>>,
     pub(super) clock: Clock,
-    pub(super) metrics: Metrics,
 }
 
 impl Driver {
     /// Starts the thread, which calls `stopped` when it has closed its connections.
     pub(super) fn spawn(
         self,
-        commands: UnboundedReceiver<Command>,
+        commands: UnboundedReceiver<ThreadCommand>,
         stopped: impl FnOnce() + Send + 'static,
     ) -> std::io::Result<ThreadId> {
         // The blocking threads serve only DNS look-ups, which are limited for each host.
@@ -74,7 +66,7 @@ impl Driver {
         Ok(thread.thread().id())
     }
 
-    async fn serve(mut self, mut inbound: UnboundedReceiver<Command>) {
+    async fn serve(mut self, mut inbound: UnboundedReceiver<ThreadCommand>) {
         let (mut commands, mut events) = (Vec::new(), vec![Vec::new(); self.transports.len()]);
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
         let (mut alarm_at, mut spinner) = (Time::NEVER, Spinner::default());
@@ -100,7 +92,13 @@ impl Driver {
             let now = self.clock.now();
             for command in commands.drain(..) {
                 work = Some(Work::Commands);
-                self.on_command(now, command);
+                match command {
+                    ThreadCommand::Engine(it) => {
+                        self.engine.on_command(now, it, &mut self.transports)
+                    }
+                    ThreadCommand::Spawn(_) if self.engine.is_closing() => {}
+                    ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
+                }
             }
             let mut wake = self.engine.next_wake();
             for (transport, events) in self.transports.iter_mut().zip(&mut events) {
@@ -141,20 +139,5 @@ impl Driver {
         // and with it the caller that waits for its answer.
         inbound.close();
         while inbound.recv().await.is_some() {}
-    }
-
-    fn on_command(&mut self, now: Time, command: Command) {
-        let (engine, outbox) = (&mut self.engine, &mut self.transports);
-        match command {
-            Command::Acquire(new) => {
-                engine.acquire(now, new.0, Telemetry(new.1, self.metrics), outbox)
-            }
-            Command::End(id, release) => engine.end(now, id, release, outbox),
-            Command::Review(id) => engine.review(now, id, outbox),
-            Command::Query(id, op, answer_to) => engine.query(now, id, *op, answer_to, outbox),
-            Command::Shutdown(limit) => engine.shut_down(now, limit, outbox),
-            Command::Spawn(_) if engine.is_closing() => {}
-            Command::Spawn(work) => drop(tokio::spawn(work)),
-        }
     }
 }

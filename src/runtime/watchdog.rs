@@ -10,9 +10,10 @@ use tokio_util::sync::CancellationToken;
 use super::clock::Clock;
 use super::logger::Trace;
 use super::metrics::Metrics;
-use super::thread::{Command, Driver};
+use super::telemetry::Telemetry;
+use super::thread::{Driver, ThreadCommand};
 use super::transport::Transport;
-use crate::engine::{AcquireResult, Acquisition, Engine, EngineOptions, LockOptions};
+use crate::engine::{Acquisition, Command, Engine, EngineOptions, LeaseState, LockOptions};
 use crate::engine::{NewClaim, Release, Wait};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Id, Op, Response};
@@ -26,7 +27,8 @@ pub(crate) struct Watchdog {
     pub(crate) clock: Clock,
     /// The longest that a key may be given to live.
     pub(crate) max_ttl: Duration,
-    commands: mpsc::UnboundedSender<Command>,
+    metrics: Metrics,
+    commands: mpsc::UnboundedSender<ThreadCommand>,
     next_id: AtomicU64,
     stopped: CancellationToken,
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
@@ -46,11 +48,11 @@ impl Watchdog {
         let stopped = CancellationToken::new();
         let signals = (stopped.clone().drop_guard(), exit);
         let max_ttl = (options.redlock.as_ref()).map_or(Duration::MAX, |it| it.max_ttl);
+        let engine = Engine::new(options);
         let driver = Driver {
-            engine: Engine::new(options),
+            engine,
             transports,
             clock,
-            metrics,
         };
         let thread = driver.spawn(inbound, || drop(signals)).map_err(|error| {
             let cause = format!("cannot start the client's thread: {error}");
@@ -60,6 +62,7 @@ impl Watchdog {
         Ok(Arc::new(Self {
             clock,
             max_ttl,
+            metrics,
             commands,
             next_id: AtomicU64::new(1),
             stopped,
@@ -69,26 +72,34 @@ impl Watchdog {
     }
 
     /// Makes a claim with options that have been checked. Dropping the future ends it.
-    pub(crate) async fn acquire(
+    pub(crate) async fn acquire<T>(
         self: &Arc<Self>,
         options: &LockOptions,
         wait: Wait,
-    ) -> (ClaimHandle, AcquireResult) {
+        guard: impl FnOnce(Arc<LeaseState>, ClaimHandle) -> T,
+    ) -> Result<Acquisition<T>, Error> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let ((answer_to, answer), trace) =
-            (oneshot::channel(), Trace::under_caller(options.name()));
+        let (answer_to, answer) = oneshot::channel();
+        let telemetry = Telemetry(Trace::under_caller(options.name()), self.metrics);
         let claim = NewClaim {
             id,
             options: options.clone(),
             wait,
             answer_to,
         };
-        self.send(Command::Acquire(Box::new((claim, trace))));
+        self.send(Command::Acquire(Box::new((claim, telemetry))));
         let mut handle = ClaimHandle(self.clone(), Some(id));
-        let answer = (answer.await).unwrap_or_else(|_| Err(Error::closed().about(options.name())));
-        // Any other answer has ended the claim.
-        (handle.1).take_if(|_| !matches!(answer, Ok(Acquisition::Granted(_))));
-        (handle, answer)
+        let closed = |_| Err(Error::closed().about(options.name()));
+        let over = match answer.await.unwrap_or_else(closed) {
+            Ok(Acquisition::Granted(lease)) => {
+                return Ok(Acquisition::Granted(guard(lease, handle)));
+            }
+            Ok(Acquisition::Busy) => Ok(Acquisition::Busy),
+            Ok(Acquisition::Unneeded(reply, sent)) => Ok(Acquisition::Unneeded(reply, sent)),
+            Err(error) => Err(error),
+        };
+        handle.1 = None;
+        over
     }
 
     pub(crate) async fn query(&self, op: Op) -> Result<Response, Error> {
@@ -105,12 +116,13 @@ impl Watchdog {
         work: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Error> {
         let (mut answer_to, answer) = oneshot::channel();
-        self.send(Command::Spawn(Box::pin(async move {
+        let task = Box::pin(async move {
             tokio::select! {
                 output = work => drop(answer_to.send(output)),
                 () = answer_to.closed() => {}
             }
-        })));
+        });
+        let _ = self.commands.send(ThreadCommand::Spawn(task));
         answer.await.map_err(|_| Error::closed())
     }
 
@@ -141,8 +153,8 @@ impl Watchdog {
     }
 
     /// A command for a thread that has stopped is dropped, which its listener hears as `Closed`.
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
+    fn send(&self, command: Command<Telemetry>) {
+        let _ = self.commands.send(ThreadCommand::Engine(command));
     }
 }
 

@@ -10,6 +10,8 @@ use std::panic::Location;
 use std::process::{self, Command};
 use std::{array, env, io, thread};
 
+use tokio::runtime::Builder;
+
 use super::Holder;
 
 /// Set in a child, to the location in the source of the program that it is to run.
@@ -52,12 +54,8 @@ impl<const N: usize> Program<N> {
         if env::var(LOCATION_VARIABLE).is_ok_and(|wanted| wanted == location) {
             // On a new thread, because this one may be inside a runtime already.
             let succeeded = thread::scope(|scope| {
-                let run = || {
-                    run(main)
-                        .inspect_err(|error| eprintln!("{location}: {error}"))
-                        .is_ok()
-                };
-                scope.spawn(run).join().unwrap_or(false)
+                let run = || run(main).map_err(|error| eprintln!("{location}: {error}"));
+                matches!(scope.spawn(run).join(), Ok(Ok(())))
             });
             let _ = io::stdout().flush();
             process::exit(i32::from(!succeeded));
@@ -87,15 +85,10 @@ impl<const N: usize> Program<N> {
             None => return Err(misplaced("it was defined on a thread without a name")),
         };
         command.env(LOCATION_VARIABLE, &self.location);
-        command.envs(
-            args.iter()
-                .enumerate()
-                .map(|(index, arg)| (arg_variable(index), arg)),
-        );
+        command.envs((0..).map(arg_variable).zip(args));
         let mut holder = Holder::spawn(command)?;
-        holder
-            .wait_for(STARTED)
-            .map_err(|error| misplaced(&error.to_string()))?;
+        let started = holder.wait_for(STARTED);
+        started.map_err(|error| misplaced(&error.to_string()))?;
         Ok(holder)
     }
 }
@@ -104,9 +97,7 @@ fn run<const N: usize>(
     main: impl AsyncFnOnce([String; N]) -> Result<(), Box<dyn Error>>,
 ) -> Result<(), Box<dyn Error>> {
     let args = array::from_fn(|index| env::var(arg_variable(index)).unwrap_or_default());
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     // The harness may have left its line unfinished.
     println!("\n{STARTED}");
     runtime.block_on(main(args))

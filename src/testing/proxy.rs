@@ -11,6 +11,7 @@ use std::{future, io, mem, thread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Builder;
 use tokio::sync::{mpsc, watch};
 
 const READ_SIZE: usize = 16 * 1024;
@@ -69,9 +70,7 @@ impl Proxy {
         let shared = state.clone();
         // The runtime is made on its thread, because it cannot be dropped inside the caller's.
         let run = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()?;
+            let runtime = Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async {
                 let listener = TcpListener::from_std(listener)?;
                 let _ = report.send(());
@@ -86,9 +85,8 @@ impl Proxy {
                     tracing::error!(%error, "the test proxy could not start");
                 }
             })?;
-        started
-            .recv()
-            .map_err(|_| io::Error::other("the test proxy could not start its runtime"))?;
+        let failed = |_| io::Error::other("the test proxy could not start its runtime");
+        started.recv().map_err(failed)?;
         Ok(Self {
             addr,
             backlog,

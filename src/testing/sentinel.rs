@@ -133,10 +133,8 @@ impl Sentinel {
     }
 
     fn agreed_primary(&self) -> Option<usize> {
-        let mut named = self
-            .sentinels
-            .addrs()
-            .filter_map(|at| self.primary_known_to(at));
+        let sentinels = self.sentinels.addrs();
+        let mut named = sentinels.filter_map(|at| self.primary_known_to(at));
         named.next().filter(|&first| named.all(|n| n == first))
     }
 

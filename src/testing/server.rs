@@ -117,10 +117,7 @@ impl Server {
             let path = entry?.path();
             if path.is_dir() {
                 fs::remove_dir_all(path)?;
-            } else if path
-                .extension()
-                .is_some_and(|end| end == "aof" || end == "rdb")
-            {
+            } else if matches!(path.extension(), Some(end) if end == "aof" || end == "rdb") {
                 fs::remove_file(path)?;
             }
         }

@@ -37,6 +37,11 @@ async fn a_ttl_or_min_hold_above_max_ttl_is_refused() {
         let error = assert_fails(mutex.lock().await, ErrorKind::InvalidInput);
         assert!(error.to_string().contains("max_ttl 10s"), "{error}");
     }
+    let names = client.multi_lock([NAME, "another"]);
+    for names in [names.clone().ttl(long), names.min_hold(long)] {
+        let error = assert_fails(names.lock().await, ErrorKind::InvalidInput);
+        assert!(error.to_string().contains("max_ttl 10s"), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -12,13 +12,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::context::{ClaimContext, Tick};
 use super::holding::Holding;
 use super::releasing::Releasing;
-use super::step::{AcquireResult, AcquireSender, Acquisition, Common, Input, Tick, Wait};
+use crate::engine::command::{Acquisition, Answer, Wait};
 use crate::engine::context::Context;
 use crate::engine::deadline::{self, Deadline};
+use crate::engine::input::Input;
 use crate::engine::lease::LeaseState;
-use crate::engine::observer::{ClaimEvent, WaitOutcome};
+use crate::engine::observer::ClaimEvent;
 use crate::engine::quorum::{Outvoted, silence_limit};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{ClaimOp, Handoff, Outcome, QueueEntry, Response};
@@ -36,11 +38,11 @@ pub(super) enum AfterAcquiring {
     Release(Releasing),
 }
 
-/// `None` if the claim goes on acquiring.
-type Transition = Option<Tick<AfterAcquiring>>;
+type Step = Tick<AfterAcquiring>;
 
+#[derive(Default)]
 pub(super) struct Acquiring {
-    answer_to: Option<AcquireSender>,
+    answer_to: Option<Answer<Acquisition>>,
     wait: Wait,
     started: Time,
     give_up: Time,
@@ -63,7 +65,12 @@ pub(super) struct Acquiring {
 }
 
 impl Acquiring {
-    pub(super) fn new(wait: Wait, answer_to: AcquireSender, now: Time, timeout: Duration) -> Self {
+    pub(super) fn new(
+        wait: Wait,
+        answer_to: Answer<Acquisition>,
+        now: Time,
+        timeout: Duration,
+    ) -> Self {
         let (wait, limit) = match wait {
             Wait::No | Wait::For(Duration::ZERO) => (Wait::No, timeout),
             Wait::For(limit) => (wait, limit),
@@ -75,36 +82,15 @@ impl Acquiring {
             started: now,
             give_up: now + limit,
             stuck_since: Some(now),
-            last_error: None,
-            found_busy: false,
-            needs_release: false,
-            entry: None,
-            early: None,
-            ask_again: false,
-            was_short: false,
-            revotes: 0,
+            ..Self::default()
         }
     }
 
-    pub(super) fn step(
-        &mut self,
-        input: Option<Input>,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Tick<AfterAcquiring> {
-        let transition = input.and_then(|input| self.handle(input, common, cx));
-        transition.unwrap_or_else(|| self.tick(common, cx))
-    }
-
-    fn handle(
-        &mut self,
-        input: Input,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Transition {
+    /// Gives `None` if the claim goes on acquiring.
+    pub(super) fn handle(&mut self, input: Input, cx: &mut ClaimContext) -> Option<Step> {
         match input {
             Input::Outcome(Outcome::Answered { reply, sent }) => {
-                return self.on_reply(reply, sent, common, cx);
+                return self.on_reply(reply, sent, cx);
             }
             Input::Outcome(Outcome::Failed {
                 error,
@@ -115,42 +101,43 @@ impl Acquiring {
                 self.entry.take_if(|_| may_have_run);
                 if error.kind() == ErrorKind::NotReplicated {
                     let waited = cx.now.since(self.started);
-                    common.report(ClaimEvent::Waited(WaitOutcome::Failed, waited));
+                    cx.report(ClaimEvent::Waited(Err(&error), waited));
                     // The grant is undone first, so that the error finds its key gone.
-                    let next = Releasing::of_waiter(true, common, cx.now);
-                    let next = next.then_fail(self.answer_to.take(), error, self.give_up);
+                    let mut next = Releasing::of_waiter(true, cx);
+                    let waiter = self.answer_to.take();
+                    next.failed_waiter = waiter.map(|it| Box::new((it, error, self.give_up)));
                     return Some(Tick::Leave(Some(AfterAcquiring::Release(next))));
                 }
                 if !error.is_transient() {
-                    return Some(self.leave(Err(error), common, cx));
+                    return Some(self.leave(Err(error), cx));
                 }
                 self.last_error = Some(error);
             }
-            Input::Outvoted(outvoted) => return self.on_outvoted(outvoted, common, cx),
+            Input::Outvoted(outvoted) => return self.on_outvoted(outvoted, cx),
             Input::Hint(Some(handoff)) => {
-                common.request.withdraw(cx);
-                if !common.request.is_out() {
-                    return self.on_handoff(handoff, common, cx.now);
+                cx.withdraw();
+                if !cx.request.is_out() {
+                    return self.on_handoff(handoff, cx);
                 }
                 self.early = Some(handoff);
             }
-            Input::Hint(None) | Input::InboxChanged if common.request.is_out() => {
-                self.ask_again |= cx.client.listening;
+            Input::Hint(None) | Input::InboxChanged if cx.request.is_out() => {
+                self.ask_again |= cx.engine.client.listening;
             }
             Input::Hint(None) | Input::InboxChanged if self.entry.is_none() => {}
             Input::Hint(None) | Input::InboxChanged | Input::Admitted => {
-                common.request.schedule(cx.now);
+                cx.request.schedule(cx.now);
             }
             Input::GroupLost => {}
             Input::End(_) | Input::Shutdown => {
-                return Some(self.leave(Err(Error::closed()), common, cx));
+                return Some(self.leave(Err(Error::closed()), cx));
             }
         }
         None
     }
 
-    fn tick(&mut self, common: &mut Common<'_>, cx: &mut Context<'_>) -> Tick<AfterAcquiring> {
-        let (now, ttl) = (cx.now, common.options.lock.ttl);
+    pub(super) fn tick(&mut self, cx: &mut ClaimContext) -> Step {
+        let (now, ttl) = (cx.now, cx.options.lock.ttl);
         let outage_ends = (self.stuck_since).map_or(Time::NEVER, |since| since + ttl);
         if now >= self.give_up || self.wait == Wait::Forever && now >= outage_ends {
             let answer = if self.found_busy && now < outage_ends {
@@ -159,68 +146,54 @@ impl Acquiring {
                 let waited = now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);
                 // A claim that never got past the gate has had no failure of its own.
-                let error = self.last_error.take().or(cx.client.last_error.clone());
+                let error = (self.last_error.take()).or(cx.engine.client.last_error.clone());
                 Err(error.unwrap_or_else(|| Error::unanswered(waited)))
             };
-            return self.leave(answer, common, cx);
+            return self.leave(answer, cx);
         }
-        if now >= common.request.next() {
+        if now >= cx.request.next() {
             self.stuck_since.get_or_insert(now);
             // Its reply will be newer than any message so far.
             (self.ask_again, self.early) = (false, None);
             let wait = self.wait != Wait::No;
-            common.send(cx, self.started, ClaimOp::Acquire { wait });
+            cx.send(self.started, ClaimOp::Acquire { wait });
         }
         let give_up = match (self.wait, self.stuck_since) {
             (Wait::Forever, Some(since)) => since + ttl,
             _ => self.give_up,
         };
-        Tick::Sleep(give_up.min(common.request.next()))
+        Tick::Sleep(give_up.min(cx.request.next()))
     }
 
-    fn on_reply(
-        &mut self,
-        reply: Response,
-        sent: Time,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Transition {
+    fn on_reply(&mut self, reply: Response, sent: Time, cx: &mut ClaimContext) -> Option<Step> {
         let early = self.early.take();
         match reply {
             Response::Granted { token } => {
                 (self.entry, self.needs_release) = (None, true);
-                self.on_grant(token, (sent, common.options.lock.ttl), common, cx.now)
+                self.on_grant(token, sent, cx.options.lock.ttl, cx)
             }
             Response::Queued(entry) => {
                 (self.entry, self.needs_release) = (Some((entry.ticket, sent)), true);
-                let pause = self.pause_in_queue(entry, common, cx);
-                self.wait_on(Some(entry.position), sent, cx.now + pause, common);
-                self.on_handoff(early?, common, cx.now)
+                let pause = self.pause_in_queue(entry, cx);
+                self.wait_on(Some(entry.position), sent, cx.now + pause, cx);
+                self.on_handoff(early?, cx)
             }
             Response::Busy => {
                 self.needs_release = false;
-                Some(self.leave(Ok(Acquisition::Busy), common, cx))
+                Some(self.leave(Ok(Acquisition::Busy), cx))
             }
-            reply => Some(self.leave(Ok(Acquisition::Unneeded { reply, sent }), common, cx)),
+            reply => Some(self.leave(Ok(Acquisition::Unneeded(reply, sent)), cx)),
         }
     }
 
     /// How long a waiter may sleep, going by which messages can reach it.
-    fn pause_in_queue(
-        &self,
-        entry: QueueEntry,
-        common: &Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Duration {
-        let (lock, id) = (&common.options.lock, common.request.id());
-        let would_hear = (lock.kind.properties().release_channel).map(|channel| {
-            (cx.client.channels).join(
-                (entry.ticket, id),
-                (&lock.key, channel(&lock.key)),
-                cx.outbox,
-            )
+    fn pause_in_queue(&self, entry: QueueEntry, cx: &mut ClaimContext) -> Duration {
+        let (lock, id) = (&cx.options.lock, cx.request.id);
+        let would_hear = lock.kind.properties().release_channel.map(|channel| {
+            let Context { client, outbox, .. } = cx.engine;
+            (client.channels).join(id, entry.ticket, &lock.key, channel(&lock.key), *outbox)
         });
-        let poll = match (cx.client.listening, would_hear) {
+        let poll = match (cx.engine.client.listening, would_hear) {
             _ if self.ask_again => Duration::ZERO,
             (true, None) => return entry.check_in,
             (true, Some(true)) => POLL_WHILE_SUBSCRIBED,
@@ -230,46 +203,44 @@ impl Acquiring {
     }
 
     /// The attempt has removed its keys, so there is nothing to release.
-    fn on_outvoted(
-        &mut self,
-        vote: Outvoted,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Transition {
-        let pause = vote.pause(cx.now.since(self.started), &mut cx.client.options.rng);
-        common.request.end_outvoted(self.wait != Wait::No);
+    fn on_outvoted(&mut self, vote: Outvoted, cx: &mut ClaimContext) -> Option<Step> {
+        let pause = vote.pause(
+            cx.now.since(self.started),
+            &mut cx.engine.client.options.rng,
+        );
+        cx.request.end_outvoted(self.wait != Wait::No);
         self.needs_release = false;
         if self.wait != Wait::No {
-            self.wait_on(None, vote.began, cx.now + pause, common);
+            self.wait_on(None, vote.began, cx.now + pause, cx);
         } else if vote.is_split && self.revotes < REVOTES {
             self.revotes += 1;
-            let pause = pause.min(silence_limit(common.request.timeout()));
-            common.request.schedule(cx.now + pause);
+            let pause = pause.min(silence_limit(cx.request.timeout));
+            cx.request.schedule(cx.now + pause);
         } else {
-            return Some(self.leave(Ok(Acquisition::Busy), common, cx));
+            return Some(self.leave(Ok(Acquisition::Busy), cx));
         }
         None
     }
 
     /// A request `sent` then found the lock busy. The next goes `at` that time, or sooner if a
     /// waiting lease would need it.
-    fn wait_on(&mut self, position: Option<u32>, sent: Time, at: Time, common: &mut Common<'_>) {
+    fn wait_on(&mut self, position: Option<u32>, sent: Time, at: Time, cx: &mut ClaimContext) {
         if !std::mem::replace(&mut self.found_busy, true) {
-            common.report(ClaimEvent::Waiting { position });
+            cx.report(ClaimEvent::Waiting(position));
         }
         (self.stuck_since, self.last_error, self.was_short) = (None, None, false);
-        let lease = common.options.lock.waiting_lease();
+        let lease = cx.options.lock.waiting_lease();
         let renewal = deadline::renewal_due(sent + lease, lease);
-        common.request.schedule(renewal.min(at));
+        cx.request.schedule(renewal.min(at));
     }
 
-    fn on_handoff(&mut self, handoff: Handoff, common: &mut Common<'_>, now: Time) -> Transition {
+    fn on_handoff(&mut self, handoff: Handoff, cx: &mut ClaimContext) -> Option<Step> {
         let Some((_, sent)) = self.entry.filter(|entry| entry.0 == handoff.ticket) else {
-            common.request.schedule(now);
+            cx.request.schedule(cx.now);
             return None;
         };
-        let lease = common.options.lock.waiting_lease();
-        self.on_grant(handoff.token, (sent, lease), common, now)
+        let lease = cx.options.lock.waiting_lease();
+        self.on_grant(handoff.token, sent, lease, cx)
     }
 
     /// Shows the caller a grant whose key was given `lease` by a request `sent` then, or first asks
@@ -277,62 +248,47 @@ impl Acquiring {
     fn on_grant(
         &mut self,
         token: u64,
-        (sent, lease): (Time, Duration),
-        common: &mut Common<'_>,
-        now: Time,
-    ) -> Transition {
-        let (options, ttl) = (common.options, common.options.lock.ttl);
-        let deadline = Deadline::new(options, now, deadline::expiry(sent, lease));
+        sent: Time,
+        lease: Duration,
+        cx: &mut ClaimContext,
+    ) -> Option<Step> {
+        let (options, ttl) = (cx.options, cx.options.lock.ttl);
+        let deadline = Deadline::new(options, cx.now, deadline::expiry(sent, lease));
         // On a link so slow that a renewed grant is short too, asking yet again would not help.
         let enough = (ttl - options.grace()) / if self.was_short { 8 } else { 2 };
-        if deadline.renew_by().since(now) < enough {
+        if deadline.renew_by().since(cx.now) < enough {
             if self.entry.take().is_none() {
                 let cause = "the server answers too slowly to keep a lease of this TTL";
                 (self.was_short, self.last_error) = (true, Some(Error::unavailable(cause)));
             }
-            common.request.schedule(now);
+            cx.request.schedule(cx.now);
             return None;
         }
-        let state = Arc::new(LeaseState::new(
-            common.request.id(),
-            options,
-            token,
-            deadline,
-        ));
-        (common.request).schedule(deadline::renewal_due(sent + lease, ttl));
-        common.report(ClaimEvent::Granted { token });
-        self.answer(Ok(Acquisition::Granted(state.clone())), common, now);
-        let holding = Holding::new(state, now);
+        let state = Arc::new(LeaseState::new(cx.request.id, options, token, deadline));
+        cx.request
+            .schedule(deadline::renewal_due(sent + lease, ttl));
+        self.answer(Ok(Acquisition::Granted(state.clone())), cx);
+        let holding = Holding::new(state, cx.now);
         Some(Tick::Leave(Some(AfterAcquiring::Hold(holding))))
     }
 
     /// Stops acquiring, and cleans up after itself if it may have to.
-    fn leave(
-        &mut self,
-        answer: AcquireResult,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Tick<AfterAcquiring> {
-        self.answer(answer, common, cx.now);
-        common.request.withdraw(cx);
-        let must_clean_up = self.needs_release || common.request.is_out();
-        let releasing =
-            must_clean_up.then(|| Releasing::of_waiter(self.needs_release, common, cx.now));
+    fn leave(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) -> Step {
+        self.answer(answer, cx);
+        cx.withdraw();
+        let must_clean_up = self.needs_release || cx.request.is_out();
+        let releasing = must_clean_up.then(|| Releasing::of_waiter(self.needs_release, cx));
         Tick::Leave(releasing.map(AfterAcquiring::Release))
     }
 
-    fn answer(&mut self, answer: AcquireResult, common: &Common<'_>, now: Time) {
-        let outcome = match &answer {
-            Ok(Acquisition::Granted(_)) => WaitOutcome::Granted,
-            Ok(Acquisition::Busy) => WaitOutcome::Busy,
-            Ok(Acquisition::Unneeded { .. }) => WaitOutcome::Unneeded,
-            Err(error) if error.kind() == ErrorKind::Closed => WaitOutcome::Cancelled,
-            Err(_) => WaitOutcome::Failed,
-        };
-        common.report(ClaimEvent::Waited(outcome, now.since(self.started)));
+    fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &ClaimContext) {
+        cx.report(ClaimEvent::Waited(
+            answer.as_ref(),
+            cx.now.since(self.started),
+        ));
         // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(answer_to) = self.answer_to.take() {
-            let _ = answer_to.send(answer.map_err(|error| error.about(common.options.name())));
+            let _ = answer_to.send(answer.map_err(|error| error.about(cx.options.name())));
         }
     }
 }

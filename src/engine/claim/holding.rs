@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::context::{ClaimContext, Tick};
 use super::releasing::Releasing;
-use super::step::{Common, Input, Release, Tick};
-use crate::engine::context::Context;
+use crate::engine::command::Release;
 use crate::engine::deadline::{self, Deadline, Loss};
+use crate::engine::input::Input;
 use crate::engine::lease::LeaseState;
 use crate::engine::observer::ClaimEvent;
 use crate::error::{Error, LossReason};
@@ -45,13 +46,8 @@ impl Holding {
         }
     }
 
-    pub(super) fn step(
-        &mut self,
-        input: Option<Input>,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Tick<Releasing> {
-        let (now, ttl) = (cx.now, common.options.lock.ttl);
+    pub(super) fn step(&mut self, input: Option<Input>, cx: &mut ClaimContext) -> Tick<Releasing> {
+        let (now, ttl) = (cx.now, cx.options.lock.ttl);
         match input {
             Some(Input::Outcome(Outcome::Answered { reply, sent })) => {
                 (self.overdue, self.is_failing) = (Time::NEVER, false);
@@ -61,126 +57,103 @@ impl Holding {
                         deadline.extend(now, deadline::expiry(sent, ttl));
                         left
                     });
-                    let took = now.since(sent);
-                    common.report(ClaimEvent::Renewed { took, left });
+                    cx.report(ClaimEvent::Renewed(now.since(sent), left));
                 } else {
                     (self.lease).update(now, |it| it.lose_at_once(now, LossReason::Vanished));
                 }
                 let renewal = deadline::renewal_due(sent + ttl, ttl);
-                (common.request).schedule(if self.ask_again { now } else { renewal });
+                cx.request
+                    .schedule(if self.ask_again { now } else { renewal });
             }
-            Some(Input::Outcome(Outcome::Failed { error, .. })) => self.on_failure(&error, common),
-            Some(Input::Hint(None)) if common.request.is_out() => self.ask_again = true,
-            Some(Input::Hint(None)) => common.request.schedule(now),
+            Some(Input::Outcome(Outcome::Failed { error, .. })) => self.on_failure(&error, cx),
+            Some(Input::Hint(None)) if cx.request.is_out() => self.ask_again = true,
+            Some(Input::Hint(None)) => cx.request.schedule(now),
             Some(Input::Shutdown) => {
                 let expiry = self.lease.update(now, |deadline| {
                     deadline.lose(now, LossReason::Shutdown);
                     deadline.expiry()
                 });
-                self.abandon_at = expiry.min(now + common.options.grace());
+                self.abandon_at = expiry.min(now + cx.options.grace());
             }
             Some(Input::GroupLost) => self.was_told = true,
-            Some(Input::End(release)) => return self.end(release, common, cx),
-            Some(Input::Hint(_) | Input::InboxChanged | Input::Admitted | Input::Outvoted(_)) => {}
-            None => {}
+            Some(Input::End(release)) => return self.end(release, cx),
+            _ => {}
         }
-        self.tick(common, cx)
+        self.tick(cx)
     }
 
-    fn end(
-        &mut self,
-        release: Option<Release>,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Tick<Releasing> {
-        let deadline = self.lease.update(cx.now, |deadline| {
-            deadline.lose(cx.now, LossReason::Released);
-            deadline.clone()
-        });
-        if let Some(loss) = deadline.known_loss() {
-            self.report_end(loss, common, cx.now);
-        }
-        common.request.withdraw(cx);
-        let releasing = Releasing::of_holder(self.lease.token, &deadline, release, common, cx.now);
+    fn end(&mut self, release: Option<Release>, cx: &mut ClaimContext) -> Tick<Releasing> {
+        let end = |it: &mut Deadline| (it.lose(cx.now, LossReason::Released), it.clone());
+        let (loss, deadline) = self.lease.update(cx.now, end);
+        self.report_end(loss, cx);
+        cx.withdraw();
+        let releasing = Releasing::of_holder(self.lease.token, &deadline, release, cx);
         Tick::Leave(Some(releasing))
     }
 
-    fn tick(&mut self, common: &mut Common<'_>, cx: &mut Context<'_>) -> Tick<Releasing> {
+    fn tick(&mut self, cx: &mut ClaimContext) -> Tick<Releasing> {
         let now = cx.now;
         let read = |it: &mut Deadline| (it.loss(now), it.end().0, it.renew_by());
         let (loss, ends, renew_by) = self.lease.update(now, read);
         if let Some(loss) = loss {
-            return self.wind_down(loss, common, cx);
+            return self.wind_down(loss, cx);
         }
-        if now >= common.request.next() {
+        if now >= cx.request.next() {
             self.ask_again = false;
-            self.overdue = now + common.request.timeout();
+            self.overdue = now + cx.request.timeout;
             let token = self.lease.token;
-            common.send(cx, renew_by, ClaimOp::Renew { token });
+            cx.send(renew_by, ClaimOp::Renew { token });
         }
         if now >= self.overdue {
-            self.on_failure(&Error::unanswered(common.request.timeout()), common);
+            self.on_failure(&Error::unanswered(cx.request.timeout), cx);
         }
-        Tick::Sleep(ends.min(self.overdue).min(common.request.next()))
+        Tick::Sleep(ends.min(self.overdue).min(cx.request.next()))
     }
 
     /// A lost lease is not renewed, and its key stays until the guard is dropped. The exception is
     /// what is left of a group whose other lock is gone: it is freed once the work has had its grace.
-    fn wind_down(
-        &mut self,
-        loss: Loss,
-        common: &mut Common<'_>,
-        cx: &mut Context<'_>,
-    ) -> Tick<Releasing> {
+    fn wind_down(&mut self, loss: Loss, cx: &mut ClaimContext) -> Tick<Releasing> {
         let now = cx.now;
-        common.request.withdraw(cx);
+        cx.withdraw();
         if now >= loss.stop_by {
             self.lease.time_is_up.notify_waiters();
         }
         if !self.has_ended && !self.was_told && loss.reason != LossReason::Released {
             self.lost_group = self.lease.group().map(|member| member.id).collect();
         }
-        self.report_end(loss, common, now);
+        self.report_end(loss, cx);
         let is_left_of_group = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
             && self.lease.group().next().is_some();
         let free_at = match is_left_of_group {
-            true => loss.stop_by + common.options.grace() / 2,
+            true => loss.stop_by + cx.options.grace() / 2,
             false => Time::NEVER,
         };
         if now >= self.abandon_at {
             return Tick::Leave(None);
         }
         if now >= free_at && self.lost_group.is_empty() {
-            return self.end(None, common, cx);
+            return self.end(None, cx);
         }
-        let stop_by = Some(loss.stop_by).filter(|&at| now < at);
-        Tick::Sleep(
-            stop_by
-                .unwrap_or(Time::NEVER)
-                .min(self.abandon_at)
-                .min(free_at),
-        )
+        let ahead = [loss.stop_by].into_iter().filter(|&at| at > now);
+        Tick::Sleep(ahead.fold(self.abandon_at.min(free_at), Time::min))
     }
 
-    fn on_failure(&mut self, error: &Error, common: &Common<'_>) {
+    fn on_failure(&mut self, error: &Error, cx: &ClaimContext) {
         self.overdue = Time::NEVER;
         if !self.has_ended {
-            common.report(ClaimEvent::RenewalFailed {
-                token: self.lease.token,
-                error,
-                is_first: !std::mem::replace(&mut self.is_failing, true),
-            });
+            let token =
+                (!std::mem::replace(&mut self.is_failing, true)).then_some(self.lease.token);
+            cx.report(ClaimEvent::RenewalFailed(token, error));
         }
     }
 
-    fn report_end(&mut self, loss: Loss, common: &Common<'_>, now: Time) {
+    fn report_end(&mut self, loss: Loss, cx: &ClaimContext) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            common.report(ClaimEvent::Ended {
-                token: self.lease.token,
-                reason: loss.reason,
-                held: now.since(self.granted),
-                is_cause: !self.was_told,
-            });
+            let (token, held) = (
+                (!self.was_told).then_some(self.lease.token),
+                cx.now.since(self.granted),
+            );
+            cx.report(ClaimEvent::Ended(token, loss.reason, held));
         }
     }
 }
@@ -188,9 +161,8 @@ impl Holding {
 impl Drop for Holding {
     /// However the engine stops, even by a panic, no holder is left believing in its lease.
     fn drop(&mut self) {
-        (self.lease).update(Time::ZERO, |it| {
-            it.lose_at_once(Time::ZERO, LossReason::Shutdown)
-        });
+        let lose = |it: &mut Deadline| it.lose_at_once(Time::ZERO, LossReason::Shutdown);
+        self.lease.update(Time::ZERO, lose);
         self.lease.time_is_up.notify_waiters();
     }
 }

@@ -10,31 +10,24 @@
 //! 3. A phase that follows another sends nothing until the other's last request has its outcome.
 
 mod acquiring;
+mod context;
 mod holding;
 mod releasing;
-mod step;
 
 use std::time::Duration;
 
 use self::acquiring::{Acquiring, AfterAcquiring};
+use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
 use self::releasing::Releasing;
-pub(super) use self::step::Input;
-pub(crate) use self::step::{AcquireResult, Acquisition, Release, Wait};
-use self::step::{AcquireSender, Common, Tick};
+use super::command::NewClaim;
 use super::context::Context;
+use super::input::Input;
 use super::observer::Observer;
 use super::options::LockOptions;
 use super::pending::PendingRequest;
 use crate::protocol::{Id, Key};
 use crate::time::Time;
-
-pub(crate) struct NewClaim {
-    pub(crate) id: Id,
-    pub(crate) options: LockOptions,
-    pub(crate) wait: Wait,
-    pub(crate) answer_to: AcquireSender,
-}
 
 enum Phase {
     Acquiring(Box<Acquiring>),
@@ -42,7 +35,7 @@ enum Phase {
     Releasing(Releasing),
 }
 
-pub(super) struct Claim<O> {
+pub(super) struct Claim<O: Observer> {
     options: LockOptions,
     phase: Phase,
     observer: O,
@@ -80,34 +73,41 @@ impl<O: Observer> Claim<O> {
         &mut self,
         mut input: Option<Input>,
         request: &mut PendingRequest,
-        cx: &mut Context<'_>,
+        engine: &mut Context<'_>,
     ) -> Option<Time> {
-        if let Some(Input::Outcome(outcome)) = &input {
-            request.end(outcome, cx.now);
-        }
-        let common = &mut Common {
+        let cx = &mut ClaimContext {
+            now: engine.now,
             options: &self.options,
             observer: &self.observer,
             request,
+            engine,
         };
         loop {
             self.phase = match &mut self.phase {
-                Phase::Acquiring(phase) => match phase.step(input.take(), common, cx) {
-                    Tick::Sleep(until) => return Some(until),
-                    Tick::Leave(next) => {
-                        cx.client.channels.leave(common.request.id(), cx.outbox);
-                        match next? {
-                            AfterAcquiring::Hold(holding) => Phase::Holding(holding),
-                            AfterAcquiring::Release(releasing) => Phase::Releasing(releasing),
-                        }
+                Phase::Acquiring(phase) => {
+                    let handled = input.take().and_then(|input| phase.handle(input, cx));
+                    let next = match handled.unwrap_or_else(|| phase.tick(cx)) {
+                        Tick::Sleep(until) => return Some(until),
+                        Tick::Leave(next) => next,
+                    };
+                    (cx.engine.client.channels).leave(cx.request.id, cx.engine.outbox);
+                    match next? {
+                        AfterAcquiring::Hold(holding) => Phase::Holding(holding),
+                        AfterAcquiring::Release(releasing) => Phase::Releasing(releasing),
                     }
-                },
-                Phase::Holding(phase) => match phase.step(input.take(), common, cx) {
+                }
+                Phase::Holding(phase) => match phase.step(input.take(), cx) {
                     Tick::Sleep(until) => return Some(until),
                     Tick::Leave(next) => Phase::Releasing(next?),
                 },
-                Phase::Releasing(phase) => return phase.step(input, common, cx),
+                Phase::Releasing(phase) => return phase.step(input, cx),
             };
         }
+    }
+}
+
+impl<O: Observer> Drop for Claim<O> {
+    fn drop(&mut self) {
+        self.observer.close();
     }
 }

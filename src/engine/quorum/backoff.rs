@@ -13,16 +13,16 @@ const WIDEST_WINDOW: Duration = Duration::from_secs(1);
 
 /// A vote that others' keys kept from a majority.
 #[derive(Clone, Copy)]
-pub(in crate::engine) struct Outvoted {
-    pub(in crate::engine) began: Time,
+pub(crate) struct Outvoted {
+    pub(crate) began: Time,
     pub(super) took: Duration,
     /// No rival has a majority either.
-    pub(in crate::engine) is_split: bool,
+    pub(crate) is_split: bool,
 }
 
 impl Outvoted {
     /// Before another attempt. The window grows with the time `waited`, and with what this one took.
-    pub(in crate::engine) fn pause(self, waited: Duration, rng: &mut Rng) -> Duration {
+    pub(crate) fn pause(self, waited: Duration, rng: &mut Rng) -> Duration {
         let longest = match self.is_split {
             true => WIDEST_WINDOW,
             false => LONGEST_WINDOW,

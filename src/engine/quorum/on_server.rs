@@ -81,10 +81,7 @@ impl ClaimOnServer {
         match (out.op, &mut outcome) {
             (Some(QuorumOp::Vote { .. }), Outcome::Answered { reply, .. }) => {
                 self.granted_by = match *reply {
-                    Response::Vote {
-                        server,
-                        vote: Vote::Granted { .. },
-                    } => Some(server),
+                    Response::Vote(server, Vote::Granted { .. }) => Some(server),
                     _ => None,
                 };
                 self.left_key |= self.granted_by.is_some();
@@ -102,7 +99,7 @@ impl ClaimOnServer {
                 (self.left_key, self.granted_by) = (false, None);
             }
             (_, Outcome::Failed { may_have_run, .. }) if !*may_have_run => {}
-            _ => self.left_key |= out.may_create_key(),
+            _ => self.left_key |= may_create_key(out.op),
         }
         if out.is_current {
             self.outcome = Some(outcome);
@@ -117,7 +114,7 @@ impl ClaimOnServer {
     }
 
     pub(super) fn may_be_creating_key(&self) -> bool {
-        self.out.as_ref().is_some_and(SentRequest::may_create_key)
+        self.out.as_ref().is_some_and(|out| may_create_key(out.op))
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -135,7 +132,7 @@ impl ClaimOnServer {
         self.is_idle()
             && match (&self.outcome, self.reply()) {
                 (Some(Outcome::Failed { error, .. }), _) => is_renewal || error.is_transient(),
-                (_, Some(Response::Vote { vote, .. })) => matches!(vote, Vote::Young { .. }),
+                (_, Some(Response::Vote(_, vote))) => matches!(vote, Vote::Young { .. }),
                 _ => false,
             }
     }
@@ -151,10 +148,7 @@ impl ClaimOnServer {
     }
 
     fn reply(&self) -> Option<&Response> {
-        match &self.outcome {
-            Some(Outcome::Answered { reply, .. }) => Some(reply),
-            _ => None,
-        }
+        self.outcome.as_ref()?.reply()
     }
 
     fn ignore_outcome(&mut self) {
@@ -175,11 +169,8 @@ impl ClaimOnServer {
     }
 }
 
-impl SentRequest {
-    fn may_create_key(&self) -> bool {
-        use QuorumOp::{Restore, Vote};
-        matches!(self.op, Some(Vote { .. } | Restore { .. }))
-    }
+fn may_create_key(op: Option<QuorumOp>) -> bool {
+    matches!(op, Some(QuorumOp::Vote { .. } | QuorumOp::Restore { .. }))
 }
 
 fn op_of(request: &Request) -> Option<QuorumOp> {

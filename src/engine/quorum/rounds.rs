@@ -26,7 +26,7 @@ use crate::protocol::{Attempt, ClaimOp, Op, Outcome, QuorumOp, Request, Response
 use crate::time::Time;
 
 /// What a request to a quorum comes to.
-pub(in crate::engine) enum Decision {
+pub(crate) enum Decision {
     Outcome(Outcome),
     Outvoted(Outvoted),
 }
@@ -43,7 +43,7 @@ enum Round {
     Decided(Decision),
 }
 
-pub(in crate::engine) struct Rounds {
+pub(crate) struct Rounds {
     /// The claim's latest.
     request: Request,
     attempt: Attempt,
@@ -63,11 +63,12 @@ pub(in crate::engine) struct Rounds {
     forget_at: Time,
     /// The token that a majority has sealed.
     sealed: Option<u64>,
-    wake: Option<Time>,
+    /// When to [`advance`](Self::advance), unless there is nothing left to remember.
+    pub(crate) wake: Option<Time>,
 }
 
 impl Rounds {
-    pub(in crate::engine) fn new(request: Request, redlock: &Redlock) -> Self {
+    pub(crate) fn new(request: Request, redlock: &Redlock) -> Self {
         Self {
             request,
             attempt: redlock.last_attempt,
@@ -85,12 +86,7 @@ impl Rounds {
         }
     }
 
-    /// When to [`advance`](Self::advance), unless there is nothing left to remember.
-    pub(in crate::engine) fn wake(&self) -> Option<Time> {
-        self.wake
-    }
-
-    pub(in crate::engine) fn begin(&mut self, request: Request, cx: &mut QuorumContext<'_>) {
+    pub(crate) fn begin(&mut self, request: Request, cx: &mut QuorumContext<'_>) {
         self.wake = Some(Time::ZERO);
         if let Err(error) = cx.check(&request.op) {
             return self.round = Round::Decided(failure(error));
@@ -115,7 +111,7 @@ impl Rounds {
 
     /// Stops waiting for a majority, and says whether that is the end of the request. An acquire
     /// still gets a decision, once it has cleaned up.
-    pub(in crate::engine) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) -> bool {
+    pub(crate) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) -> bool {
         self.wake = Some(Time::ZERO);
         let withdrawn = || failure(Error::unavailable("the request was withdrawn"));
         match &mut self.round {
@@ -131,7 +127,7 @@ impl Rounds {
         false
     }
 
-    pub(in crate::engine) fn on_outcome(
+    pub(crate) fn on_outcome(
         &mut self,
         index: usize,
         outcome: Outcome,
@@ -139,8 +135,7 @@ impl Rounds {
     ) {
         self.wake = Some(Time::ZERO);
         // The request may only just have run. A retry that cannot create a key prolongs nothing.
-        if matches!(outcome, Outcome::Answered { .. }) || self.servers[index].may_be_creating_key()
-        {
+        if outcome.reply().is_some() || self.servers[index].may_be_creating_key() {
             self.forget_at = cx.now + self.ttl();
         }
         let server = &mut self.servers[index];
@@ -168,7 +163,7 @@ impl Rounds {
     }
 
     /// Does what is due, and gives the decision if that was it.
-    pub(in crate::engine) fn advance(&mut self, cx: &mut QuorumContext<'_>) -> Option<Decision> {
+    pub(crate) fn advance(&mut self, cx: &mut QuorumContext<'_>) -> Option<Decision> {
         if Some(cx.now) < self.wake {
             return None;
         }
@@ -386,7 +381,7 @@ impl Rounds {
 }
 
 fn answer(reply: Response, sent: Time) -> Decision {
-    Decision::Outcome(Outcome::answered(reply, sent))
+    Decision::Outcome(Outcome::Answered { reply, sent })
 }
 
 /// A failure that leaves the claim nothing to clean up.

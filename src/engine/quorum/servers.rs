@@ -16,6 +16,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(500);
 /// How soon to look again at two addresses that led to one server. A stale DNS record can do that.
 const DUPLICATE_RECHECK: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct QuorumServer {
     pub(super) address: String,
     /// The process at the other end of the connection.
@@ -67,13 +68,8 @@ impl Redlock {
         }
         let server = |address| QuorumServer {
             address,
-            process: None,
-            voter: None,
-            duplicate: None,
-            in_flight: 0,
-            silence_limit: Duration::ZERO,
             awaited_until: Time::NEVER,
-            was_skipped: false,
+            ..QuorumServer::default()
         };
         Ok(Self {
             servers: addresses.into_iter().map(server).collect(),
@@ -83,22 +79,13 @@ impl Redlock {
         })
     }
 
-    pub(in crate::engine) fn on_connected(&mut self, index: usize, process: Option<Arc<str>>) {
+    pub(crate) fn on_connected(&mut self, index: usize, process: Option<Arc<str>>) {
         self.servers[index].process = process;
     }
 
     /// Notes a server's outcome and passes it on, unless that server counts under another address.
-    pub(in crate::engine) fn on_outcome(
-        &mut self,
-        now: Time,
-        index: usize,
-        outcome: Outcome,
-    ) -> Outcome {
-        if let Outcome::Answered {
-            reply: Response::Vote { server, .. },
-            ..
-        } = outcome
-        {
+    pub(crate) fn on_outcome(&mut self, now: Time, index: usize, outcome: Outcome) -> Outcome {
+        if let Some(&Response::Vote(server, _)) = outcome.reply() {
             self.identify(now, index, server);
         }
         let server = &mut self.servers[index];
@@ -126,18 +113,18 @@ impl Redlock {
     }
 
     /// When every server has answered, or has had its last chance to.
-    pub(in crate::engine) fn flushed_at(&self) -> Time {
+    pub(crate) fn flushed_at(&self) -> Time {
         let busy = self.servers.iter().filter(|server| server.in_flight > 0);
         busy.fold(Time::ZERO, |at, it| at.max(it.awaited_until + LAST_CHANCE))
     }
 }
 
 /// What a claim's rounds need for one step.
-pub(in crate::engine) struct QuorumContext<'a> {
-    pub(in crate::engine) now: Time,
-    pub(in crate::engine) redlock: &'a mut Redlock,
-    pub(in crate::engine) outbox: &'a mut dyn Outbox,
-    pub(in crate::engine) rng: &'a mut fastrand::Rng,
+pub(crate) struct QuorumContext<'a> {
+    pub(crate) now: Time,
+    pub(crate) redlock: &'a mut Redlock,
+    pub(crate) outbox: &'a mut dyn Outbox,
+    pub(crate) rng: &'a mut fastrand::Rng,
 }
 
 impl QuorumContext<'_> {
@@ -158,7 +145,7 @@ impl QuorumContext<'_> {
     }
 
     /// An idle link stops dialling, so the slowest server might otherwise never get to connect.
-    pub(in crate::engine) fn keep_dialling(&mut self) {
+    pub(crate) fn keep_dialling(&mut self) {
         for index in 0..self.redlock.servers.len() {
             let server = &mut self.redlock.servers[index];
             if std::mem::take(&mut server.was_skipped) && server.in_flight == 0 {
@@ -178,11 +165,7 @@ impl QuorumContext<'_> {
         if !matches!(op, Op::Ping | Op::Claim(_, ClaimOp::Acquire { .. })) {
             return Ok(());
         }
-        let Redlock {
-            servers,
-            listed_twice,
-            ..
-        } = self.redlock;
+        let (servers, listed_twice) = (&mut self.redlock.servers, &mut self.redlock.listed_twice);
         // Once the refusal has run out, the addresses are dialled anew and the next vote decides.
         if listed_twice.take_if(|it| self.now >= it.1).is_some() {
             let duplicates = servers.iter().filter(|server| server.duplicate.is_some());
@@ -200,6 +183,6 @@ impl QuorumContext<'_> {
 }
 
 /// How long a server may be silent over a request before a round that can do without it does.
-pub(in crate::engine) fn silence_limit(timeout: Duration) -> Duration {
+pub(crate) fn silence_limit(timeout: Duration) -> Duration {
     timeout / 2
 }

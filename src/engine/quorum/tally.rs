@@ -100,19 +100,16 @@ impl<'a, I: ExactSizeIterator<Item = Option<&'a Outcome>> + Clone> Tally<I> {
     /// When each request that was answered in favour was sent.
     fn in_favour(&self) -> impl Iterator<Item = Time> {
         self.replies().filter_map(|(reply, sent)| match reply {
-            Response::Pong
-            | Response::Found(true)
-            | Response::Vote {
-                vote: Vote::Granted { .. },
-                ..
-            } => Some(sent),
+            Response::Pong | Response::Found(true) | Response::Vote(_, Vote::Granted { .. }) => {
+                Some(sent)
+            }
             _ => None,
         })
     }
 
     fn votes(&self) -> impl Iterator<Item = Vote> {
         self.replies().filter_map(|(reply, _)| match reply {
-            Response::Vote { vote, .. } => Some(*vote),
+            Response::Vote(_, vote) => Some(*vote),
             _ => None,
         })
     }
@@ -137,10 +134,7 @@ fn why(outcome: Option<&Outcome>) -> Option<String> {
         Some(Outcome::Failed { error, .. }) => Some(error.cause_text().into()),
         Some(Outcome::Answered { reply, .. }) => match reply {
             Response::Found(false) => Some("it does not have the grant".into()),
-            Response::Vote {
-                vote: Vote::Young { seconds_left },
-                ..
-            } => Some(format!(
+            Response::Vote(_, Vote::Young { seconds_left }) => Some(format!(
                 "up for less than max_ttl, so it votes only in {seconds_left} s"
             )),
             _ => None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::wire::{self, Unobserved, Wire};
-use crate::engine::{AcquireResult, Acquisition, Engine, LockOptions, NewClaim, Wait};
+use crate::engine::{Acquisition, Command, Engine, LockOptions, NewClaim, Wait};
 use crate::error::Error;
 use crate::protocol::{
     ClaimKind, Event, Handoff, Id, Lock, Message, Outcome, QueueEntry, Response,
@@ -19,7 +19,7 @@ const TICKET: u64 = 7;
 /// Every request leaves at once, and the test says what became of it.
 struct Waiter {
     engine: Engine<Unobserved>,
-    answer: oneshot::Receiver<AcquireResult>,
+    answer: oneshot::Receiver<Result<Acquisition, Error>>,
 }
 
 impl Waiter {
@@ -38,7 +38,8 @@ impl Waiter {
             wait: Wait::Forever,
             answer_to,
         };
-        engine.acquire(Time::ZERO, claim, Unobserved, &mut Wire::default());
+        let command = Command::Acquire(Box::new((claim, Unobserved)));
+        engine.on_command(Time::ZERO, command, &mut Wire::default());
         let mut waiter = Self { engine, answer };
         waiter.is_told_to_wait();
         waiter.hears(Event::Failover);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::sim::{Happening, Sim, Weather};
 use super::wire::Wire;
+use crate::engine::Command;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
@@ -230,7 +231,7 @@ impl Sim {
                 let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
                 self.note(format_args!("client {client} shuts down within {limit:?}"));
                 self.drive(client, |engine, now, wire| {
-                    engine.shut_down(now, limit, wire);
+                    engine.on_command(now, Command::Shutdown(limit), wire);
                 });
                 self.add_client();
             }

@@ -9,7 +9,7 @@ use super::sim::{Happening, Sim, Weather};
 use super::up_to;
 use super::wire::Unobserved;
 use crate::engine::deadline::Deadline;
-use crate::engine::{Acquisition, LeaseState, LockOptions, NewClaim, Release, Wait};
+use crate::engine::{Acquisition, Command, LeaseState, LockOptions, NewClaim, Release, Wait};
 use crate::error::{Error, LossReason};
 use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::Dice;
@@ -166,7 +166,7 @@ impl Sim {
             "{id} of client {client} asks for {name}: {kind:?}, TTL {ttl:?}, {wait:?}"
         ));
         self.drive(client, |engine, now, wire| {
-            engine.acquire(now, claim, Unobserved, wire);
+            engine.on_command(now, Command::Acquire(Box::new((claim, Unobserved))), wire);
         });
         if self.rng.one_in(8) {
             self.let_go(id);
@@ -212,7 +212,7 @@ impl Sim {
         user.unwanted_since = Some(self.now);
         let release = user.release.take();
         self.drive(client, |engine, now, wire| {
-            engine.end(now, id, release, wire)
+            engine.on_command(now, Command::End(id, release), wire)
         });
     }
 

@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value};
 
-use super::{CheckResult, ServerCheck};
+use super::report::{CheckResult, Report};
 use crate::error::{Error, ErrorKind};
 use crate::net::AdminConnection;
 use crate::protocol::{Probes, RequestError};
@@ -30,7 +30,7 @@ async fn lacking(
 }
 
 pub(super) async fn commands(
-    checks: &ServerCheck<'_>,
+    report: &Report<'_>,
     admin: &mut AdminConnection,
     probes: &Probes,
 ) -> Result<CheckResult, Error> {
@@ -41,16 +41,16 @@ pub(super) async fn commands(
         rule("ping", &redis::cmd("PING")),
         rule("scan", redis::cmd("SCAN").arg(0).arg("COUNT").arg(1)),
     ];
-    if checks.server.min_replicas() > 0 {
+    if report.server.min_replicas() > 0 {
         direct.push(rule("wait", redis::cmd("WAIT").arg(0).arg(1)));
     }
-    if checks.topology.is_quorum() {
+    if report.topology.is_quorum() {
         direct.push(rule("info", redis::cmd("INFO").arg("server")));
     }
     // Without scripts or keys every later probe would fail too, and say nothing.
     let mut missing = lacking(admin, direct).await?;
     if !missing.iter().any(|rule| rule == "+eval") {
-        let keys = (format!("~{}*", checks.keyspace.prefix()), probes.keys());
+        let keys = (format!("~{}*", report.keyspace.prefix()), probes.keys());
         let keys = lacking(admin, vec![keys]).await?;
         let in_scripts = probes.commands().map(|(name, probe)| rule(name, &probe));
         let in_scripts = in_scripts.collect();
@@ -60,7 +60,7 @@ pub(super) async fn commands(
         });
     }
     let rules = missing.join(" ");
-    let remedy = checks.grant(&rules) + ", and undo any rename-command of these";
+    let remedy = report.grant(&rules) + ", and undo any rename-command of these";
     Ok(if missing.is_empty() {
         CheckResult::ok("the user may run every command that locks need")
     } else if missing.iter().all(|rule| EXTRAS.contains(&rule.as_str())) {
@@ -72,11 +72,11 @@ pub(super) async fn commands(
 }
 
 pub(super) async fn channels(
-    checks: &ServerCheck<'_>,
+    report: &Report<'_>,
     admin: &mut AdminConnection,
     probes: &Probes,
 ) -> CheckResult {
-    if checks.topology.is_quorum() {
+    if report.topology.is_quorum() {
         return CheckResult::ok("a quorum uses none");
     }
     let echo = admin.echo(&probes.channel, probes.publish());
@@ -84,18 +84,14 @@ pub(super) async fn channels(
         Ok(()) => CheckResult::ok("a message from a script reached a subscriber"),
         Err(error) => {
             let (cause, remedy) = (error.cause_text(), error.remedy());
-            let rules = format!(
-                "&{}leasehold:inbox:* +subscribe +publish",
-                checks.keyspace.prefix()
-            );
+            let prefix = report.keyspace.prefix();
+            let rules = format!("&{prefix}leasehold:inbox:* +subscribe +publish");
             let remedy = match error.kind() {
                 ErrorKind::Unavailable => remedy.to_owned(),
-                _ => checks.grant(&rules),
+                _ => report.grant(&rules),
             };
-            CheckResult::warning(
-                format!("no message gets through, so waiters poll: {cause}"),
-                remedy,
-            )
+            let detail = format!("no message gets through, so waiters poll: {cause}");
+            CheckResult::warning(detail, remedy)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use redis::InfoDict;
 
-use super::{CheckResult, ServerCheck};
+use super::report::{CheckResult, Report};
 use crate::net::{NodeRole, is_too_old};
 
 const UPGRADE: &str = "use Redis or Valkey 6.2 or later";
@@ -18,14 +18,14 @@ pub(super) fn version(product: Option<String>, version: Option<String>) -> Check
     }
 }
 
-fn unknown(checks: &ServerCheck<'_>) -> CheckResult {
-    let remedy = checks.grant("+info") + ", or check it as another user";
+fn unknown(report: &Report<'_>) -> CheckResult {
+    let remedy = report.grant("+info") + ", or check it as another user";
     CheckResult::warning("cannot be checked without INFO", remedy)
 }
 
-pub(super) fn eviction(checks: &ServerCheck<'_>, info: Option<&InfoDict>) -> CheckResult {
+pub(super) fn eviction(report: &Report<'_>, info: Option<&InfoDict>) -> CheckResult {
     let Some(policy) = info.and_then(|info| info.get::<String>("maxmemory_policy")) else {
-        return unknown(checks);
+        return unknown(report);
     };
     let remedy = "run CONFIG SET maxmemory-policy noeviction, and put it in the configuration file";
     match (policy.as_str(), info.and_then(|info| info.get("maxmemory"))) {
@@ -39,21 +39,21 @@ pub(super) fn eviction(checks: &ServerCheck<'_>, info: Option<&InfoDict>) -> Che
 }
 
 pub(super) fn replication(
-    checks: &ServerCheck<'_>,
+    report: &Report<'_>,
     is_replica: bool,
     info: Option<&InfoDict>,
 ) -> CheckResult {
-    if is_replica && checks.server.role != NodeRole::Replica {
-        let remedy = match checks.topology.fails_over() {
+    if is_replica && report.server.role != NodeRole::Replica {
+        let remedy = match report.topology.fails_over() {
             true => "wait for the failover to end",
             false => "point the URL at the primary",
         };
         return CheckResult::failed("the server is a replica", remedy);
     }
     let Some(info) = info else {
-        return unknown(checks);
+        return unknown(report);
     };
-    if checks.server.role == NodeRole::Replica {
+    if report.server.role == NodeRole::Replica {
         return match info.get::<String>("master_link_status").as_deref() {
             Some("up") => CheckResult::ok("it follows its primary"),
             _ => CheckResult::warning(
@@ -69,20 +69,20 @@ pub(super) fn replication(
     // The number comes from the server, and each replica has a line.
     let connected = info.get("connected_slaves").unwrap_or(0);
     let online = (0..connected.min(info.len() as u32)).filter(is_online);
-    replicas(checks, online.count() as u32)
+    replicas(report, online.count() as u32)
 }
 
-fn replicas(checks: &ServerCheck<'_>, online: u32) -> CheckResult {
-    let needed = checks.server.min_replicas();
+fn replicas(report: &Report<'_>, online: u32) -> CheckResult {
+    let needed = report.server.min_replicas();
     let state = format!("replicas online: {online}, min_replicas: {needed}");
     if online < needed {
         let remedy = "bring the replicas back, or lower min_replicas";
         CheckResult::failed(format!("no grant can be confirmed ({state})"), remedy)
-    } else if online == 0 && checks.topology.fails_over() {
+    } else if online == 0 && report.topology.fails_over() {
         CheckResult::warning("no replica could take over", "add a replica")
     } else if online == 0 {
         CheckResult::ok("a primary with no replicas")
-    } else if checks.topology.is_quorum() {
+    } else if report.topology.is_quorum() {
         let remedy = "never promote the replica of a quorum's server";
         CheckResult::warning("a promoted replica could vote for a second holder", remedy)
     } else if needed < online {

@@ -118,16 +118,9 @@ impl Sentinels {
                 None => self.grace_ends = None,
             }
             let views: Vec<_> = self.latest.iter().flatten().flatten().collect();
-            let error = || {
-                best_error(
-                    self.latest
-                        .iter()
-                        .flatten()
-                        .filter_map(|it| it.clone().err()),
-                )
-            };
+            let errors = (self.latest.iter().flatten()).filter_map(|it| it.clone().err());
             if views.is_empty() && self.warn_at.take_if(|at| Instant::now() >= *at).is_some() {
-                let error = error();
+                let error = best_error(errors.clone());
                 log(Level::WARN, move || {
                     tracing::warn!(%error, "no sentinel answers, so a failover would go unnoticed");
                 });
@@ -142,7 +135,7 @@ impl Sentinels {
             if let Some(view) = &self.believed {
                 return Ok(view.primary.clone());
             } else if all_reported {
-                let error = error().leading_to("no sentinel named the primary");
+                let error = best_error(errors).leading_to("no sentinel named the primary");
                 self.latest.fill(None);
                 return Err(error);
             }
@@ -152,18 +145,14 @@ impl Sentinels {
     /// The replicas, according to a sentinel that has named the primary.
     pub(in crate::net) async fn replicas(&self) -> Option<Vec<ConnectionAddr>> {
         let agrees = |it: &Option<Result<_, _>>| it.iter().flatten().eq(&self.believed);
-        let endpoint = self.sentinels[self.latest.iter().position(agrees)?]
-            .0
-            .clone();
-        let role = NodeRole::Sentinel;
+        let (endpoint, _) = &self.sentinels[self.latest.iter().position(agrees)?];
+        let (endpoint, role) = (endpoint.clone(), NodeRole::Sentinel);
         let mut admin = Node { endpoint, role }.connect().await.ok()?;
         let replicas =
             admin.ask::<Vec<HashMap<String, String>>>(command("REPLICAS", &self.service));
         let address = |it: &HashMap<String, String>| {
-            Some(ConnectionAddr::Tcp(
-                it.get("ip")?.clone(),
-                it.get("port")?.parse().ok()?,
-            ))
+            let port = it.get("port")?.parse().ok()?;
+            Some(ConnectionAddr::Tcp(it.get("ip")?.clone(), port))
         };
         Some(replicas.await.ok()?.iter().filter_map(address).collect())
     }

@@ -20,7 +20,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 
 use super::backlog::{Backlog, QueuedRequest};
-use super::dialer::{DialError, Dialer};
+use super::dialer::Dialer;
 use super::endpoint::{Connection, Endpoint, ExpectedRole};
 use super::replication::{ReplicaWait, gives_a_lease};
 use crate::error::Error;
@@ -45,7 +45,7 @@ pub(super) struct Link {
     dialer: Dialer,
     connection: Option<Connection>,
     /// How many connections have been opened.
-    generation: u64,
+    pub(super) generation: u64,
     /// The scripts whose source has gone out on this connection.
     cached: Vec<&'static Script>,
     /// The server has refused keys of several slots in one command.
@@ -95,10 +95,6 @@ impl Link {
         }
     }
 
-    pub(super) fn generation(&self) -> u64 {
-        self.generation
-    }
-
     pub(super) fn queue(&mut self, mut queued: QueuedRequest) {
         self.timeout = self.timeout.min(queued.request.timeout);
         queued.attempts_before = self.dialer.attempts_started();
@@ -137,9 +133,9 @@ impl Link {
                     self.connection = Some(connection);
                     self.generation += 1;
                 }
-                Poll::Ready(Err(refusal)) => {
+                Poll::Ready(Err((error, attempt))) => {
                     self.note_trouble();
-                    self.fail_queued(&refusal, events);
+                    self.fail_queued(&error, attempt, events);
                 }
             }
         }
@@ -150,12 +146,12 @@ impl Link {
     }
 
     /// Fails the queued requests that a failed attempt to connect speaks for.
-    fn fail_queued(&mut self, DialError { error, number }: &DialError, events: &mut Vec<Event>) {
+    fn fail_queued(&mut self, error: &Error, attempt: u64, events: &mut Vec<Event>) {
         if self.connection.is_some() {
             return;
         }
         self.backlog.retain(|queued| {
-            let is_stale = *number <= queued.attempts_before;
+            let is_stale = attempt <= queued.attempts_before;
             let stays = is_stale || queued.request.is_retry && error.is_transient();
             if !stays {
                 events.push(failure(queued, error, false));
@@ -202,13 +198,12 @@ impl Link {
             if batch[0].asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(
-                as_batch(batch).encode(&self.keyspace, self.per_slot, |script| {
-                    let is_cached = self.cached.contains(&script);
-                    self.cached.extend((!is_cached).then_some(script));
-                    is_cached && !batch.iter().any(|queued| queued.with_source)
-                }),
-            );
+            let is_cached = |script| {
+                let is_cached = self.cached.contains(&script);
+                self.cached.extend((!is_cached).then_some(script));
+                is_cached && !batch.iter().any(|queued| queued.with_source)
+            };
+            pipeline.add_command(as_batch(batch).encode(&self.keyspace, self.per_slot, is_cached));
         }
         if let Some(confirmation) = confirmation {
             pipeline.add_command(confirmation.command());
@@ -232,18 +227,7 @@ impl Link {
         self.in_flight.insert(number, write);
     }
 
-    fn on_replies(
-        &mut self,
-        number: u64,
-        replies: RedisResult<Vec<Value>>,
-        events: &mut Vec<Event>,
-    ) {
-        let mut replies = match replies {
-            Ok(replies) => replies,
-            Err(error) => {
-                return self.disconnect(&RequestError::from_redis(&error, None).error, events);
-            }
-        };
+    fn on_replies(&mut self, number: u64, mut replies: Vec<Value>, events: &mut Vec<Event>) {
         let Some(write) = self.in_flight.remove(&number) else {
             return;
         };
@@ -363,7 +347,10 @@ impl Transport for Link {
         loop {
             while let Poll::Ready(Some((number, replies))) = self.replies.poll_next_unpin(cx) {
                 self.silent_since = now;
-                self.on_replies(number, replies, events);
+                match replies.map_err(|error| RequestError::from_redis(&error, None)) {
+                    Ok(replies) => self.on_replies(number, replies, events),
+                    Err(failed) => self.disconnect(&failed.error, events),
+                }
             }
             if self.in_flight.is_empty() {
                 self.connection.take_if(|open| open.is_closed());

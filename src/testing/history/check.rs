@@ -122,11 +122,8 @@ fn check_writes(mut writes: Vec<&WriteRecord>) -> Result<(), String> {
                 stale.who, stale.token, newer.who, newer.token
             ));
         }
-        first_above = same_token
-            .iter()
-            .copied()
-            .chain(first_above)
-            .min_by_key(|write| write.ended);
+        let candidates = same_token.iter().copied().chain(first_above);
+        first_above = candidates.min_by_key(|write| write.ended);
     }
     Ok(())
 }

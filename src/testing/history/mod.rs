@@ -76,14 +76,8 @@ impl History {
         limit: u32,
         acquire: impl Future<Output = Result<LockGuard, E>>,
     ) -> Result<Hold, E> {
-        Hold::take(
-            &self.0,
-            who,
-            name,
-            GrantMode::Permits { count, limit },
-            acquire,
-        )
-        .await
+        let mode = GrantMode::Permits { count, limit };
+        Hold::take(&self.0, who, name, mode, acquire).await
     }
 
     /// Like [`exclusive`](Self::exclusive), for each name of a multi-lock.

@@ -24,9 +24,8 @@ const STYLE: &str = "text{font:12px sans-serif;fill:#24292f}.grid{fill:#e6e9ed}\
 
 pub(super) fn draw(log: &Log) -> String {
     let holders = log.grants.iter().map(|grant| grant.who.as_str());
-    let rows: BTreeSet<_> = holders
-        .chain(log.faults.iter().map(|f| f.who.as_str()))
-        .collect();
+    let struck = log.faults.iter().map(|fault| fault.who.as_str());
+    let rows: BTreeSet<_> = holders.chain(struck).collect();
     let mut canvas = Canvas::new(
         log,
         rows.iter().map(|who| width_of(who)).fold(0.0, f64::max),
@@ -49,12 +48,8 @@ pub(super) fn draw(log: &Log) -> String {
         }
         y += canvas.faults(y, log.faults.iter().filter(|fault| fault.who == who)) + 4.0;
     }
-    canvas.finish(
-        y,
-        log.grants
-            .iter()
-            .any(|grant| grant.mode != GrantMode::Exclusive),
-    )
+    let any_shared = log.grants.iter().any(|it| it.mode != GrantMode::Exclusive);
+    canvas.finish(y, any_shared)
 }
 
 struct Canvas {
@@ -75,14 +70,9 @@ impl Canvas {
                 grant.lost.as_ref().map(|l| l.0),
             ]
         });
-        let faults = log
-            .faults
-            .iter()
-            .flat_map(|fault| [Some(fault.began), fault.ended]);
-        let times = grants
-            .chain(faults)
-            .flatten()
-            .chain(log.writes.iter().map(|w| w.ended));
+        let faults = log.faults.iter().flat_map(|it| [Some(it.began), it.ended]);
+        let writes = log.writes.iter().map(|write| write.ended);
+        let times = grants.chain(faults).flatten().chain(writes);
         let start = times.clone().min().unwrap_or(0);
         let end = times.max().unwrap_or(0).max(start + 1_000_000);
         let pixels_a_second = PIXELS_A_SECOND.max(MIN_PLOT_WIDTH * SECOND / (end - start) as f64);
@@ -140,13 +130,9 @@ impl Canvas {
         let mut lanes_end: Vec<f64> = Vec::new();
         for fault in faults {
             let (from, to) = (self.x(fault.began), self.x(fault.ended.unwrap_or(self.end)));
-            let lane = lanes_end
-                .iter()
-                .position(|&end| end < from)
-                .unwrap_or_else(|| {
-                    lanes_end.push(0.0);
-                    lanes_end.len() - 1
-                });
+            let free = lanes_end.iter().position(|&end| end < from);
+            let lane = free.unwrap_or(lanes_end.len());
+            lanes_end.extend(free.is_none().then_some(0.0));
             lanes_end[lane] = to.max(from + 5.0 + width_of(&fault.what));
             let y = top + lane as f64 * LANE;
             self.rect("fault", from, y, (to - from).max(4.0), BAR + 1.0, "");

@@ -1,0 +1,67 @@
+//! What a client's handles ask of the engine, and how it answers them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::lease::LeaseState;
+use super::options::LockOptions;
+use crate::error::Error;
+use crate::protocol::{Id, Op, Response};
+use crate::time::Time;
+
+pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
+
+pub(crate) enum Command<O> {
+    /// A new claim, with the observer of its events.
+    Acquire(Box<(NewClaim, O)>),
+    /// The claim's future or guard is gone.
+    End(Id, Option<Release>),
+    /// The claim's lease has new limits.
+    Review(Id),
+    Query(Id, Box<Op>, Answer<Response>),
+    /// Ends every claim, and stops when they are gone or after this long.
+    Shutdown(Duration),
+}
+
+pub(crate) struct NewClaim {
+    pub(crate) id: Id,
+    pub(crate) options: LockOptions,
+    pub(crate) wait: Wait,
+    pub(crate) answer_to: Answer<Acquisition>,
+}
+
+/// How long a caller waits for a busy lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Wait {
+    #[default]
+    No,
+    For(Duration),
+    Forever,
+}
+
+/// How a claim's wait ended.
+#[derive(Debug)]
+pub(crate) enum Acquisition<T = Arc<LeaseState>> {
+    Granted(T),
+    Busy,
+    /// A request that was sent at this time found what the lock was wanted for, and took nothing.
+    Unneeded(Response, Time),
+}
+
+impl<T> Acquisition<T> {
+    pub(crate) fn granted(self) -> Option<T> {
+        match self {
+            Self::Granted(grant) => Some(grant),
+            Self::Busy | Self::Unneeded(..) => None,
+        }
+    }
+}
+
+/// A holder that waits to hear how its release went.
+pub(crate) struct Release {
+    pub(crate) answer_to: Answer<()>,
+    /// A request to send in place of the plain one. It writes if the grant is there, and releases it.
+    pub(crate) with_write: Option<Box<Op>>,
+}

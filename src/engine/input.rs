@@ -1,0 +1,21 @@
+//! What can happen to a claim or a query, other than time passing.
+
+use super::command::Release;
+use super::quorum::Outvoted;
+use crate::protocol::{Handoff, Outcome};
+
+pub(super) enum Input {
+    Outcome(Outcome),
+    /// On a quorum, in place of an outcome: others had the servers.
+    Outvoted(Outvoted),
+    /// A message for it.
+    Hint(Option<Handoff>),
+    /// The inbox has come or gone.
+    InboxChanged,
+    /// The releases that it had to wait for are over.
+    Admitted,
+    /// Another lease of its group has ended.
+    GroupLost,
+    End(Option<Release>),
+    Shutdown,
+}
