@@ -57,10 +57,8 @@ impl LockOptions {
             let cause = format!("{count} permits were asked of a semaphore that has {limit}");
             (cause, "ask for at least one, and no more than it has")
         } else if ttl.max(min_hold) > max_ttl {
-            let (what, time) = (
-                if min_hold > ttl { "min_hold" } else { "TTL" },
-                ttl.max(min_hold),
-            );
+            let what = if min_hold > ttl { "min_hold" } else { "TTL" };
+            let time = ttl.max(min_hold);
             let cause = format!("the {what} is {time:?} and the client's max_ttl {max_ttl:?}");
             (cause, "shorten it, or raise max_ttl on every client")
         } else {

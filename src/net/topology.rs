@@ -83,7 +83,10 @@ impl Topology {
 
     /// Whether a replica takes over by itself from a primary that fails.
     pub(crate) fn fails_over(&self) -> bool {
-        !matches!(self.deployment, Deployment::Single | Deployment::Quorum)
+        match self.deployment {
+            Deployment::Single | Deployment::Quorum => false,
+            Deployment::Sentinel { .. } | Deployment::Cluster => true,
+        }
     }
 
     /// The name that the sentinels know the primary by.

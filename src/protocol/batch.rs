@@ -154,7 +154,8 @@ fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerTex
             }
         },
         Op::CacheStore(ref lock, token, _) => (lock, None, Some(token)),
-        _ => return None,
+        Op::Ping | Op::Status(_) | Op::Break(..) | Op::CacheGet(_) => return None,
+        Op::CacheGetFresh(_) | Op::CachePut(..) | Op::CacheEvict(..) => return None,
     };
     Some(OwnerText {
         keyspace,

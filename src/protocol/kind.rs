@@ -61,8 +61,8 @@ pub(crate) struct KindProperties {
     pub(super) queue: &'static str,
     /// Names the channel on which another library announces a release, if one does.
     pub(crate) release_channel: Option<fn(&Key) -> String>,
-    /// What it is called in the error, if a quorum cannot serve it.
-    pub(super) not_on_quorum: Option<&'static str>,
+    /// What the error calls it on a quorum, which serves only mutexes.
+    pub(super) called: &'static str,
 }
 
 impl ClaimKind {
@@ -72,28 +72,27 @@ impl ClaimKind {
         match self {
             Self::Mutex => KindProperties {
                 label: "mutex", acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
-                queue: QUEUE, release_channel: None, not_on_quorum: None,
+                queue: QUEUE, release_channel: None, called: "a mutex",
             },
             Self::Read | Self::ReadBeside { .. } => KindProperties {
                 label: "read", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
-                queue: QUEUE, release_channel: None, not_on_quorum: Some("a read-write lock"),
+                queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Write => KindProperties {
                 label: "write", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
-                queue: QUEUE, release_channel: None, not_on_quorum: Some("a read-write lock"),
+                queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Permits { .. } => KindProperties {
                 label: "semaphore", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
-                queue: QUEUE, release_channel: None, not_on_quorum: Some("a semaphore"),
+                queue: QUEUE, release_channel: None, called: "a semaphore",
             },
             Self::Redisson => KindProperties {
                 label: "redisson", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
-                queue: redisson::QUEUE, release_channel: Some(redisson::release_channel),
-                not_on_quorum: Some("a Redisson lock"),
+                queue: redisson::QUEUE, release_channel: Some(redisson::release_channel), called: "a Redisson lock",
             },
             Self::Load => KindProperties {
                 label: "cache_load", acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
-                queue: LOAD_QUEUE, release_channel: None, not_on_quorum: Some("the cache"),
+                queue: LOAD_QUEUE, release_channel: None, called: "the cache",
             },
         }
     }

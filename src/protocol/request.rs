@@ -1,5 +1,6 @@
 //! Every kind of request, how each is to be treated, and what a server can answer.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use super::cache::{CacheEntry, NewEntry};
@@ -80,7 +81,7 @@ pub(crate) enum Replay {
     WithReceipt,
 }
 
-/// Requests share a command if these are equal: a name, and what the command has only once.
+/// Requests of a kind share a command if these match: a name, and what the command has only once.
 type BatchKey = (&'static str, Option<ClaimKind>, Duration);
 
 pub(crate) struct Properties {
@@ -92,8 +93,8 @@ pub(crate) struct Properties {
     pub(crate) replay: Replay,
     /// Whether a lease that rests on its reply needs `min_replicas` to confirm it.
     pub(crate) waits_for_replicas: bool,
-    /// What it is called in the error, if a quorum cannot serve it.
-    pub(crate) not_on_quorum: Option<&'static str>,
+    /// What the error calls it on a quorum, which serves only pings and mutexes.
+    pub(crate) called: &'static str,
 }
 
 static QUORUM_KEEP: &Script = script!("quorum_keep", "attempt");
@@ -109,7 +110,7 @@ impl Op {
         match self {
             Self::Ping => Properties {
                 script: None, batch: Some(("ping", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: None,
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a ping",
             },
             &Self::Claim(Lock { kind, ttl, .. }, op) => {
                 let (of_kind, key) = (kind.properties(), |name, ttl| Some((name, Some(kind), ttl)));
@@ -124,7 +125,7 @@ impl Op {
                 };
                 Properties {
                     script: Some(script), batch,
-                    priority, replay: Idempotent, waits_for_replicas, not_on_quorum: of_kind.not_on_quorum,
+                    priority, replay: Idempotent, waits_for_replicas, called: of_kind.called,
                 }
             }
             &Self::Quorum(Lock { ttl, .. }, op, _) => {
@@ -137,36 +138,36 @@ impl Op {
                 };
                 Properties {
                     script: Some(script), batch: Some((name, None, ttl)),
-                    priority, replay: Idempotent, waits_for_replicas: false, not_on_quorum: None,
+                    priority, replay: Idempotent, waits_for_replicas: false, called: "a round",
                 }
             }
             Self::Status(_) => Properties {
                 script: Some(kind::STATUS), batch: None,
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("a status by vote"),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a status by vote",
             },
             Self::Break(..) => Properties {
                 script: Some(kind::BREAK), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("a break by vote"),
+                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "a break by vote",
             },
             Self::CacheGet(_) => Properties {
                 script: None, batch: Some(("get", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheGetFresh(_) => Properties {
                 script: Some(script!("cache_read", "call", "entry")), batch: Some(("get fresh", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheStore(..) => Properties {
                 script: Some(claim_script!("cache_store", "mutex", "entry")), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
             Self::CachePut(..) => Properties {
                 script: Some(script!("cache_put", "call", "owner", "entry")), batch: None,
-                priority: Low, replay: WithReceipt, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+                priority: Low, replay: WithReceipt, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheEvict(..) => Properties {
                 script: Some(script!("cache_evict")), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, not_on_quorum: Some("the cache"),
+                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
         }
     }
@@ -187,7 +188,8 @@ impl Op {
     /// Whether one command can carry both, slots aside.
     pub(crate) fn batches_with(&self, other: &Self) -> bool {
         let batch = self.properties().batch;
-        batch.is_some() && batch == other.properties().batch
+        let is_same_kind = discriminant(self) == discriminant(other);
+        is_same_kind && batch.is_some() && batch == other.properties().batch
     }
 }
 
@@ -211,7 +213,11 @@ pub(crate) enum Response {
 impl Response {
     /// Whether it says that the claim has its grant.
     pub(crate) fn confirms_grant(&self) -> bool {
-        matches!(self, Self::Granted { .. } | Self::Found(true))
+        match self {
+            Self::Granted { .. } | Self::Found(true) => true,
+            Self::Pong | Self::Busy | Self::Queued(_) | Self::Found(false) => false,
+            Self::Status(_) | Self::Entry(_) | Self::Vote(..) => false,
+        }
     }
 }
 

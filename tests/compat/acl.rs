@@ -3,13 +3,13 @@
 use leasehold::testing::{Cluster, Quorum, Sentinel, Server};
 
 use crate::builds::{Pair, releases, working_tree};
+use crate::fixture::Fixture;
 use crate::request::{Kind, PREFIX};
 use crate::rules::{Denials, PASSWORD, Rules, denials};
-use crate::scene::Scene;
+use crate::scenarios::{MUTEXES, inspection, kinds, locks};
 use crate::site::{Site, info, query};
-use crate::stories::{MUTEXES, inspection, kinds, locks};
+use crate::suites;
 use crate::support::{SHORT_TTL, eventually, secs};
-use crate::tours;
 
 /// Does `work` under each release's rules, with that release alone and then with the working tree
 /// alone. The log counts as well as the outcome, since the library gets by without some rights.
@@ -33,8 +33,8 @@ async fn a_right_that_the_library_gets_by_without_shows_as_a_denial() {
     let site = Rules::of(&releases()[0]).restrict(Site::one_server(&server), &[]);
     query::<()>(&server, &["ACL", "SETUSER", "app", "-publish"]);
 
-    let scene = Scene::new(&site, (working_tree(), working_tree()));
-    locks::a_holder_keeps_the_other_out_until_it_releases(scene, Kind::Mutex).await;
+    let fixture = Fixture::new(&site, (working_tree(), working_tree()));
+    locks::a_holder_keeps_the_other_out_until_it_releases(fixture, Kind::Mutex).await;
     let denied = denials(site.servers);
     assert!(denied.iter().any(|it| it.object == "publish"), "{denied:?}");
 }
@@ -44,7 +44,7 @@ async fn the_base_rule_is_enough_for_the_locks_and_the_cache() {
     assert_no_new_denial(async |rules, pair| {
         let server = start_server();
         let site = rules.restrict(Site::one_server(&server), &[]);
-        tours::locks_and_cache(&site, pair).await;
+        suites::locks_and_cache(&site, pair).await;
         denials(site.servers)
     })
     .await;
@@ -57,7 +57,7 @@ async fn its_line_is_enough_for_another_database() {
         let mut site = rules.restrict(Site::one_server(&server), &["a database other than 0"]);
         site.database = 3;
         site.settings.url += "/3";
-        tours::locks_and_cache(&site, pair).await;
+        suites::locks_and_cache(&site, pair).await;
         denials(site.servers)
     })
     .await;
@@ -82,7 +82,7 @@ async fn its_line_is_enough_for_min_replicas() {
         site.settings.min_replicas = 1;
         // The replica has a twelfth of the TTL to answer.
         site.short_ttl = secs(6);
-        tours::locks_and_cache(&site, pair).await;
+        suites::locks_and_cache(&site, pair).await;
         denials(site.servers)
     })
     .await;
@@ -93,12 +93,15 @@ async fn its_line_is_enough_for_a_cluster_whose_slots_move() {
     assert_no_new_denial(async |rules, pair| {
         let cluster = Cluster::start().expect("start a cluster");
         let site = rules.restrict(Site::cluster(&cluster), &["a cluster"]);
-        tours::locks_and_cache(&site, pair).await;
+        suites::locks_and_cache(&site, pair).await;
 
-        let scene = Scene::new(&site, pair);
-        let (lock, (holder, other)) = (scene.lock_for(Kind::Mutex, secs(4)), scene.peers().await);
+        let fixture = Fixture::new(&site, pair);
+        let (lock, (holder, other)) = (
+            fixture.lock_for(Kind::Mutex, secs(4)),
+            fixture.peers().await,
+        );
         let guard = holder.hold(&lock).await;
-        let key = format!("{PREFIX}{}", scene.name);
+        let key = format!("{PREFIX}{}", fixture.name);
         let moving = cluster.begin_move(&key).expect("begin a move");
         moving.carry(&key).expect("move the key");
         guard.assert_outlives(lock.ttl).await;
@@ -115,8 +118,8 @@ async fn its_line_is_enough_for_a_redisson_lock() {
     assert_no_new_denial(async |rules, pair| {
         let server = start_server();
         let site = rules.restrict(Site::one_server(&server), &["redisson_lock"]);
-        tours::locks(&site, pair, &[Kind::Redisson]).await;
-        kinds::a_mutex_and_a_redisson_lock_exclude_each_other(Scene::new(&site, pair)).await;
+        suites::locks(&site, pair, &[Kind::Redisson]).await;
+        kinds::a_mutex_and_a_redisson_lock_exclude_each_other(Fixture::new(&site, pair)).await;
         denials(site.servers)
     })
     .await;
@@ -128,7 +131,7 @@ async fn its_line_is_enough_for_sharded_wake_ups() {
         let cluster = Cluster::start().expect("start a cluster");
         let uses = ["a cluster", "redisson_lock", "its sharded wake-ups"];
         let site = rules.restrict(Site::cluster(&cluster), &uses);
-        tours::locks(&site, pair, &[Kind::Redisson]).await;
+        suites::locks(&site, pair, &[Kind::Redisson]).await;
         denials(site.servers)
     })
     .await;
@@ -140,10 +143,10 @@ async fn its_line_is_enough_for_redlock() {
         let quorum = Quorum::start().expect("start a quorum");
         let site = Site::quorum(&quorum, SHORT_TTL).await;
         let site = rules.restrict(site, &["Redlock, and warnings"]);
-        tours::locks(&site, pair, &MUTEXES).await;
+        suites::locks(&site, pair, &MUTEXES).await;
 
         rules.create_user(site.servers, "app", &["list and break"]);
-        tours::list_and_break(&site, pair).await;
+        suites::list_and_break(&site, pair).await;
         denials(site.servers)
     })
     .await;
@@ -154,14 +157,14 @@ async fn its_line_is_enough_to_list_and_break() {
     assert_no_new_denial(async |rules, pair| {
         let server = start_server();
         let site = rules.restrict(Site::one_server(&server), &["list and break"]);
-        let scene = || Scene::new(&site, pair);
-        tours::list_and_break(&site, pair).await;
-        inspection::one_of_several_holders_is_seen_and_broken_alone(scene()).await;
+        let fixture = || Fixture::new(&site, pair);
+        suites::list_and_break(&site, pair).await;
+        inspection::one_of_several_holders_is_seen_and_broken_alone(fixture()).await;
 
         rules.create_user(site.servers, "app", &["redisson_lock"]);
         let kind = Kind::Redisson;
-        inspection::list_finds_the_others_lock(scene(), kind).await;
-        inspection::break_tells_the_others_holder_and_serves_its_waiter(scene(), kind).await;
+        inspection::list_finds_the_others_lock(fixture(), kind).await;
+        inspection::break_tells_the_others_holder_and_serves_its_waiter(fixture(), kind).await;
         denials(site.servers)
     })
     .await;
@@ -174,10 +177,10 @@ async fn the_sentinels_rule_is_enough_to_follow_a_failover() {
         let mut site = rules.restrict(Site::new(sentinel.url(), sentinel.servers()), &[]);
         rules.create_user(sentinel.sentinels(), "watcher", &[]);
         site.settings.sentinel_login = Some(("watcher".into(), PASSWORD.into()));
-        let scene = Scene::new(&site, pair);
-        let (lock, (holder, other)) = (scene.lock(Kind::Mutex), scene.peers().await);
+        let fixture = Fixture::new(&site, pair);
+        let (lock, (holder, other)) = (fixture.lock(Kind::Mutex), fixture.peers().await);
         let guard = holder.hold(&lock).await;
-        let (key, replica) = (format!("{PREFIX}{}", scene.name), &site.servers[1]);
+        let (key, replica) = (format!("{PREFIX}{}", fixture.name), &site.servers[1]);
         let is_on_replica = || query::<bool>(replica, &["EXISTS", &key]);
         eventually("replication", is_on_replica).await;
         let has_clients = |server, user| {

@@ -22,7 +22,7 @@ pub struct Build {
     pub tree: PathBuf,
 }
 
-/// The builds that play a story's first and second part.
+/// The builds that play a scenario's first and second part.
 pub type Pair = (&'static Build, &'static Build);
 
 struct Builds {

@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use leasehold::testing::Quorum;
 
 use crate::builds::pairs;
+use crate::fixture::Fixture;
 use crate::request::Kind;
-use crate::scene::Scene;
+use crate::scenarios::{MUTEXES, inspection, locks};
 use crate::site::Site;
-use crate::stories::{MUTEXES, inspection, locks};
+use crate::suites;
 use crate::support::{SHORT_TTL, secs};
-use crate::tours;
 
 /// Longer than a test's patience, so that expiry cannot pass for a release. A holder still renews,
 /// and so learns of a break, well within that patience.
@@ -22,7 +22,7 @@ async fn holders_exclude_each_other_renew_and_hand_over() {
     let quorum = Quorum::start().expect("start a quorum");
     let site = Site::quorum(&quorum, MAX_TTL).await;
     for pair in pairs() {
-        tours::locks(&site, pair, &MUTEXES).await;
+        suites::locks(&site, pair, &MUTEXES).await;
     }
 }
 
@@ -32,9 +32,9 @@ async fn each_lists_and_breaks_the_others_locks() {
     let site = Site::quorum(&quorum, MAX_TTL).await;
     for pair in pairs() {
         let inspect = async |kind| {
-            let scene = || Scene::new(&site, pair);
-            inspection::list_finds_the_others_lock(scene(), kind).await;
-            inspection::break_tells_the_others_holder_and_serves_its_waiter(scene(), kind).await;
+            let fixture = || Fixture::new(&site, pair);
+            inspection::list_finds_the_others_lock(fixture(), kind).await;
+            inspection::break_tells_the_others_holder_and_serves_its_waiter(fixture(), kind).await;
         };
         join_all(MUTEXES.map(inspect)).await;
     }
@@ -45,6 +45,6 @@ async fn tokens_rise_when_the_clocks_are_behind() {
     for pair in pairs() {
         let quorum = Quorum::start().expect("start a quorum");
         let site = Site::quorum(&quorum, SHORT_TTL).await;
-        locks::tokens_rise_when_the_clock_is_behind(Scene::new(&site, pair), Kind::Mutex).await;
+        locks::tokens_rise_when_the_clock_is_behind(Fixture::new(&site, pair), Kind::Mutex).await;
     }
 }

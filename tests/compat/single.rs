@@ -1,25 +1,25 @@
-//! Every story on one server, with each release and the working tree in either part.
+//! Every scenario on one server, with each release and the working tree in either part.
 
 use leasehold::testing::Server;
 
 use crate::builds::pairs;
-use crate::scene::Scene;
+use crate::fixture::Fixture;
 use crate::site::Site;
 
-async fn play(story: impl AsyncFn(Scene<'_>)) {
+async fn run(scenario: impl AsyncFn(Fixture<'_>)) {
     for pair in pairs() {
         let server = Server::start().expect("start a server");
-        story(Scene::new(&Site::one_server(&server), pair)).await;
+        scenario(Fixture::new(&Site::one_server(&server), pair)).await;
     }
 }
 
-/// A test for each story, named after it.
+/// A test for each scenario, named after it.
 macro_rules! tests {
-    ($($module:ident::$story:ident $(($kind:expr))?,)*) => {$(
+    ($($module:ident::$scenario:ident $(($kind:expr))?,)*) => {$(
         #[tokio::test]
-        async fn $story() {
-            use crate::stories::$module::$story;
-            crate::single::play(async |scene| $story(scene $(, $kind)?).await).await;
+        async fn $scenario() {
+            use crate::scenarios::$module::$scenario;
+            crate::single::run(async |fixture| $scenario(fixture $(, $kind)?).await).await;
         }
     )*};
 }
@@ -48,7 +48,7 @@ macro_rules! tests_of_each_kind {
 tests_of_each_kind! {
     mutex: crate::request::Kind::Mutex,
     rwlock: crate::request::Kind::Write,
-    semaphore: crate::stories::ALL_PERMITS,
+    semaphore: crate::scenarios::ALL_PERMITS,
     multi_lock: crate::request::Kind::Multi,
     owner: crate::request::Kind::Owned,
     redisson_lock: crate::request::Kind::Redisson,

@@ -14,7 +14,7 @@ pub struct Site<'a> {
     /// Every server that holds data, replicas included.
     pub servers: &'a [Server],
     pub database: u8,
-    /// The TTL for a story about renewal or expiry.
+    /// The TTL for a scenario about renewal or expiry.
     pub short_ttl: Duration,
     pub has_queues: bool,
     names: Cell<u32>,
@@ -62,7 +62,7 @@ impl<'a> Site<'a> {
         site
     }
 
-    /// A name that no other story here has, and that is not the start or the end of another.
+    /// A name that no other scenario here has, and that is not the start or the end of another.
     pub fn new_name(&self) -> String {
         format!("job{:04}", self.names.replace(self.names.get() + 1))
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::engine::outbox::Outbox;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Attempt, ClaimOp, Op, Outcome, Request, RequestTag, Response};
+use crate::protocol::{Attempt, ClaimKind, ClaimOp, Op, Outcome, Request, RequestTag, Response};
 use crate::time::Time;
 
 /// How much longer than a round a client that is stopping waits for a silent server.
@@ -157,8 +157,9 @@ impl QuorumContext<'_> {
 
     /// Fails if the quorum cannot serve this request, or cannot now.
     pub(super) fn check(&mut self, op: &Op) -> Result<(), Error> {
-        if let Some(what) = op.properties().not_on_quorum {
-            let cause = format!("{what} cannot be made safe on a quorum");
+        let is_mutex = matches!(op, Op::Claim(lock, _) if lock.kind == ClaimKind::Mutex);
+        if !is_mutex && !matches!(op, Op::Ping) {
+            let cause = format!("{} cannot be made safe on a quorum", op.properties().called);
             let remedy = "use a mutex, or another deployment";
             return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
         }

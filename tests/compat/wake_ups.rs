@@ -6,8 +6,8 @@ use crate::support::promptly;
 /// outlast a test's patience over this many wake-ups, while messages leave room for a stall.
 const ROUNDS: usize = 12;
 
-/// Plays `round`, in which each side wakes the other once, more often than timers could.
-pub async fn rally(mut round: impl AsyncFnMut()) {
+/// Runs `round`, in which each side wakes the other once, more often than timers could.
+pub async fn repeat_promptly(mut round: impl AsyncFnMut()) {
     promptly("wake-ups that only messages are quick enough for", async {
         for _ in 0..ROUNDS {
             round().await;

@@ -2,29 +2,29 @@
 
 use std::time::{Duration, Instant};
 
-use crate::rally::rally;
+use crate::fixture::Fixture;
 use crate::request::{Kind, Lock};
-use crate::scene::Scene;
 use crate::support::secs;
+use crate::wake_ups::repeat_promptly;
 
-pub async fn a_holder_keeps_the_other_out_until_it_releases(scene: Scene<'_>, kind: Kind) {
-    let (lock, (first, second)) = (scene.lock(kind), scene.peers().await);
+pub async fn a_holder_keeps_the_other_out_until_it_releases(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, (first, second)) = (fixture.lock(kind), fixture.peers().await);
     let guard = first.hold(&lock).await;
     second.assert_kept_out(&lock).await;
 
-    let guard = guard.hand_to(scene.enqueue(&second, &lock).await).await;
+    let guard = guard.hand_to(fixture.enqueue(&second, &lock).await).await;
     first.assert_kept_out(&lock).await;
     guard.release().await;
 }
 
-pub async fn waiters_are_served_in_order_of_arrival(scene: Scene<'_>, kind: Kind) {
-    let (lock, (holder, a)) = (scene.lock(kind), scene.peers().await);
-    let ((b, c), (d, e)) = (scene.peers().await, scene.peers().await);
+pub async fn waiters_are_served_in_order_of_arrival(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, (holder, a)) = (fixture.lock(kind), fixture.peers().await);
+    let ((b, c), (d, e)) = (fixture.peers().await, fixture.peers().await);
     let mut guard = holder.hold(&lock).await;
     let mut waiters = Vec::new();
     // Each build follows itself and the other.
     for peer in [&a, &b, &d, &c, &e] {
-        waiters.push(scene.enqueue(peer, &lock).await);
+        waiters.push(fixture.enqueue(peer, &lock).await);
     }
 
     for waiter in waiters {
@@ -33,32 +33,32 @@ pub async fn waiters_are_served_in_order_of_arrival(scene: Scene<'_>, kind: Kind
     guard.release().await;
 }
 
-pub async fn a_waiter_that_gives_up_is_passed_over(scene: Scene<'_>, kind: Kind) {
-    let lock = scene.lock(kind);
-    let ((holder, quitter), (patient, _)) = (scene.peers().await, scene.peers().await);
+pub async fn a_waiter_that_gives_up_is_passed_over(fixture: Fixture<'_>, kind: Kind) {
+    let lock = fixture.lock(kind);
+    let ((holder, quitter), (patient, _)) = (fixture.peers().await, fixture.peers().await);
     let guard = holder.hold(&lock).await;
-    let ahead = scene.enqueue(&quitter, &lock).await;
-    let behind = scene.enqueue(&patient, &lock).await;
+    let ahead = fixture.enqueue(&quitter, &lock).await;
+    let behind = fixture.enqueue(&patient, &lock).await;
 
     ahead.cancel().await;
-    scene.queued(1).await;
+    fixture.queued(1).await;
     guard.hand_to(behind).await.release().await;
 }
 
-pub async fn hand_offs_come_by_message(scene: Scene<'_>, kind: Kind) {
-    let (first, second) = scene.peers().await;
+pub async fn hand_offs_come_by_message(fixture: Fixture<'_>, kind: Kind) {
+    let (first, second) = fixture.peers().await;
     // With a TTL no longer than a waiter's lease, the token in the message is used as it is. With a
     // longer one, the message has the waiter ask.
-    for lock in [scene.lock_for(kind, secs(10)), scene.lock(kind)] {
+    for lock in [fixture.lock_for(kind, secs(10)), fixture.lock(kind)] {
         let mut guard = first.hold(&lock).await;
         for peer in [&second, &first] {
-            let waiter = scene.enqueue(peer, &lock).await;
-            scene.silence().await;
+            let waiter = fixture.enqueue(peer, &lock).await;
+            fixture.silence().await;
             guard = guard.hand_to(waiter).await;
         }
-        rally(async || {
+        repeat_promptly(async || {
             for peer in [&second, &first] {
-                guard = guard.hand_to(scene.enqueue(peer, &lock).await).await;
+                guard = guard.hand_to(fixture.enqueue(peer, &lock).await).await;
             }
         })
         .await;
@@ -67,11 +67,11 @@ pub async fn hand_offs_come_by_message(scene: Scene<'_>, kind: Kind) {
 }
 
 /// Tokens follow the clock unless the counter is ahead of it, so only then would two counters show.
-pub async fn tokens_rise_when_the_clock_is_behind(scene: Scene<'_>, kind: Kind) {
-    let (lock, (first, second)) = (scene.lock(kind), scene.peers().await);
+pub async fn tokens_rise_when_the_clock_is_behind(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, (first, second)) = (fixture.lock(kind), fixture.peers().await);
     let before = first.hold(&lock).await;
     before.release().await;
-    scene.site.advance_counters();
+    fixture.site.advance_counters();
 
     let ahead = first.hold(&lock).await;
     let leap = Duration::from_micros(ahead.tokens[0] - before.tokens[0]);
@@ -82,21 +82,21 @@ pub async fn tokens_rise_when_the_clock_is_behind(scene: Scene<'_>, kind: Kind) 
     guard.release().await;
 }
 
-pub async fn a_lease_outlives_its_ttl_while_the_other_waits(scene: Scene<'_>, kind: Kind) {
-    let lock = scene.lock_for(kind, scene.site.short_ttl);
-    let (first, second) = scene.peers().await;
+pub async fn a_lease_outlives_its_ttl_while_the_other_waits(fixture: Fixture<'_>, kind: Kind) {
+    let lock = fixture.lock_for(kind, fixture.site.short_ttl);
+    let (first, second) = fixture.peers().await;
     let guard = first.hold(&lock).await;
-    let waiter = scene.enqueue(&second, &lock).await;
+    let waiter = fixture.enqueue(&second, &lock).await;
 
     guard.assert_outlives(lock.ttl).await;
     guard.hand_to(waiter).await.release().await;
 }
 
-pub async fn the_other_takes_over_from_a_killed_holder(scene: Scene<'_>, kind: Kind) {
-    let (first, second) = scene.peers().await;
-    let brief = scene.lock_for(kind, scene.site.short_ttl);
+pub async fn the_other_takes_over_from_a_killed_holder(fixture: Fixture<'_>, kind: Kind) {
+    let (first, second) = fixture.peers().await;
+    let brief = fixture.lock_for(kind, fixture.site.short_ttl);
     let tokens = first.hold(&brief).await.tokens;
-    let waiter = scene.enqueue(&second, &scene.lock(kind)).await;
+    let waiter = fixture.enqueue(&second, &fixture.lock(kind)).await;
 
     drop(first);
     let guard = waiter.granted().await;
@@ -104,8 +104,8 @@ pub async fn the_other_takes_over_from_a_killed_holder(scene: Scene<'_>, kind: K
     guard.release().await;
 }
 
-pub async fn min_hold_keeps_the_other_out_after_a_release(scene: Scene<'_>, kind: Kind) {
-    let (lock, (first, second)) = (scene.lock(kind), scene.peers().await);
+pub async fn min_hold_keeps_the_other_out_after_a_release(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, (first, second)) = (fixture.lock(kind), fixture.peers().await);
     let min_hold = secs(1);
     let asked = Instant::now();
     let guard = first

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::fixture::Fixture;
 use crate::process::Peer;
 use crate::request::{Kind, PERMITS, Request, sibling};
-use crate::scene::Scene;
 
 /// The status of a lock with these holders and their tokens, and these waiters.
 fn status(name: &str, kind: Kind, holders: &[(&Peer, u64)], waiters: &[&Peer]) -> Value {
@@ -34,18 +34,18 @@ fn status(name: &str, kind: Kind, holders: &[(&Peer, u64)], waiters: &[&Peer]) -
     })
 }
 
-pub async fn status_names_the_others_holder_and_waiters(scene: Scene<'_>, kind: Kind) {
-    let (lock, name) = (scene.lock(kind), &scene.name);
-    let ((holder, inspector), (a, b)) = (scene.peers().await, scene.peers().await);
+pub async fn status_names_the_others_holder_and_waiters(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, name) = (fixture.lock(kind), &fixture.name);
+    let ((holder, inspector), (a, b)) = (fixture.peers().await, fixture.peers().await);
     let mut guard = holder.hold(&lock).await;
-    let waiting: &[&Peer] = if scene.site.has_queues {
+    let waiting: &[&Peer] = if fixture.site.has_queues {
         &[&a, &b]
     } else {
         &[]
     };
     let mut waiters = Vec::new();
     for peer in waiting {
-        waiters.push(scene.enqueue(peer, &lock).await);
+        waiters.push(fixture.enqueue(peer, &lock).await);
     }
 
     let expected = status(name, kind, &[(&holder, guard.tokens[0])], waiting);
@@ -56,26 +56,26 @@ pub async fn status_names_the_others_holder_and_waiters(scene: Scene<'_>, kind: 
     guard.release().await;
 }
 
-pub async fn list_finds_the_others_lock(scene: Scene<'_>, kind: Kind) {
-    let (holder, inspector) = scene.peers().await;
-    let guard = holder.hold(&scene.lock(kind)).await;
+pub async fn list_finds_the_others_lock(fixture: Fixture<'_>, kind: Kind) {
+    let (holder, inspector) = fixture.peers().await;
+    let guard = holder.hold(&fixture.lock(kind)).await;
 
-    let names = [scene.name.clone(), sibling(&scene.name)];
+    let names = [fixture.name.clone(), sibling(&fixture.name)];
     let held = names.iter().zip(&guard.tokens);
     let expected = held.map(|(name, &token)| status(name, kind, &[(&holder, token)], &[]));
     let listed = inspector
-        .ask(Request::List(format!("{}*", scene.name)))
+        .ask(Request::List(format!("{}*", fixture.name)))
         .await;
     assert_eq!(listed, expected.collect::<Value>());
     guard.release().await;
 }
 
 /// Where there are messages, the holder's next renewal is too far off to be what tells it.
-pub async fn break_tells_the_others_holder_and_serves_its_waiter(scene: Scene<'_>, kind: Kind) {
-    let (lock, name) = (scene.lock(kind), &scene.name);
-    let ((holder, inspector), (next, _)) = (scene.peers().await, scene.peers().await);
+pub async fn break_tells_the_others_holder_and_serves_its_waiter(fixture: Fixture<'_>, kind: Kind) {
+    let (lock, name) = (fixture.lock(kind), &fixture.name);
+    let ((holder, inspector), (next, _)) = (fixture.peers().await, fixture.peers().await);
     let guard = holder.hold(&lock).await;
-    let waiter = scene.enqueue(&next, &lock).await;
+    let waiter = fixture.enqueue(&next, &lock).await;
     let token = guard.tokens[0];
 
     assert_eq!(
@@ -95,10 +95,10 @@ pub async fn break_tells_the_others_holder_and_serves_its_waiter(scene: Scene<'_
     successor.release().await;
 }
 
-pub async fn one_of_several_holders_is_seen_and_broken_alone(scene: Scene<'_>) {
-    let (name, (first, second)) = (&scene.name, scene.peers().await);
+pub async fn one_of_several_holders_is_seen_and_broken_alone(fixture: Fixture<'_>) {
+    let (name, (first, second)) = (&fixture.name, fixture.peers().await);
     for kind in [Kind::Read, Kind::Permits(1)] {
-        let lock = scene.lock(kind);
+        let lock = fixture.lock(kind);
         let (broken, spared) = (first.hold(&lock).await, second.hold(&lock).await);
         let holders = [(&first, broken.tokens[0]), (&second, spared.tokens[0])];
         let listed = second.ask(Request::List(name.clone())).await;

@@ -1,4 +1,4 @@
-//! What one story is played with: a site, two builds and a name of its own.
+//! What one scenario runs with: a site, two builds and a name of its own.
 
 use std::time::{Duration, Instant};
 
@@ -11,13 +11,13 @@ use crate::support::{eventually, ms};
 /// Twenty polls of a waiter that hears no messages, and half the shortest pause of one that does.
 const SILENCE: Duration = ms(500);
 
-pub struct Scene<'a> {
+pub struct Fixture<'a> {
     pub site: &'a Site<'a>,
     pub name: String,
     pair: Pair,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Fixture<'a> {
     pub fn new(site: &'a Site<'a>, pair: Pair) -> Self {
         let name = site.new_name();
         println!(
@@ -33,7 +33,7 @@ impl<'a> Scene<'a> {
         tokio::join!(start(self.pair.0), start(self.pair.1))
     }
 
-    /// The scene's lock, with a TTL that does not run out.
+    /// The fixture's lock, with a TTL that does not run out.
     pub fn lock(&self, kind: Kind) -> Lock {
         self.lock_for(kind, self.site.settings.long_ttl)
     }
