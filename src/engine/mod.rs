@@ -136,9 +136,9 @@ impl<O: Observer> Engine<O> {
                 }
                 self.step(now, id, None, outbox);
             }
-            Event::Connected(process) => {
+            Event::Connected(run_id) => {
                 if let Some(redlock) = &mut client.options.redlock {
-                    redlock.on_connected(server, process);
+                    redlock.on_connected(server, run_id);
                 }
             }
             Event::Message(message) => {

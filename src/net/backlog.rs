@@ -52,12 +52,12 @@ impl Backlog {
     }
 
     pub(super) fn withdraw(&mut self, tag: RequestTag) -> bool {
-        (self.queues.iter_mut()).any(|priority| priority.remove(&tag).is_some())
+        (self.queues.iter_mut()).any(|queue| queue.remove(&tag).is_some())
     }
 
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&QueuedRequest) -> bool) {
-        for priority in &mut self.queues {
-            priority.retain(|_, queued| keep(queued));
+        for queue in &mut self.queues {
+            queue.retain(|_, queued| keep(queued));
         }
     }
 

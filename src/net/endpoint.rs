@@ -59,7 +59,7 @@ pub(super) struct Endpoint {
     pub(super) min_replicas: u32,
     #[cfg(feature = "tls")]
     tls: Option<Tls>,
-    warned_of_eviction: Arc<AtomicBool>,
+    pub(super) warned_of_eviction: Arc<AtomicBool>,
 }
 
 /// A connection for commands, on which the server has answered.
@@ -67,7 +67,7 @@ pub(super) struct Connection {
     pub(super) commands: MultiplexedConnection,
     /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
     /// any two of them may be the same.
-    pub(super) process: Option<Arc<str>>,
+    pub(super) run_id: Option<Arc<str>>,
     driver: AbortOnDropHandle<()>,
 }
 
@@ -146,7 +146,7 @@ impl Endpoint {
                 }
                 [Value::SimpleString(_), server, memory, ..] => {
                     self.check_info(server, memory)?;
-                    connection.process = match server {
+                    connection.run_id = match server {
                         Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
                         _ => info_field(server, "run_id").map(Arc::from),
                     };
@@ -170,7 +170,7 @@ impl Endpoint {
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         Ok(Connection {
             commands,
-            process: None,
+            run_id: None,
             driver,
         })
     }

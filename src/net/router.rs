@@ -178,7 +178,7 @@ impl Router {
             // Whatever ended a command connection has probably silenced the subscriber too.
             reconnected |= link.generation > generation.max(1);
             health_changed |= link.is_unhealthy != was_unhealthy;
-            if let Some(timeout) = link.trouble.take() {
+            if let Some(timeout) = link.rediscovery_timeout.take() {
                 self.discovery.ask(timeout);
             }
             redirects.append(&mut link.redirects);

@@ -4,7 +4,7 @@
 //! 1. It has a connection of its own, which is rebuilt from scratch after any trouble: the `redis`
 //!    crate's resubscription can hand one request another's reply.
 //! 2. A connection that only listens must ask something to find out that its socket is dead.
-//! 3. It goes on dialling for as long as it has a channel, and then ends.
+//! 3. After a failure it dials again, unless it has no channel left. Then it ends.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -33,15 +33,15 @@ pub(super) enum Notification {
     Down(Error),
 }
 
-type OnAnswers = Box<dyn Fn(&[Value]) -> Result<(), Error> + Send + Sync>;
+type OnReplies = Box<dyn Fn(&[Value]) -> Result<(), Error> + Send + Sync>;
 
 /// What to ask in place of a ping, over RESP3: on connecting, after each message, and at the
 /// `interval`, which is also the pause after a failure. It is asked even if the channels are refused.
-pub(super) struct Question {
+pub(super) struct PeriodicQuery {
     pub(super) commands: Pipeline,
     pub(super) interval: Duration,
     /// An error drops the connection.
-    pub(super) on_answers: OnAnswers,
+    pub(super) on_replies: OnReplies,
 }
 
 pub(super) struct Subscriber {
@@ -53,7 +53,7 @@ pub(super) struct Subscriber {
 struct SubscriberTask {
     channels: BTreeSet<String>,
     changes: mpsc::UnboundedReceiver<(String, bool)>,
-    question: Option<Question>,
+    query: Option<PeriodicQuery>,
     wake: Arc<Notify>,
     notify: Arc<dyn Fn(Notification) + Send + Sync>,
     /// The latest connection got all its subscriptions.
@@ -65,14 +65,14 @@ impl Subscriber {
     pub(super) fn start(
         endpoints: Vec<Endpoint>,
         channels: &[&str],
-        question: Option<Question>,
+        query: Option<PeriodicQuery>,
         notify: impl Fn(Notification) + Send + Sync + 'static,
     ) -> Self {
         let ((changes, inbound), wake) = (mpsc::unbounded_channel(), Arc::new(Notify::new()));
         let task = SubscriberTask {
             channels: channels.iter().map(|&channel| channel.into()).collect(),
             changes: inbound,
-            question,
+            query,
             wake: wake.clone(),
             notify: Arc::new(notify),
             was_up: false,
@@ -104,8 +104,8 @@ impl SubscriberTask {
     async fn run(mut self, endpoints: Vec<Endpoint>) {
         for endpoint in endpoints.iter().cycle() {
             let Err(error) = self.listen(endpoint).await;
-            let (pause, effect) = match (&self.question, std::mem::take(&mut self.was_up)) {
-                (Some(question), _) => (question.interval, "cannot ask a sentinel"),
+            let (pause, effect) = match (&self.query, std::mem::take(&mut self.was_up)) {
+                (Some(query), _) => (query.interval, "cannot ask a sentinel"),
                 _ if !error.is_transient() => {
                     (RETRY_AFTER_REFUSAL, "cannot subscribe, so waiters poll")
                 }
@@ -116,7 +116,7 @@ impl SubscriberTask {
             (self.notify)(Notification::Down(error));
             let _ = timeout(pause, self.wake.notified()).await;
             while let Ok((channel, on)) = self.changes.try_recv() {
-                self.note(channel, on);
+                self.record_change(channel, on);
             }
             if self.channels.is_empty() {
                 return;
@@ -126,8 +126,10 @@ impl SubscriberTask {
 
     /// Serves for as long as one connection lasts.
     async fn listen(&mut self, endpoint: &Endpoint) -> Result<Infallible, Error> {
+        // Of this connection alone, so that nothing left in it cuts short the pause after a failure.
+        let query_due = Arc::new(Notify::new());
         let notify = self.notify.clone();
-        let wake = self.question.as_ref().map(|_| self.wake.clone());
+        let wake = self.query.as_ref().map(|_| query_due.clone());
         let on_message = move |message| {
             notify(Notification::Message(message));
             wake.iter().for_each(|wake| wake.notify_one());
@@ -138,13 +140,13 @@ impl SubscriberTask {
         for channel in &self.channels {
             match connection.set(endpoint, channel, true).await {
                 Ok(()) => (self.notify)(Notification::Subscribed(channel.clone())),
-                Err(error) if self.question.is_some() && !error.is_transient() => {}
+                Err(error) if self.query.is_some() && !error.is_transient() => {}
                 Err(error) => return Err(error),
             }
         }
         self.was_up = true;
-        self.question.iter().for_each(|_| self.wake.notify_one());
-        let interval = self.question.as_ref().map_or(HEARTBEAT, |it| it.interval);
+        self.query.iter().for_each(|_| query_due.notify_one());
+        let interval = self.query.as_ref().map_or(HEARTBEAT, |it| it.interval);
         let lost = || Error::unavailable("the subscription was closed");
         loop {
             tokio::select! {
@@ -158,25 +160,26 @@ impl SubscriberTask {
                     continue;
                 }
                 Some((channel, on)) = self.changes.recv() => {
-                    self.note(channel.clone(), on);
+                    self.record_change(channel.clone(), on);
                     connection.set(endpoint, &channel, on).await?;
                     on.then(|| (self.notify)(Notification::Subscribed(channel)));
                     continue;
                 }
                 () = self.wake.notified() => {}
+                () = query_due.notified() => {}
                 () = sleep(interval) => {}
             }
-            match (&self.question, &mut *connection) {
-                (Some(question), PubSubConnection::Resp3(connection)) => {
-                    let answers = endpoint.exchange(connection, &question.commands).await?;
-                    (question.on_answers)(&answers)?;
+            match (&self.query, &mut *connection) {
+                (Some(query), PubSubConnection::Resp3(connection)) => {
+                    let replies = endpoint.exchange(connection, &query.commands).await?;
+                    (query.on_replies)(&replies)?;
                 }
                 _ => _ = connection.ping(endpoint).await.map_err(|_| lost())?,
             }
         }
     }
 
-    fn note(&mut self, channel: String, on: bool) {
+    fn record_change(&mut self, channel: String, on: bool) {
         match on {
             true => self.channels.insert(channel),
             false => self.channels.remove(&channel),

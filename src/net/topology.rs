@@ -33,6 +33,7 @@ impl Topology {
         let template = Endpoint::new(&target, options)?;
         let node = |address| {
             let (mut endpoint, mut role) = (template.at(address), NodeRole::Primary(0));
+            endpoint.warned_of_eviction = Arc::default();
             if let Deployment::Sentinel { .. } = target.deployment {
                 endpoint.login = options.sentinel_login.clone().set_skip_set_lib_name();
                 role = NodeRole::Sentinel;
@@ -110,7 +111,7 @@ impl Topology {
             #[cfg(feature = "sentinel")]
             Deployment::Sentinel { service } => {
                 let mut sentinels = Sentinels::follow(self.endpoints(), service);
-                let primary = sentinels.next().await?;
+                let primary = sentinels.after_all_reports().await?;
                 // A user who may not ask this can still take locks.
                 let replicas = sentinels.replicas().await.unwrap_or_default();
                 Some((vec![(0, primary)], replicas))

@@ -52,8 +52,8 @@ pub(crate) enum ClaimKind {
 }
 
 pub(crate) struct KindProperties {
-    /// Its label in metrics.
-    pub(crate) label: &'static str,
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+    pub(crate) metric: &'static str,
     pub(super) acquire: &'static Script,
     pub(super) renew: &'static Script,
     pub(super) release: &'static Script,
@@ -71,27 +71,27 @@ impl ClaimKind {
     pub(crate) fn properties(self) -> KindProperties {
         match self {
             Self::Mutex => KindProperties {
-                label: "mutex", acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                metric: "mutex", acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a mutex",
             },
             Self::Read | Self::ReadBeside { .. } => KindProperties {
-                label: "read", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "read", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Write => KindProperties {
-                label: "write", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "write", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Permits { .. } => KindProperties {
-                label: "semaphore", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "semaphore", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a semaphore",
             },
             Self::Redisson => KindProperties {
-                label: "redisson", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "redisson", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: redisson::QUEUE, release_channel: Some(redisson::release_channel), called: "a Redisson lock",
             },
             Self::Load => KindProperties {
-                label: "cache_load", acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                metric: "cache_load", acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: LOAD_QUEUE, release_channel: None, called: "the cache",
             },
         }

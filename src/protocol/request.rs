@@ -61,7 +61,7 @@ pub(crate) enum QuorumOp {
     Release,
 }
 
-/// Which requests go out first. Keeping a lock comes before freeing one, and that before the rest.
+/// Which requests go out first. Renewals come before releases, and those before the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Priority {
     High,
@@ -74,7 +74,7 @@ pub(crate) enum Priority {
 pub(crate) enum Replay {
     /// It changes nothing, so it may also be dropped once nobody waits for it.
     ReadOnly,
-    /// Another copy does no harm, however late it arrives.
+    /// It is safe to run twice.
     Idempotent,
     /// A late copy would undo later writes, so a retry leaves a receipt that voids the others. The
     /// script's last key is that receipt, and its first argument says whether to write it.
@@ -143,11 +143,11 @@ impl Op {
             }
             Self::Status(_) => Properties {
                 script: Some(kind::STATUS), batch: None,
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a status by vote",
+                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a status of one server",
             },
             Self::Break(..) => Properties {
                 script: Some(kind::BREAK), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "a break by vote",
+                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "a break on one server",
             },
             Self::CacheGet(_) => Properties {
                 script: None, batch: Some(("get", None, ANY_TTL)),

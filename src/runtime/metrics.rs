@@ -23,7 +23,7 @@ impl Metrics {
             let labels = |extra: Option<(&'static str, &'static str)>| {
                 let mut labels = vec![Label::from_static_parts(
                     "kind",
-                    lock.kind.properties().label,
+                    lock.kind.properties().metric,
                 )];
                 // A load's name is a cache key, of which there is no end.
                 if self.by_name && lock.kind != ClaimKind::Load {

@@ -1,4 +1,4 @@
-use leasehold::testing::Sentinel;
+use leasehold::testing::{Proxy, Sentinel};
 use leasehold::{Client, ErrorKind, LossReason};
 use tracing::Level;
 
@@ -193,6 +193,24 @@ async fn a_replica_that_the_sentinels_still_call_the_primary_is_not_believed() {
     );
 
     assert!(error.to_string().contains("is a replica"), "{error}");
+}
+
+#[tokio::test]
+async fn a_listing_waits_for_the_one_slow_sentinel_that_knows_of_a_failover() {
+    // Sentinels of two deployments disagree for good, as those of one do during a failover.
+    let (behind, ahead) = (Sentinel::start().unwrap(), Sentinel::start().unwrap());
+    ahead.fail_over().unwrap();
+    let _guard = hold(&connect(&ahead.url()).await.mutex("held")).await;
+    let slow = Proxy::start(ahead.sentinels()[0].addr()).unwrap();
+    let url = behind.url().replace("://", &format!("://{},", slow.addr()));
+    let client = connect(&url).await;
+    let is_seen = async || client.status("held").await.unwrap().kind.is_some();
+    promptly("the new primary", async { while !is_seen().await {} }).await;
+
+    slow.delay(ms(100));
+    let listed = client.list("*").await.unwrap();
+
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it.name)), ["held"]);
 }
 
 #[tokio::test]

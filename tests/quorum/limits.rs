@@ -1,9 +1,10 @@
-//! What a quorum refuses.
+//! What a quorum refuses, or warns of.
 
 use leasehold::{Client, ErrorKind};
+use tracing::Level;
 
 use crate::rig::{ALL, NAME, Rig, url_of};
-use crate::support::{assert_fails, ms, secs};
+use crate::support::{Logs, assert_fails, eventually, ms, ran_in_own_process, secs};
 
 #[tokio::test]
 async fn bad_lists_and_options_are_refused() {
@@ -79,4 +80,22 @@ async fn a_key_that_can_never_come_free_is_a_conflict() {
         rig.client().await.mutex(NAME).lock().await,
         ErrorKind::Conflict,
     );
+}
+
+#[tokio::test]
+async fn each_server_that_can_evict_locks_gets_a_warning_of_its_own() {
+    if ran_in_own_process() {
+        return;
+    }
+    let (logs, rig) = (Logs::capture(), Rig::fresh());
+    rig.run(ALL, &["CONFIG", "SET", "maxmemory", "1gb"]);
+    rig.run(ALL, &["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+
+    let _client = rig.client().await;
+
+    for server in ALL.map(|index| rig.addr(index).to_string()) {
+        let names_it = |text: &str| text.contains("evict") && text.contains(&server);
+        let is_warned = || logs.events(Level::WARN).iter().any(|it| names_it(&it.text));
+        eventually("a server's warning", is_warned).await;
+    }
 }

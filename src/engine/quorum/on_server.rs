@@ -103,7 +103,7 @@ impl ClaimOnServer {
         }
         if out.is_current {
             self.outcome = Some(outcome);
-            self.answered_by = cx.redlock.servers[self.server].process.clone();
+            self.answered_by = cx.redlock.servers[self.server].run_id.clone();
         }
         self.send_next(cx);
     }

@@ -155,8 +155,8 @@ impl Rounds {
             self.servers[index].granted_by = None;
         }
         // Or since it, and a renewal's reply does not say who gave it.
-        let process = self.servers[index].confirmed_by();
-        if process.is_some() && self.count(|it| it.confirmed_by() == process) > 1 {
+        let run_id = self.servers[index].confirmed_by();
+        if run_id.is_some() && self.count(|it| it.confirmed_by() == run_id) > 1 {
             let error = Error::unavailable("its server has answered at another address");
             self.servers[index].outcome = Some(Outcome::failed(error, false));
         }

@@ -20,7 +20,7 @@ const DUPLICATE_RECHECK: Duration = Duration::from_secs(1);
 pub(super) struct QuorumServer {
     pub(super) address: String,
     /// The process at the other end of the connection.
-    pub(super) process: Option<Arc<str>>,
+    pub(super) run_id: Option<Arc<str>>,
     /// Identifies the process that last voted at this address.
     voter: Option<u64>,
     /// Set if that process counts at another address.
@@ -79,8 +79,8 @@ impl Redlock {
         })
     }
 
-    pub(crate) fn on_connected(&mut self, index: usize, process: Option<Arc<str>>) {
-        self.servers[index].process = process;
+    pub(crate) fn on_connected(&mut self, index: usize, run_id: Option<Arc<str>>) {
+        self.servers[index].run_id = run_id;
     }
 
     /// Notes a server's outcome and passes it on, unless that server counts under another address.

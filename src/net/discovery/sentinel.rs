@@ -20,7 +20,7 @@ use super::{Discovery, SLOTS, best_error};
 use crate::error::{Error, ErrorKind};
 use crate::net::admin::{Node, NodeRole};
 use crate::net::endpoint::Endpoint;
-use crate::net::subscriber::{Notification, Question, Subscriber};
+use crate::net::subscriber::{Notification, PeriodicQuery, Subscriber};
 use crate::protocol::RequestError;
 use crate::runtime::log;
 
@@ -77,15 +77,15 @@ impl Sentinels {
             }
             let (views, errors, address) =
                 (sender.clone(), sender.clone(), endpoint.address().clone());
-            let question = Question {
+            let query = PeriodicQuery {
                 commands,
                 interval: INTERVAL,
-                on_answers: Box::new(move |it| {
+                on_replies: Box::new(move |it| {
                     read(it, &address).map(|it| _ = views.send((index, Ok(it))))
                 }),
             };
             let at = vec![endpoint.clone().with_resp3()];
-            let subscriber = Subscriber::start(at, &ANNOUNCEMENTS, Some(question), move |it| {
+            let subscriber = Subscriber::start(at, &ANNOUNCEMENTS, Some(query), move |it| {
                 if let Notification::Down(error) = it {
                     let _ = errors.send((index, Err(error)));
                 }
@@ -104,7 +104,7 @@ impl Sentinels {
     }
 
     /// The primary, as of the next report. Dropping the future loses nothing.
-    pub(in crate::net) async fn next(&mut self) -> Result<ConnectionAddr, Error> {
+    async fn next(&mut self) -> Result<ConnectionAddr, Error> {
         loop {
             let report = match self.grace_ends {
                 Some(end) => timeout_at(end, self.reports.recv()).await.ok().flatten(),
@@ -140,6 +140,15 @@ impl Sentinels {
                 return Err(error);
             }
         }
+    }
+
+    /// The primary, for a caller that asks only once and so cannot be corrected by a slow sentinel.
+    pub(in crate::net) async fn after_all_reports(&mut self) -> Result<ConnectionAddr, Error> {
+        let mut primary = self.next().await?;
+        while self.latest.iter().any(Option::is_none) {
+            primary = self.next().await?;
+        }
+        Ok(primary)
     }
 
     /// The replicas, according to a sentinel that has named the primary.

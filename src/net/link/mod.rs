@@ -64,7 +64,7 @@ pub(super) struct Link {
     /// There has been trouble since the last good reply.
     pub(super) is_unhealthy: bool,
     /// The timeout of the requests that have had trouble since this was last taken.
-    pub(super) trouble: Option<Duration>,
+    pub(super) rediscovery_timeout: Option<Duration>,
     /// Requests that did not run, and the nodes of the cluster that they were pointed to.
     pub(super) redirects: Vec<(redis::ConnectionAddr, QueuedRequest)>,
     must_reconnect: bool,
@@ -88,7 +88,7 @@ impl Link {
             next_wake: Time::NEVER,
             confirming: None,
             is_unhealthy: false,
-            trouble: None,
+            rediscovery_timeout: None,
             redirects: Vec::new(),
             must_reconnect: false,
             endpoint,
@@ -123,26 +123,26 @@ impl Link {
             match self.dialer.poll(cx, now, self.timeout) {
                 Poll::Pending => {
                     if self.connection.is_some() || self.dialer.is_struggling() {
-                        self.note_trouble();
+                        self.mark_unhealthy();
                     }
                     return self.next_wake = self.dialer.next_attempt(self.timeout);
                 }
                 Poll::Ready(Ok(connection)) => {
                     self.disconnect(&Error::unanswered(self.timeout), events);
-                    events.push(Event::Connected(connection.process.clone()));
+                    events.push(Event::Connected(connection.run_id.clone()));
                     self.connection = Some(connection);
                     self.generation += 1;
                 }
                 Poll::Ready(Err((error, attempt))) => {
-                    self.note_trouble();
+                    self.mark_unhealthy();
                     self.fail_queued(&error, attempt, events);
                 }
             }
         }
     }
 
-    fn note_trouble(&mut self) {
-        (self.is_unhealthy, self.trouble) = (true, Some(self.timeout));
+    fn mark_unhealthy(&mut self) {
+        (self.is_unhealthy, self.rediscovery_timeout) = (true, Some(self.timeout));
     }
 
     /// Fails the queued requests that a failed attempt to connect speaks for.
@@ -252,7 +252,7 @@ impl Link {
                     self.redirect(&to, batch, events);
                     continue;
                 }
-                Err(failed) if self.can_resend(&failed, &batch, write.per_slot) => {
+                Err(failed) if self.prepare_resend(&failed, &batch, write.per_slot) => {
                     for mut queued in batch {
                         queued.alone |= failed.recovery == Some(Recovery::SendAlone);
                         queued.with_source |= failed.recovery == Some(Recovery::SendSource);
@@ -278,7 +278,7 @@ impl Link {
                         let event = failure(queued, &failed.error, true);
                         match failed.recovery {
                             Some(Recovery::Reconnect) => broken = Some(failed.error),
-                            Some(Recovery::Rediscover) => self.note_trouble(),
+                            Some(Recovery::Rediscover) => self.mark_unhealthy(),
                             _ => {}
                         }
                         event
@@ -292,7 +292,7 @@ impl Link {
     }
 
     /// Prepares to send a rejected batch again, if that can turn out differently.
-    fn can_resend(
+    fn prepare_resend(
         &mut self,
         failed: &RequestError,
         batch: &[QueuedRequest],

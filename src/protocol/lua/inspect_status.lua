@@ -1,6 +1,6 @@
 -- Says who holds a lock and who waits for it. It writes nothing.
 --
--- KEYS   the lock's key, its queue, the counter (not used), its other queue
+-- KEYS   the lock's key, its queue, the counter (not used), its Redisson queue
 -- ARGV   the most holders, and the most waiters of each queue, to name
 -- Reply  {{kind, the time in ms, holders in all, their lines, waiters in all, their lines}}, with
 --        kinds and lines as in `look.lua`, or {the text of an error}
