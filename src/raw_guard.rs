@@ -41,7 +41,7 @@ impl RawGuard {
     pub(crate) fn join(guards: &[Self], options: &LockOptions) {
         let states: Vec<_> = guards.iter().map(|guard| &guard.lease.state).collect();
         LeaseState::join(&states, options, guards[0].lease.clock.now());
-        guards.iter().for_each(|guard| guard.claim.review());
+        guards.iter().for_each(|guard| guard.claim.limits_changed());
     }
 
     /// Releases the grant, by a request that also writes if one is given.

@@ -19,7 +19,7 @@ pub(crate) enum Command<O> {
     /// The claim's future or guard is gone.
     End(Id, Option<Release>),
     /// The claim's lease has new limits.
-    Review(Id),
+    LimitsChanged(Id),
     Query(Id, Box<Op>, Answer<Response>),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),

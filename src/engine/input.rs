@@ -8,7 +8,7 @@ pub(super) enum Input {
     Outcome(Outcome),
     /// On a quorum, in place of an outcome: others had the servers.
     Outvoted(Outvoted),
-    /// A message for it.
+    /// A message for it: a hand-off, or with `None` only a reason to ask the server again.
     Hint(Option<Handoff>),
     /// The inbox has come or gone.
     InboxChanged,

@@ -4,7 +4,7 @@
 //! through an [`Outbox`], and [`Engine::next_wake`] says when to call again.
 //!
 //! 1. Each claim or query is one entry, with one [`PendingRequest`] and one timer.
-//! 2. Whatever happens to an entry goes through [`Engine::step`], which also does what is due.
+//! 2. Every decision about an entry is made in [`Engine::step`], which also does what is due.
 //! 3. An entry outlives its claim only while a quorum's slow servers may still have the key.
 
 mod channels;
@@ -94,7 +94,7 @@ impl<O: Observer> Engine<O> {
                 self.step(now, id, input, outbox);
             }
             Command::End(id, release) => self.step(now, id, Some(Input::End(release)), outbox),
-            Command::Review(id) => self.step(now, id, None, outbox),
+            Command::LimitsChanged(id) => self.step(now, id, None, outbox),
             Command::Query(.., answer_to) if self.is_closing() => {
                 let _ = answer_to.send(Err(Error::closed()));
             }
@@ -129,12 +129,13 @@ impl<O: Observer> Engine<O> {
                     return self.step(now, id, Some(input), outbox);
                 };
                 let outcome = quorum.redlock.on_outcome(now, server, outcome);
-                if let Some(rounds) =
-                    (self.entries.get_mut(&id)).and_then(|it| it.request.rounds.as_mut())
+                if let Some(entry) = self.entries.get_mut(&id)
+                    && let Some(rounds) = &mut entry.request.rounds
                 {
                     rounds.on_outcome(server, outcome, &mut quorum);
+                    // Not decided here, where a server whose reply is next in line would seem silent.
+                    self.timers.set(id, &mut entry.timer, Some(Time::ZERO));
                 }
-                self.step(now, id, None, outbox);
             }
             Event::Connected(run_id) => {
                 if let Some(redlock) = &mut client.options.redlock {
@@ -157,7 +158,7 @@ impl<O: Observer> Engine<O> {
         }
     }
 
-    /// Serves at most `budget` of the timers that are due.
+    /// Serves at most `budget` of the timers that are due. Give it all the events up to `now` first.
     pub(crate) fn on_time(&mut self, now: Time, budget: usize, outbox: &mut dyn Outbox) {
         for _ in 0..budget {
             let Some(id) = self.timers.pop_due(now) else {
@@ -229,7 +230,7 @@ impl<O: Observer> Engine<O> {
                 Task::Claim(claim) => {
                     let was_releasing = claim.is_releasing();
                     let wake = claim.step(input, request, cx);
-                    lost_with_it.append(&mut claim.take_lost_group());
+                    lost_with_it.append(&mut claim.take_members_to_tell());
                     if wake.is_none() {
                         admitted = self.gate.remove(claim.key(), id);
                     } else if claim.is_releasing() && !was_releasing {

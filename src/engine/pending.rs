@@ -91,10 +91,10 @@ impl PendingRequest {
         self.failures = self.failures.saturating_add(1);
     }
 
-    /// Takes note that a vote went to others. Unless it `is_answer`, the next counts as the same try.
-    pub(super) fn end_outvoted(&mut self, is_answer: bool) {
+    /// Takes note that a vote went to others. Unless that `resets_failures`, a retry stays one.
+    pub(super) fn end_outvoted(&mut self, resets_failures: bool) {
         self.out = None;
-        if is_answer {
+        if resets_failures {
             self.failures = 0;
         }
     }

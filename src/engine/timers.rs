@@ -12,7 +12,7 @@ impl Timers {
     /// Moves an entry's `timer` to `wake`, or cancels it. One that is early stays, so that it need
     /// not move at every step.
     pub(super) fn set(&mut self, id: Id, timer: &mut Time, wake: Option<Time>) {
-        if wake < Some(*timer) {
+        if wake.is_none_or(|wake| wake < *timer) {
             if *timer != Time::NEVER {
                 self.0.remove(&(*timer, id));
             }

@@ -60,12 +60,8 @@ impl Handle {
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?}, TTL {:?}",
-            self.options.name(),
-            self.options.lock.ttl
-        )
+        let (name, ttl) = (self.options.name(), self.options.lock.ttl);
+        write!(f, "{name:?}, TTL {ttl:?}")
     }
 }
 

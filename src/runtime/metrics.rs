@@ -21,10 +21,8 @@ impl Metrics {
             use ::metrics::{Label, counter, gauge, histogram};
 
             let labels = |extra: Option<(&'static str, &'static str)>| {
-                let mut labels = vec![Label::from_static_parts(
-                    "kind",
-                    lock.kind.properties().metric,
-                )];
+                let kind = lock.kind.properties().metric;
+                let mut labels = vec![Label::from_static_parts("kind", kind)];
                 // A load's name is a cache key, of which there is no end.
                 if self.by_name && lock.kind != ClaimKind::Load {
                     labels.push(Label::new("lock", lock.key.name().to_owned()));

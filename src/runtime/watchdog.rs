@@ -21,7 +21,7 @@ use crate::protocol::{Id, Op, Response};
 /// The longest that dropping the last handle blocks.
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
-/// Dropping it flushes the pending releases and stops the thread.
+/// A client's thread. Dropping this flushes the pending releases and stops the thread.
 #[derive(Debug)]
 pub(crate) struct Watchdog {
     pub(crate) clock: Clock,
@@ -174,9 +174,8 @@ impl Drop for Watchdog {
 pub(crate) struct ClaimHandle(Arc<Watchdog>, Option<Id>);
 
 impl ClaimHandle {
-    /// Tells the engine that the claim's lease has new limits.
-    pub(crate) fn review(&self) {
-        (self.1.iter()).for_each(|&id| self.0.send(Command::Review(id)));
+    pub(crate) fn limits_changed(&self) {
+        (self.1.iter()).for_each(|&id| self.0.send(Command::LimitsChanged(id)));
     }
 
     pub(crate) fn end(&mut self, release: Option<Release>) {

@@ -39,10 +39,8 @@ impl Port {
                 _reservations: reservations,
             });
         }
-        Err(io::Error::new(
-            io::ErrorKind::AddrInUse,
-            "found no free port with a free cluster bus port 10,000 above it",
-        ))
+        let cause = "found no free port with a free cluster bus port 10,000 above it";
+        Err(io::Error::new(io::ErrorKind::AddrInUse, cause))
     }
 }
 

@@ -29,10 +29,8 @@ fn describe(findings: &[Finding]) -> String {
         let mut page = text::escape(&findings[0].server) + "\n";
         for finding in findings {
             let (verdict, check) = (finding.verdict, finding.check);
-            page += &format!(
-                "  {verdict:8} {check:12} {}\n",
-                text::escape(&finding.detail)
-            );
+            let detail = text::escape(&finding.detail);
+            page += &format!("  {verdict:8} {check:12} {detail}\n");
             if let Some(remedy) = &finding.remedy {
                 page += &format!("  {:21} to mend: {}\n", "", text::escape(remedy));
             }

@@ -175,7 +175,7 @@ impl Acquiring {
             Response::Queued(entry) => {
                 (self.entry, self.needs_release) = (Some((entry.ticket, sent)), true);
                 let pause = self.pause_in_queue(entry, cx);
-                self.wait_on(Some(entry.position), sent, cx.now + pause, cx);
+                self.schedule_next_try(Some(entry.position), sent, cx.now + pause, cx);
                 self.on_handoff(early?, cx)
             }
             Response::Busy => {
@@ -204,18 +204,17 @@ impl Acquiring {
 
     /// The attempt has removed its keys, so there is nothing to release.
     fn on_outvoted(&mut self, vote: Outvoted, cx: &mut ClaimContext) -> Option<Step> {
-        let pause = vote.pause(
-            cx.now.since(self.started),
-            &mut cx.engine.client.options.rng,
-        );
+        let waited = cx.now.since(self.started);
+        let pause = vote.pause(waited, &mut cx.engine.client.options.rng);
         cx.request.end_outvoted(self.wait != Wait::No);
         self.needs_release = false;
         if self.wait != Wait::No {
-            self.wait_on(None, vote.began, cx.now + pause, cx);
+            self.schedule_next_try(None, vote.began, cx.now + pause, cx);
         } else if vote.is_split && self.revotes < REVOTES {
             self.revotes += 1;
+            // The time that the undoing took counts, since every vote must fit in the timeout.
             let pause = pause.min(silence_limit(cx.request.timeout));
-            cx.request.schedule(cx.now + pause);
+            cx.request.schedule(vote.began + vote.took + pause);
         } else {
             return Some(self.leave(Ok(Acquisition::Busy), cx));
         }
@@ -224,7 +223,13 @@ impl Acquiring {
 
     /// A request `sent` then found the lock busy. The next goes `at` that time, or sooner if a
     /// waiting lease would need it.
-    fn wait_on(&mut self, position: Option<u32>, sent: Time, at: Time, cx: &mut ClaimContext) {
+    fn schedule_next_try(
+        &mut self,
+        position: Option<u32>,
+        sent: Time,
+        at: Time,
+        cx: &mut ClaimContext,
+    ) {
         if !std::mem::replace(&mut self.found_busy, true) {
             cx.report(ClaimEvent::Waiting(position));
         }
@@ -282,10 +287,8 @@ impl Acquiring {
     }
 
     fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &ClaimContext) {
-        cx.report(ClaimEvent::Waited(
-            answer.as_ref(),
-            cx.now.since(self.started),
-        ));
+        let waited = cx.now.since(self.started);
+        cx.report(ClaimEvent::Waited(answer.as_ref(), waited));
         // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(answer_to) = self.answer_to.take() {
             let _ = answer_to.send(answer.map_err(|error| error.about(cx.options.name())));

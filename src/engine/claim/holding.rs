@@ -26,9 +26,9 @@ pub(super) struct Holding {
     /// The end of the lease has been reported.
     has_ended: bool,
     /// Another claim of its group has told this one, and so all the rest, of a loss.
-    was_told: bool,
+    told_by_group: bool,
     /// The claims that this one has yet to tell of its loss.
-    pub(super) lost_group: Vec<Id>,
+    pub(super) to_tell: Vec<Id>,
 }
 
 impl Holding {
@@ -41,8 +41,8 @@ impl Holding {
             ask_again: false,
             is_failing: false,
             has_ended: false,
-            was_told: false,
-            lost_group: Vec::new(),
+            told_by_group: false,
+            to_tell: Vec::new(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Holding {
                 });
                 self.abandon_at = expiry.min(now + cx.options.grace());
             }
-            Some(Input::GroupLost) => self.was_told = true,
+            Some(Input::GroupLost) => self.told_by_group = true,
             Some(Input::End(release)) => return self.end(release, cx),
             _ => {}
         }
@@ -118,8 +118,8 @@ impl Holding {
         if now >= loss.stop_by {
             self.lease.time_is_up.notify_waiters();
         }
-        if !self.has_ended && !self.was_told && loss.reason != LossReason::Released {
-            self.lost_group = self.lease.group().map(|member| member.id).collect();
+        if !self.has_ended && !self.told_by_group && loss.reason != LossReason::Released {
+            self.to_tell = self.lease.group().map(|member| member.id).collect();
         }
         self.report_end(loss, cx);
         let is_left_of_group = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
@@ -131,7 +131,7 @@ impl Holding {
         if now >= self.abandon_at {
             return Tick::Leave(None);
         }
-        if now >= free_at && self.lost_group.is_empty() {
+        if now >= free_at && self.to_tell.is_empty() {
             return self.end(None, cx);
         }
         let ahead = [loss.stop_by].into_iter().filter(|&at| at > now);
@@ -149,10 +149,8 @@ impl Holding {
 
     fn report_end(&mut self, loss: Loss, cx: &ClaimContext) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            let (token, held) = (
-                (!self.was_told).then_some(self.lease.token),
-                cx.now.since(self.granted),
-            );
+            let token = (!self.told_by_group).then_some(self.lease.token);
+            let held = cx.now.since(self.granted);
             cx.report(ClaimEvent::Ended(token, loss.reason, held));
         }
     }

@@ -61,9 +61,9 @@ impl<O: Observer> Claim<O> {
     }
 
     /// The claims whose leases have ended with this one's, if nobody has told them yet.
-    pub(super) fn take_lost_group(&mut self) -> Vec<Id> {
+    pub(super) fn take_members_to_tell(&mut self) -> Vec<Id> {
         match &mut self.phase {
-            Phase::Holding(holding) => std::mem::take(&mut holding.lost_group),
+            Phase::Holding(holding) => std::mem::take(&mut holding.to_tell),
             _ => Vec::new(),
         }
     }

@@ -15,7 +15,7 @@ const WIDEST_WINDOW: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(crate) struct Outvoted {
     pub(crate) began: Time,
-    pub(super) took: Duration,
+    pub(crate) took: Duration,
     /// No rival has a majority either.
     pub(crate) is_split: bool,
 }

@@ -63,7 +63,7 @@ impl ClaimOnServer {
 
     /// Takes back a request that expiry has made needless. If the server has one, what waits behind
     /// it stays: a frozen server may yet run a vote.
-    pub(super) fn expire(&mut self, cx: &mut QuorumContext<'_>) {
+    pub(super) fn withdraw_if_unsent(&mut self, cx: &mut QuorumContext<'_>) {
         if (self.out.take_if(|out| cx.withdraw(self.server, out.tag))).is_some() {
             self.next = None;
         }
@@ -72,7 +72,7 @@ impl ClaimOnServer {
     /// Takes back whatever has not been sent.
     pub(super) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) {
         self.next = None;
-        self.expire(cx);
+        self.withdraw_if_unsent(cx);
         self.ignore_outcome();
     }
 

@@ -164,7 +164,7 @@ impl Rounds {
 
     /// Does what is due, and gives the decision if that was it.
     pub(crate) fn advance(&mut self, cx: &mut QuorumContext<'_>) -> Option<Decision> {
-        if Some(cx.now) < self.wake {
+        if self.wake.is_some_and(|wake| cx.now < wake) {
             return None;
         }
         while !matches!(self.round, Round::Idle) && self.end_round(cx) {}
@@ -187,7 +187,7 @@ impl Rounds {
         let wake = match self.round {
             Round::Idle if cx.now >= self.forget_at => {
                 // A release stays in line behind a request that a frozen server has yet to run.
-                self.servers.iter_mut().for_each(|server| server.expire(cx));
+                (self.servers.iter_mut()).for_each(|it| it.withdraw_if_unsent(cx));
                 return (self.count(|it| !it.is_idle()) > 0).then_some(Time::NEVER);
             }
             Round::Idle if self.count(|it| !it.is_idle() || it.may_have_key()) == 0 => return None,
@@ -203,7 +203,7 @@ impl Rounds {
         let has_heard_enough = self.awaited_until(cx).is_none();
         let tally = Tally(self.servers.iter().map(|server| server.outcome.as_ref()));
         let gives_up = || tally.majority_answered() && !self.waits_for_slow_servers(cx.now);
-        let is_lost = has_heard_enough && (gives_up() || !tally.can_still_win());
+        let has_failed = has_heard_enough && (gives_up() || !tally.can_still_win());
         let no_quorum = || tally.error(cx.redlock.servers.iter().map(|it| &*it.address));
         match (std::mem::replace(&mut self.round, Round::Idle), tally.won()) {
             (Round::Vote, Some(_)) => self.seal(tally.highest_token().unwrap_or_default(), cx),
@@ -220,8 +220,8 @@ impl Rounds {
                 self.restore_until = sent + self.ttl() / 2;
                 self.round = Round::Decided(answer(Response::Granted { token }, sent));
             }
-            (Round::Vote | Round::Seal(_), _) if is_lost => self.undo(failure(no_quorum()), cx),
-            (Round::Confirm, won) if won.is_some() || tally.is_key_gone() || is_lost => {
+            (Round::Vote | Round::Seal(_), _) if has_failed => self.undo(failure(no_quorum()), cx),
+            (Round::Confirm, won) if won.is_some() || tally.is_key_gone() || has_failed => {
                 self.round = Round::Decided(match (won, self.op) {
                     (Some(sent), None) => answer(Response::Pong, sent),
                     (Some(sent), _) => answer(Response::Found(true), sent),

@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind};
 use crate::protocol::{Attempt, ClaimKind, ClaimOp, Op, Outcome, Request, RequestTag, Response};
 use crate::time::Time;
 
-/// How much longer than a round a client that is stopping waits for a silent server.
+/// How much longer than its silence limit a client that is stopping waits for a silent server.
 const LAST_CHANCE: Duration = Duration::from_millis(500);
 /// How soon to look again at two addresses that led to one server. A stale DNS record can do that.
 const DUPLICATE_RECHECK: Duration = Duration::from_secs(1);

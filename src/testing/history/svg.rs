@@ -26,10 +26,8 @@ pub(super) fn draw(log: &Log) -> String {
     let holders = log.grants.iter().map(|grant| grant.who.as_str());
     let struck = log.faults.iter().map(|fault| fault.who.as_str());
     let rows: BTreeSet<_> = holders.chain(struck).collect();
-    let mut canvas = Canvas::new(
-        log,
-        rows.iter().map(|who| width_of(who)).fold(0.0, f64::max),
-    );
+    let widest = rows.iter().map(|who| width_of(who)).fold(0.0, f64::max);
+    let mut canvas = Canvas::new(log, widest);
 
     let mut y = TOP;
     for who in rows {
