@@ -8,7 +8,8 @@ use super::up_to;
 use crate::LossReason::{self, Expired, Idle, MaxHold, Released, Shutdown, Vanished};
 use crate::engine::LockOptions;
 use crate::engine::deadline::{self, Deadline};
-use crate::protocol::tests::seeds::{Dice, for_each_seed};
+use crate::protocol::tests::keyspace;
+use crate::protocol::tests::seeds::{RngExt, for_each_seed};
 use crate::protocol::{ClaimKind, Keyspace, Lock};
 use crate::time::Time;
 
@@ -64,7 +65,7 @@ fn a_renewal_is_due_a_little_before_a_third_of_the_lease_has_gone() {
 
 #[test]
 fn a_lease_ends_for_good_at_its_earliest_limit_whether_or_not_anyone_looks() {
-    let keyspace = crate::protocol::tests::keyspace("");
+    let keyspace = keyspace("");
     for_each_seed(3_000, |mut rng| {
         let options = any_spec(&mut rng, &keyspace);
         let (ttl, grace) = (options.lock.ttl, options.grace());

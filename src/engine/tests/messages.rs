@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::wire::{self, Unobserved, Wire};
+use super::harness::{self, NoObserver, TestOutbox};
 use crate::engine::{Acquisition, Command, Engine, LockOptions, NewClaim, Wait};
 use crate::error::Error;
+use crate::protocol::tests::keyspace;
 use crate::protocol::{
     ClaimKind, Event, Handoff, Id, Lock, Message, Outcome, QueueEntry, Response,
 };
@@ -18,16 +19,16 @@ const TICKET: u64 = 7;
 
 /// Every request leaves at once, and the test says what became of it.
 struct Waiter {
-    engine: Engine<Unobserved>,
+    engine: Engine<NoObserver>,
     answer: oneshot::Receiver<Result<Acquisition, Error>>,
 }
 
 impl Waiter {
     /// In line with [`TICKET`], and with a request out. The clock stands still.
     fn asking_again() -> Self {
-        let mut engine = wire::engine(TTL, None, 0);
+        let mut engine = harness::engine(TTL, None, 0);
         let options = LockOptions::new(Lock {
-            key: crate::protocol::tests::keyspace("").key("job"),
+            key: keyspace("").key("job"),
             kind: ClaimKind::Mutex,
             ttl: TTL,
         });
@@ -38,8 +39,8 @@ impl Waiter {
             wait: Wait::Forever,
             answer_to,
         };
-        let command = Command::Acquire(Box::new((claim, Unobserved)));
-        engine.on_command(Time::ZERO, command, &mut Wire::default());
+        let command = Command::Acquire(Box::new((claim, NoObserver)));
+        engine.on_command(Time::ZERO, command, &mut TestOutbox::default());
         let mut waiter = Self { engine, answer };
         waiter.is_told_to_wait();
         waiter.hears(Event::Failover);
@@ -48,7 +49,7 @@ impl Waiter {
 
     fn hears(&mut self, event: Event) {
         self.engine
-            .on_event(Time::ZERO, 0, event, &mut Wire::default());
+            .on_event(Time::ZERO, 0, event, &mut TestOutbox::default());
     }
 
     fn is_told_to_wait(&mut self) {

@@ -1,36 +1,23 @@
-//! Seeded property tests on a virtual clock: real engines, a model server, and a network between
-//! them that misbehaves. [`promises`] has what is checked after every event.
+//! Seeded property tests on a virtual clock: real engines, model servers, and a network between
+//! them that misbehaves.
+//!
+//! [`sim`] has the clock and the clients, [`users`] the callers, and [`promises`] what is checked
+//! after every event. [`single`] and [`quorum`] each add their servers, network, checks and tests.
 
 mod deadline;
+mod deployment;
+mod harness;
 mod messages;
-mod network;
 mod promises;
+mod quorum;
 mod sim;
+mod single;
 mod users;
-mod wire;
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use self::sim::{Sim, Weather};
-use crate::protocol::tests::seeds::for_each_seed;
-
 fn up_to(rng: &mut Rng, limit: Duration) -> Duration {
     Duration::from_nanos(rng.u64(..=limit.as_nanos() as u64))
-}
-
-#[test]
-fn on_a_sound_network_no_lock_stands_idle_while_somebody_waits() {
-    for_each_seed(100, |rng| Sim::new(rng, Weather::Calm).run());
-}
-
-#[test]
-fn leases_and_waiters_ride_out_short_outages() {
-    for_each_seed(100, |rng| Sim::new(rng, Weather::Outages).run());
-}
-
-#[test]
-fn claims_stay_safe_whatever_is_lost_late_repeated_or_paused() {
-    for_each_seed(400, |rng| Sim::new(rng, Weather::Storm).run());
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::network::Packet;
+use super::deployment::Deployment;
+use super::harness::{NoObserver, TestOutbox};
 use super::up_to;
 use super::users::User;
-use super::wire::{self, Unobserved, Wire};
-use crate::engine::Engine;
-use crate::protocol::tests::model::{FAMILIES, Model, Owner};
-use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{ClaimKind, Event, Id, Key};
+use crate::engine::{Command, Engine};
+use crate::protocol::tests::keyspace;
+use crate::protocol::tests::model::Owner;
+use crate::protocol::tests::seeds::RngExt;
+use crate::protocol::{ClaimKind, Id, Key};
 use crate::time::Time;
 
 /// How many TTLs the users keep busy for.
@@ -24,100 +25,96 @@ const MAX_EVENTS: usize = 500_000;
 const LOG_LINES: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Weather {
+pub(super) enum Scenario {
     /// Everything arrives promptly, though clients may die.
-    Calm,
+    Healthy,
     /// Links fail for less than a holder should ride out, and inboxes come and go.
-    Outages,
-    /// Anything is lost, late or repeated, clients pause, and keys are deleted.
-    Storm,
+    ShortOutages,
+    /// A minority of a quorum's servers crash, freeze or are slow.
+    MinorityDown,
+    /// Anything is lost, late or repeated, clients pause, and servers lose keys.
+    Chaos,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Happening {
+pub(super) enum SimEvent<E> {
     /// Some user does something, or some fault begins.
-    Chance,
+    RandomAction,
     /// Nothing, so that the promises are checked in a lull too.
-    Look,
+    Check,
     /// Every user that is left lets go.
-    LastOrders,
+    StopUsers,
     /// The end of a claim reaches its engine.
     End(Owner),
-    Flush(usize),
-    Arrive(Packet),
-    Deliver(usize, Event),
+    /// A timer of this client's engine is due.
     Wake(usize),
+    Network(E),
 }
 
 pub(super) struct Client {
     /// Gone once it has stopped or died.
-    pub(super) engine: Option<Engine<Unobserved>>,
-    pub(super) wire: Wire,
-    pub(super) flush_is_planned: bool,
+    pub(super) engine: Option<Engine<NoObserver>>,
+    pub(super) outbox: TestOutbox,
     pub(super) shut_down: Option<Time>,
     pub(super) paused_until: Time,
-    pub(super) cut_off_until: Time,
-    pub(super) deaf_until: Time,
 }
 
 pub(super) struct Name {
     pub(super) key: Key,
     pub(super) kinds: &'static [ClaimKind],
-    pub(super) server: Model,
 }
 
-pub(super) struct Sim {
+pub(super) struct Sim<D: Deployment> {
+    pub(super) deployment: D,
     pub(super) rng: Rng,
-    pub(super) weather: Weather,
+    pub(super) scenario: Scenario,
     pub(super) now: Time,
     /// The shortest TTL in use, and the measure of every other duration.
     pub(super) ttl: Duration,
     pub(super) request_timeout: Duration,
-    /// In a storm, one in this many of anything goes wrong.
-    pub(super) odds: u32,
+    /// In chaos, one in this many of anything goes wrong.
+    pub(super) fault_odds: u32,
     pub(super) clients: Vec<Client>,
     pub(super) names: Vec<Name>,
     pub(super) users: BTreeMap<Id, User>,
     /// The users that have yet to let go, or to hear of their release.
     pub(super) active: Vec<Id>,
     /// A client has died, and nobody tells a waiter of that.
-    pub(super) may_oversleep: bool,
-    /// The server's ms in a million of the clients'.
-    server_rate: u128,
-    busy_until: Time,
-    agenda: BTreeMap<(Time, usize), Happening>,
+    pub(super) a_client_died: bool,
+    /// When the users stop making new claims, and no more faults begin.
+    pub(super) busy_until: Time,
+    agenda: BTreeMap<(Time, usize), SimEvent<D::Event>>,
     planned: usize,
-    log: VecDeque<(Time, Line)>,
+    log: VecDeque<(Time, Line<D::Event>)>,
 }
 
-enum Line {
-    Happening(Happening),
+enum Line<E> {
+    Event(SimEvent<E>),
     Note(String),
 }
 
-impl Sim {
-    pub(super) fn new(mut rng: Rng, weather: Weather) -> Self {
-        // The longest is above the limit of a waiting lease.
-        let ttl = Duration::from_millis(rng.pick(&[100, 300, 1_000, 12_000]));
+impl<D: Deployment> Sim<D> {
+    pub(super) fn new(mut rng: Rng, scenario: Scenario) -> Self {
+        let ttl = Duration::from_millis(rng.pick(D::TTLS_MS));
         let now = Time::ZERO + ttl + up_to(&mut rng, ttl);
-        let keyspace = crate::protocol::tests::keyspace("");
+        let keyspace = keyspace("");
         let names = (0..rng.usize(1..=2)).map(|index| Name {
             key: keyspace.key(&index.to_string()),
-            kinds: rng.pick(FAMILIES),
-            server: Model::default(),
+            kinds: rng.pick(D::FAMILIES),
         });
+        let names = Vec::from_iter(names);
         let mut sim = Self {
-            names: names.collect(),
-            weather,
+            scenario,
             now,
             ttl,
             request_timeout: rng.pick(&[ttl / 2, ttl * 2, Duration::from_secs(2)]),
-            odds: rng.pick(&[3, 6, 20]),
+            fault_odds: rng.pick(&[3, 6, 20]),
             clients: Vec::new(),
             users: BTreeMap::new(),
             active: Vec::new(),
-            may_oversleep: false,
-            server_rate: rng.pick(&[1_000_000, 1_004_321, 1_010_000]),
+            a_client_died: false,
+            deployment: D::new(&mut rng, scenario, ttl, names.len()),
+            names,
             busy_until: now + ttl * BUSY_TTLS,
             agenda: BTreeMap::new(),
             planned: 0,
@@ -130,26 +127,26 @@ impl Sim {
         sim
     }
 
-    pub(super) fn run(mut self) {
-        self.plan(self.now, Happening::Chance);
-        self.plan(self.busy_until, Happening::LastOrders);
+    pub(super) fn run(&mut self) {
+        self.plan(self.now, SimEvent::RandomAction);
+        self.plan(self.busy_until, SimEvent::StopUsers);
         for tenths in 0..BUSY_TTLS * 10 {
-            self.plan(self.now + self.ttl * tenths / 10, Happening::Look);
+            self.plan(self.now + self.ttl * tenths / 10, SimEvent::Check);
         }
         for _ in 0..MAX_EVENTS {
-            let Some((at, happening)) = self.next() else {
+            let Some((at, event)) = self.next() else {
                 return self.check_nothing_is_left();
             };
             self.now = at;
             // First the time that has passed, then what the event makes of it.
             self.check_promises();
-            self.record(Line::Happening(happening.clone()));
-            self.happen(happening);
+            self.record(Line::Event(event.clone()));
+            self.handle(event);
         }
         panic!("the run does not end");
     }
 
-    fn next(&mut self) -> Option<(Time, Happening)> {
+    fn next(&mut self) -> Option<(Time, SimEvent<D::Event>)> {
         let wakes = self.clients.iter().enumerate().filter_map(|(i, client)| {
             let wake = client.engine.as_ref()?.next_wake();
             Some((wake.max(client.paused_until).max(self.now), i))
@@ -159,7 +156,7 @@ impl Sim {
         match wakes.min() {
             // After a pause, the timers may be served before or after what has arrived.
             Some((at, client)) if at < planned || at == planned && self.is_tie_won(at) => {
-                Some((at, Happening::Wake(client)))
+                Some((at, SimEvent::Wake(client)))
             }
             _ => self.agenda.pop_first().map(|((at, _), what)| (at, what)),
         }
@@ -169,32 +166,37 @@ impl Sim {
         at != Time::NEVER && self.rng.bool()
     }
 
-    fn happen(&mut self, happening: Happening) {
-        use Happening::*;
+    fn handle(&mut self, event: SimEvent<D::Event>) {
+        use SimEvent::*;
 
-        if let End(Owner { client, .. }) | Flush(client) | Deliver(client, _) = happening
+        let client = match &event {
+            End(owner) => Some(owner.client),
+            Network(event) => D::client_of(event),
+            _ => None,
+        };
+        if let Some(client) = client
             && self.now < self.clients[client].paused_until
         {
-            return self.plan(self.clients[client].paused_until, happening);
+            return self.plan(self.clients[client].paused_until, event);
         }
-        match happening {
-            Chance if self.now >= self.busy_until => {}
-            Chance => {
+        match event {
+            RandomAction if self.now >= self.busy_until => {}
+            RandomAction => {
                 match self.rng.one_in(5) {
-                    true => self.start_a_fault(),
+                    true => D::start_a_fault(self),
                     false => self.act(),
                 }
                 // Bursts make races, and lulls let leases be renewed.
                 let gap = self.rng.pick(&[self.hop(), self.ttl / 10, self.ttl / 2]);
-                self.plan_within(gap, Chance);
+                self.plan_within(gap, RandomAction);
             }
-            Look => {}
-            LastOrders => self.let_everything_go(),
+            Check => {}
+            StopUsers => self.let_everything_go(),
             End(owner) => self.end(owner),
-            Flush(client) => self.flush(client),
-            Arrive(packet) => self.arrive(packet),
-            Deliver(client, event) => self.deliver(client, event),
-            Wake(client) => self.drive(client, |engine, now, wire| engine.on_time(now, 1, wire)),
+            Network(event) => D::handle(self, event),
+            Wake(client) => {
+                self.drive(client, |engine, now, outbox| engine.on_time(now, 1, outbox))
+            }
         }
     }
 
@@ -202,37 +204,55 @@ impl Sim {
     pub(super) fn drive(
         &mut self,
         client: usize,
-        step: impl FnOnce(&mut Engine<Unobserved>, Time, &mut Wire),
+        step: impl FnOnce(&mut Engine<NoObserver>, Time, &mut TestOutbox),
     ) {
         let Client {
             engine: Some(engine),
-            wire,
+            outbox,
             ..
         } = &mut self.clients[client]
         else {
             return;
         };
-        step(engine, self.now, wire);
+        step(engine, self.now, outbox);
         if self.now >= engine.stops_at() {
             self.clients[client].engine = None;
         }
-        self.hear_answers(client);
-        self.take_requests(client);
+        self.collect_answers(client);
+        D::take_requests(self, client);
     }
 
-    pub(super) fn add_client(&mut self) {
-        let mut wire = Wire::default();
-        let mut engine = wire::engine(self.request_timeout, None, 0);
-        engine.on_event(self.now, 0, Event::Listening(true), &mut wire);
+    fn add_client(&mut self) {
+        let engine = Some(D::add_client(self));
         self.clients.push(Client {
-            engine: Some(engine),
-            wire,
-            flush_is_planned: false,
+            engine,
+            outbox: TestOutbox::default(),
             shut_down: None,
             paused_until: Time::ZERO,
-            cut_off_until: Time::ZERO,
-            deaf_until: Time::ZERO,
         });
+    }
+
+    /// A new client takes its place.
+    pub(super) fn kill(&mut self, client: usize) {
+        (self.clients[client].engine, self.a_client_died) = (None, true);
+        self.note(format_args!("client {client} dies"));
+        self.add_client();
+    }
+
+    /// A new client takes its place.
+    pub(super) fn shut_down(&mut self, client: usize) {
+        self.clients[client].shut_down = Some(self.now);
+        let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
+        self.note(format_args!("client {client} shuts down within {limit:?}"));
+        self.drive(client, |engine, now, outbox| {
+            engine.on_command(now, Command::Shutdown(limit), outbox);
+        });
+        self.add_client();
+    }
+
+    pub(super) fn pause(&mut self, client: usize, until: Time) {
+        self.clients[client].paused_until = until;
+        self.note(format_args!("client {client} pauses until {until:?}"));
     }
 
     /// A client that is running, and is neither paused nor shut down.
@@ -248,18 +268,25 @@ impl Sim {
         (self.ttl / 200).min(Duration::from_millis(5))
     }
 
-    pub(super) fn server_ms(&self, at: Time) -> u64 {
-        (at.since(Time::ZERO).as_nanos() * self.server_rate / 1_000_000_000_000) as u64
+    /// Whether this request, reply or message meets with a fault.
+    pub(super) fn goes_wrong(&mut self) -> bool {
+        self.scenario == Scenario::Chaos && self.rng.one_in(self.fault_odds)
     }
 
-    pub(super) fn plan(&mut self, at: Time, happening: Happening) {
+    /// A time from just ahead to two TTLs away.
+    pub(super) fn late(&mut self) -> Time {
+        let limit = self.ttl * self.rng.pick(&[1, 5, 20, 100]) / 50;
+        self.within(limit)
+    }
+
+    pub(super) fn plan(&mut self, at: Time, event: impl Into<SimEvent<D::Event>>) {
         self.planned += 1;
-        self.agenda.insert((at, self.planned), happening);
+        self.agenda.insert((at, self.planned), event.into());
     }
 
-    pub(super) fn plan_within(&mut self, limit: Duration, happening: Happening) {
+    pub(super) fn plan_within(&mut self, limit: Duration, event: impl Into<SimEvent<D::Event>>) {
         let at = self.within(limit);
-        self.plan(at, happening);
+        self.plan(at, event);
     }
 
     pub(super) fn within(&mut self, limit: Duration) -> Time {
@@ -270,7 +297,7 @@ impl Sim {
         self.record(Line::Note(note.to_string()));
     }
 
-    fn record(&mut self, line: Line) {
+    fn record(&mut self, line: Line<D::Event>) {
         if self.log.len() == LOG_LINES {
             self.log.pop_front();
         }
@@ -278,16 +305,22 @@ impl Sim {
     }
 }
 
-impl Display for Line {
+impl<E> From<E> for SimEvent<E> {
+    fn from(event: E) -> Self {
+        Self::Network(event)
+    }
+}
+
+impl<E: fmt::Debug> Display for Line<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Happening(happening) => write!(f, "{happening:?}"),
+            Self::Event(event) => write!(f, "{event:?}"),
             Self::Note(note) => write!(f, "  {note}"),
         }
     }
 }
 
-impl Drop for Sim {
+impl<D: Deployment> Drop for Sim<D> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for (at, line) in &self.log {

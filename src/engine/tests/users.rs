@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::sim::{Happening, Sim, Weather};
+use super::deployment::Deployment;
+use super::harness::NoObserver;
+use super::sim::{Scenario, Sim, SimEvent};
 use super::up_to;
-use super::wire::Unobserved;
 use crate::engine::deadline::Deadline;
 use crate::engine::{Acquisition, Command, LeaseState, LockOptions, NewClaim, Release, Wait};
 use crate::error::{Error, LossReason};
 use crate::protocol::tests::model::Owner;
-use crate::protocol::tests::seeds::Dice;
-use crate::protocol::{Id, Lock, Message, Outcome, Response};
+use crate::protocol::tests::seeds::RngExt;
+use crate::protocol::{Id, Lock, Message, Outcome};
 use crate::time::Time;
 
 const MAX_ACTIVE: usize = 7;
@@ -39,7 +40,7 @@ pub(super) struct User {
     release: Option<Release>,
     /// When the engine could first know that nobody wants the claim.
     pub(super) unwanted_since: Option<Time>,
-    /// Since when it has been asking without hearing that it is in the queue.
+    /// Since when it has been asking without hearing that the lock is busy.
     pub(super) unheard_since: Option<Time>,
     /// Since when the lock has been there for it to take.
     pub(super) turn_since: Option<Time>,
@@ -48,9 +49,9 @@ pub(super) struct User {
     pub(super) messages: Vec<Message>,
     pub(super) deleted_tokens: Vec<u64>,
     /// When the last of its slow or failed requests has its outcome.
-    pub(super) troubled_until: Time,
+    pub(super) delayed_until: Time,
     /// When the last of its requests arrives that later ones may have overtaken.
-    pub(super) straggles_until: Time,
+    pub(super) last_late_arrival: Time,
     pub(super) was_refused: bool,
 }
 
@@ -80,19 +81,9 @@ impl User {
     pub(super) fn key_was_deleted(&self) -> bool {
         (self.lease.as_ref()).is_some_and(|lease| self.deleted_tokens.contains(&lease.token))
     }
-
-    /// Takes note of what the engine is about to be told.
-    pub(super) fn expect(&mut self, outcome: &Outcome) {
-        if let Outcome::Answered { reply, .. } = outcome {
-            self.heard_key_is_gone |= *reply == Response::Found(false);
-            if let Response::Queued(_) = reply {
-                self.unheard_since = None;
-            }
-        }
-    }
 }
 
-impl Sim {
+impl<D: Deployment> Sim<D> {
     pub(super) fn act(&mut self) {
         let Some(id) = self.rng.choice(&self.active).copied() else {
             return self.ask();
@@ -123,10 +114,10 @@ impl Sim {
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
         (options.max_hold, options.idle_timeout) = (limit(), limit());
         if rng.one_in(16) {
-            options.min_hold = up_to(rng, ttl * 2);
+            options.min_hold = up_to(rng, ttl * 2).min(self.deployment.max_ttl());
         }
         // A longer grace takes its time from the outage that a lease rides out.
-        if self.weather != Weather::Outages {
+        if self.scenario != Scenario::ShortOutages {
             options.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
         }
         let limit = Wait::For(ttl / 10 + up_to(rng, ttl * 2));
@@ -156,8 +147,8 @@ impl Sim {
             heard_key_is_gone: false,
             messages: Vec::new(),
             deleted_tokens: Vec::new(),
-            troubled_until: Time::ZERO,
-            straggles_until: Time::ZERO,
+            delayed_until: Time::ZERO,
+            last_late_arrival: Time::ZERO,
             was_refused: false,
         };
         self.users.insert(id, user);
@@ -165,8 +156,8 @@ impl Sim {
         self.note(format_args!(
             "{id} of client {client} asks for {name}: {kind:?}, TTL {ttl:?}, {wait:?}"
         ));
-        self.drive(client, |engine, now, wire| {
-            engine.on_command(now, Command::Acquire(Box::new((claim, Unobserved))), wire);
+        self.drive(client, |engine, now, outbox| {
+            engine.on_command(now, Command::Acquire(Box::new((claim, NoObserver))), outbox);
         });
         if self.rng.one_in(8) {
             self.let_go(id);
@@ -195,15 +186,27 @@ impl Sim {
                 );
             }
         }
-        let end = Happening::End(user.owner);
+        let end = SimEvent::End(user.owner);
         self.note(format_args!("{id} lets go"));
         let limit = self.rng.pick(&[Duration::ZERO, self.hop() * 3]);
         self.plan_within(limit, end);
     }
 
+    /// A caller that leaves just as an outcome comes is rare by chance alone.
+    pub(super) fn maybe_let_go(&mut self, id: Id, outcome: &Outcome) {
+        let has_failed = matches!(outcome, Outcome::Failed { .. });
+        if self.rng.one_in(if has_failed { 8 } else { 50 }) {
+            self.let_go(id);
+        }
+    }
+
     pub(super) fn let_everything_go(&mut self) {
         for id in self.active.clone() {
-            self.let_go(id);
+            let user = &self.users[&id];
+            let is_waiting = user.wait == Wait::Forever && user.lease.is_none();
+            if !(is_waiting && D::serves_every_waiter(self.scenario)) {
+                self.let_go(id);
+            }
         }
     }
 
@@ -211,18 +214,20 @@ impl Sim {
         let user = self.users.get_mut(&id).unwrap();
         user.unwanted_since = Some(self.now);
         let release = user.release.take();
-        self.drive(client, |engine, now, wire| {
-            engine.on_command(now, Command::End(id, release), wire)
+        self.drive(client, |engine, now, outbox| {
+            engine.on_command(now, Command::End(id, release), outbox)
         });
     }
 
-    pub(super) fn hear_answers(&mut self, client: usize) {
+    pub(super) fn collect_answers(&mut self, client: usize) {
         for id in self.active.clone() {
             let user = self.users.get_mut(&id).unwrap();
             match &mut user.stage {
                 _ if user.owner.client != client => {}
                 Stage::Asking(answer) => {
-                    let Some(answer) = hear(answer) else { continue };
+                    let Some(answer) = try_answer(answer) else {
+                        continue;
+                    };
                     let answer = answer.map(Acquisition::granted);
                     user.lease = answer.clone().ok().flatten();
                     if let Some(lease) = &user.lease {
@@ -235,9 +240,17 @@ impl Sim {
                     let token = (answer.as_ref()).map(|grant| grant.as_ref().map(|t| t.token));
                     self.note(format_args!("{id} is answered {token:?}"));
                     self.check_answer(&self.users[&id], &answer);
+                    if let Ok(Some(lease)) = answer {
+                        D::on_grant(self, id, lease.token);
+                        if self.now > self.busy_until {
+                            self.let_go(id);
+                        }
+                    }
                 }
                 Stage::Releasing(answer) => {
-                    let Some(answer) = hear(answer) else { continue };
+                    let Some(answer) = try_answer(answer) else {
+                        continue;
+                    };
                     user.stage = Stage::Gone;
                     self.note(format_args!("{id} has released: {answer:?}"));
                     self.check_release(&self.users[&id], &answer);
@@ -253,7 +266,7 @@ impl Sim {
 }
 
 /// As in the real handles, a sender that is dropped means that the client has closed.
-fn hear<T>(answer: &mut oneshot::Receiver<Result<T, Error>>) -> Option<Result<T, Error>> {
+fn try_answer<T>(answer: &mut oneshot::Receiver<Result<T, Error>>) -> Option<Result<T, Error>> {
     match answer.try_recv() {
         Ok(answer) => Some(answer),
         Err(TryRecvError::Empty) => None,

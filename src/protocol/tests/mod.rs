@@ -1,6 +1,9 @@
-//! Seeded property tests of the scripts, and the model that the engine's tests run against.
+//! Seeded property tests of the scripts, and the models that the engine's tests run against.
 
 pub(crate) mod model;
+pub(crate) mod quorum_model;
+#[cfg(unix)]
+mod quorum_scripts;
 #[cfg(unix)]
 mod scripts;
 pub(crate) mod seeds;

@@ -9,10 +9,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use redis::{Commands, Connection, PubSub, Value, from_redis_value};
 
+use super::keyspace;
 use super::model::{Entry, FAMILIES, Model, Owner};
-use super::seeds::{Dice, for_each_seed};
+use super::seeds::{RngExt, for_each_seed};
 use super::store::{Record, Store};
-use crate::protocol::{Batch, ClaimKind, ClaimOp, Key, Keyspace, Lock, Message, Op, Response};
+use crate::protocol::{
+    Batch, ClaimKind, ClaimOp, Key, Keyspace, Lock, Message, Op, Request, Response,
+};
 use crate::testing::Server;
 
 const COMMANDS: usize = 80;
@@ -25,22 +28,22 @@ fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
     let client = redis::Client::open(server.url()).unwrap();
     let [mut commands, mut subscriber] = [(); 2].map(|()| client.get_connection().unwrap());
     let mut inboxes = subscriber.as_pubsub();
-    let start = crate::protocol::tests::keyspace(PREFIX).inboxes();
+    let start = keyspace(PREFIX).inboxes();
     inboxes.psubscribe(start + "*").unwrap();
     inboxes
         .set_read_timeout(Some(Duration::from_secs(60)))
         .unwrap();
 
     for_each_seed(100, |rng| {
-        let mut trial = Trial::new(rng, &mut commands, &mut inboxes);
+        let mut comparison = Comparison::new(rng, &mut commands, &mut inboxes);
         for _ in 0..COMMANDS {
-            let batch = trial.any_batch();
-            trial.send(&batch);
-            if trial.rng.one_in(4) {
-                trial.send(&batch);
+            let batch = comparison.any_batch();
+            comparison.send(&batch);
+            if comparison.rng.one_in(4) {
+                comparison.send(&batch);
             }
         }
-        trial.release_everything();
+        comparison.release_everything();
     });
 }
 
@@ -73,7 +76,7 @@ struct Claim {
 /// A claim's index, and a step with the model's token.
 type ClaimRequest = (usize, ClaimOp);
 
-struct Trial<'a, 'b> {
+struct Comparison<'a, 'b> {
     rng: Rng,
     commands: &'a mut Connection,
     inboxes: &'a mut PubSub<'b>,
@@ -84,9 +87,9 @@ struct Trial<'a, 'b> {
     history: Vec<Vec<ClaimRequest>>,
 }
 
-impl<'a, 'b> Trial<'a, 'b> {
+impl<'a, 'b> Comparison<'a, 'b> {
     fn new(mut rng: Rng, commands: &'a mut Connection, inboxes: &'a mut PubSub<'b>) -> Self {
-        let clients = Vec::from_iter((0..2).map(|_| crate::protocol::tests::keyspace(PREFIX)));
+        let clients = Vec::from_iter((0..2).map(|_| keyspace(PREFIX)));
         let () = commands.flushall().unwrap();
         if rng.bool() {
             // Far ahead of the clock, so that only the counter can make the tokens rise.
@@ -204,7 +207,7 @@ impl<'a, 'b> Trial<'a, 'b> {
         let ops = Vec::from_iter(requests.iter().map(|&request| self.real_op(request)));
         let owners = Vec::from_iter(requests.iter().map(|&(c, _)| self.claims[c].owner));
         let real = owners.iter().zip(ops).map(|(owner, op)| {
-            let mut request = crate::protocol::Request::unowned(op, Duration::ZERO);
+            let mut request = Request::unowned(op, Duration::ZERO);
             request.tag.id = owner.id;
             request
         });
@@ -298,7 +301,7 @@ impl<'a, 'b> Trial<'a, 'b> {
     }
 }
 
-impl Drop for Trial<'_, '_> {
+impl Drop for Comparison<'_, '_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for (index, claim) in self.claims.iter().enumerate() {

@@ -28,12 +28,12 @@ fn parse(text: &str) -> Option<Range<u64>> {
     }
 }
 
-pub(crate) trait Dice {
+pub(crate) trait RngExt {
     fn one_in(&mut self, n: u32) -> bool;
     fn pick<T: Clone>(&mut self, options: &[T]) -> T;
 }
 
-impl Dice for Rng {
+impl RngExt for Rng {
     fn one_in(&mut self, n: u32) -> bool {
         self.u32(..n) == 0
     }

@@ -7,9 +7,9 @@ use fastrand::Rng;
 use crate::engine::{ClaimEvent, Engine, EngineOptions, Observer, Outbox, Redlock};
 use crate::protocol::{Id, Key, Lock, Request, RequestTag};
 
-pub(super) struct Unobserved;
+pub(super) struct NoObserver;
 
-impl Observer for Unobserved {
+impl Observer for NoObserver {
     fn observe(&self, _: &Lock, _: ClaimEvent<'_>) {}
 }
 
@@ -17,7 +17,7 @@ pub(super) fn engine(
     request_timeout: Duration,
     redlock: Option<Redlock>,
     seed: u64,
-) -> Engine<Unobserved> {
+) -> Engine<NoObserver> {
     Engine::new(EngineOptions {
         request_timeout,
         trusts_handoffs: true,
@@ -28,7 +28,7 @@ pub(super) fn engine(
 
 /// An outbox whose other end is the test. Each item has its server's index.
 #[derive(Default)]
-pub(super) struct Wire {
+pub(super) struct TestOutbox {
     /// Made in the engine's current step.
     pub(super) fresh: Vec<(usize, Request)>,
     pub(super) unsent: Vec<(usize, Request)>,
@@ -37,7 +37,7 @@ pub(super) struct Wire {
     pub(super) reconnects: Vec<usize>,
 }
 
-impl Outbox for Wire {
+impl Outbox for TestOutbox {
     fn send(&mut self, server: usize, request: Request) {
         let id = request.tag.id;
         assert!(

@@ -2,18 +2,41 @@
 
 use std::time::Duration;
 
-use super::sim::{Happening, Sim, Weather};
-use super::wire::Wire;
-use crate::engine::Command;
+use super::Single;
+use crate::engine::tests::harness::TestOutbox;
+use crate::engine::tests::sim::{Scenario, Sim};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::tests::model::Owner;
-use crate::protocol::tests::seeds::Dice;
+use crate::protocol::tests::seeds::RngExt;
 use crate::protocol::{ClaimOp, Event, Op, Outcome, Request, Response};
 use crate::time::Time;
 
+#[derive(Clone, Debug)]
+pub(in crate::engine::tests) enum NetworkEvent {
+    /// A client writes the requests that it has queued.
+    Flush(usize),
+    Arrive(Packet),
+    Deliver(usize, Event),
+}
+
+/// One client's connections.
+pub(super) struct Link {
+    flush_is_planned: bool,
+    pub(super) cut_off_until: Time,
+    unsubscribed_until: Time,
+}
+
+impl Link {
+    pub(super) const NEW: Self = Self {
+        flush_is_planned: false,
+        cut_off_until: Time::ZERO,
+        unsubscribed_until: Time::ZERO,
+    };
+}
+
 /// A request on its way to the server.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Packet {
+pub(in crate::engine::tests) struct Packet {
     owner: Owner,
     step: ClaimOp,
     sent: Time,
@@ -28,28 +51,28 @@ fn step_of(request: &Request) -> ClaimOp {
     step
 }
 
-impl Sim {
+impl Sim<Single> {
     pub(super) fn take_requests(&mut self, client: usize) {
-        let Wire { fresh, unsent, .. } = &mut self.clients[client].wire;
+        let TestOutbox { fresh, unsent, .. } = &mut self.clients[client].outbox;
         for (_, request) in &*fresh {
             let user = self.users.get_mut(&request.tag.id).unwrap();
             user.check_request(self.now, step_of(request));
         }
         unsent.append(fresh);
-        if !unsent.is_empty() && !self.clients[client].flush_is_planned {
-            self.clients[client].flush_is_planned = true;
-            self.plan_within(self.hop(), Happening::Flush(client));
+        if !unsent.is_empty() && !self.deployment.links[client].flush_is_planned {
+            self.deployment.links[client].flush_is_planned = true;
+            self.plan_within(self.hop(), NetworkEvent::Flush(client));
         }
     }
 
     pub(super) fn flush(&mut self, client: usize) {
-        self.clients[client].flush_is_planned = false;
+        self.deployment.links[client].flush_is_planned = false;
         if self.clients[client].engine.is_none() {
             return;
         }
-        let back_at = self.clients[client].cut_off_until;
+        let back_at = self.deployment.links[client].cut_off_until;
         let is_cut_off = self.now < back_at;
-        for (_, request) in std::mem::take(&mut self.clients[client].wire.unsent) {
+        for (_, request) in std::mem::take(&mut self.clients[client].outbox.unsent) {
             let id = request.tag.id;
             let packet = Packet {
                 owner: Owner { client, id },
@@ -60,13 +83,13 @@ impl Sim {
             self.users[&id].check_has_owner(packet.step);
             match (is_cut_off, request.is_retry, self.rng.bool()) {
                 (false, ..) => self.transmit(packet),
-                (true, true, _) => self.clients[client].wire.unsent.push((0, request)),
+                (true, true, _) => self.clients[client].outbox.unsent.push((0, request)),
                 (true, false, true) => self.fail(packet.owner, self.now, false),
                 (true, false, false) => self.fail(packet.owner, back_at, true),
             }
         }
-        if !self.clients[client].wire.unsent.is_empty() {
-            self.plan(back_at, Happening::Flush(client));
+        if !self.clients[client].outbox.unsent.is_empty() {
+            self.plan(back_at, NetworkEvent::Flush(client));
         }
     }
 
@@ -77,7 +100,7 @@ impl Sim {
             ..packet
         };
         if !self.goes_wrong() {
-            return self.plan_within(self.hop(), Happening::Arrive(packet));
+            return self.plan_within(self.hop(), NetworkEvent::Arrive(packet));
         }
         let (sooner, later) = (self.late(), self.late());
         let (sooner, later) = (sooner.min(later), sooner.max(later));
@@ -89,42 +112,42 @@ impl Sim {
                     may_have_run: false,
                 };
                 self.users.get_mut(&owner.id).unwrap().was_refused = true;
-                self.conclude(owner, sooner, refusal);
+                self.plan_outcome(owner, sooner, refusal);
             }
             1..3 => self.fail(owner, sooner, false),
             3..6 => self.fail(owner, sooner, true),
             6..9 => {
-                self.plan(sooner, Happening::Arrive(stray));
+                self.plan(sooner, NetworkEvent::Arrive(stray));
                 self.fail(owner, later, true);
             }
             9..12 => {
                 self.fail(owner, sooner, true);
-                self.straggle(later, stray);
+                self.arrive_late(later, stray);
             }
             12..14 => {
-                self.plan(sooner, Happening::Arrive(packet));
-                self.straggle(later, stray);
-                self.trouble(owner, sooner);
+                self.plan(sooner, NetworkEvent::Arrive(packet));
+                self.arrive_late(later, stray);
+                self.note_delay(owner, sooner);
             }
             _ => {
-                self.plan(sooner, Happening::Arrive(packet));
-                self.trouble(owner, sooner);
+                self.plan(sooner, NetworkEvent::Arrive(packet));
+                self.note_delay(owner, sooner);
             }
         }
     }
 
     /// Lets a request arrive after its client may have moved on.
-    fn straggle(&mut self, at: Time, packet: Packet) {
+    fn arrive_late(&mut self, at: Time, packet: Packet) {
         let user = self.users.get_mut(&packet.owner.id).unwrap();
-        user.straggles_until = user.straggles_until.max(at);
-        self.plan(at, Happening::Arrive(packet));
+        user.last_late_arrival = user.last_late_arrival.max(at);
+        self.plan(at, NetworkEvent::Arrive(packet));
     }
 
     pub(super) fn arrive(&mut self, packet: Packet) {
         let Packet { owner, sent, .. } = packet;
         let now = self.server_ms(self.now);
         let user = &self.users[&owner.id];
-        let server = &mut self.names[user.name].server;
+        let server = &mut self.deployment.servers[user.name];
         let reply = server.serve(now, owner, &user.options.lock, packet.step);
         for (client, message) in std::mem::take(&mut server.outbox) {
             self.users
@@ -132,8 +155,8 @@ impl Sim {
                 .unwrap()
                 .messages
                 .push(message);
-            let delivery = Happening::Deliver(client, Event::Message(message));
-            if self.now < self.clients[client].deaf_until {
+            let delivery = NetworkEvent::Deliver(client, Event::Message(message));
+            if self.now < self.deployment.links[client].unsubscribed_until {
                 continue;
             }
             if !self.goes_wrong() && !self.goes_wrong() {
@@ -146,11 +169,11 @@ impl Sim {
             }
         }
         // An old message does most harm when its claim is back in the queue.
-        if let (Weather::Storm, Response::Queued(_)) = (self.weather, &reply)
+        if let (Scenario::Chaos, Response::Queued(_)) = (self.scenario, &reply)
             && let Some(&old) = self.rng.choice(&self.users[&owner.id].messages)
             && self.rng.bool()
         {
-            let echo = Happening::Deliver(owner.client, Event::Message(old));
+            let echo = NetworkEvent::Deliver(owner.client, Event::Message(old));
             self.plan_within(self.hop() * 2, echo);
         }
         if packet.is_awaited {
@@ -158,28 +181,24 @@ impl Sim {
                 true => self.late(),
                 false => self.within(self.hop()),
             };
-            self.conclude(owner, at, Outcome::Answered { reply, sent });
+            self.plan_outcome(owner, at, Outcome::Answered { reply, sent });
         }
     }
 
     pub(super) fn deliver(&mut self, client: usize, event: Event) {
         let Event::Outcome(id, outcome) = event.clone() else {
-            return self.drive(client, |engine, now, wire| {
-                engine.on_event(now, 0, event, wire)
+            return self.drive(client, |engine, now, outbox| {
+                engine.on_event(now, 0, event, outbox)
             });
         };
         self.clients[client]
-            .wire
+            .outbox
             .out
             .retain(|&(_, other)| other != id);
         self.users.get_mut(&id).unwrap().expect(&outcome);
-        // A caller that leaves just as an outcome comes is rare by chance alone.
-        let has_failed = matches!(outcome, Outcome::Failed { .. });
-        if self.rng.one_in(if has_failed { 8 } else { 50 }) {
-            self.let_go(id);
-        }
-        self.drive(client, |engine, now, wire| {
-            engine.on_event(now, 0, event, wire)
+        self.maybe_let_go(id, &outcome);
+        self.drive(client, |engine, now, outbox| {
+            engine.on_event(now, 0, event, outbox)
         });
     }
 
@@ -188,77 +207,53 @@ impl Sim {
             error: Error::unavailable("the link failed"),
             may_have_run,
         };
-        self.trouble(owner, at);
-        self.conclude(owner, at, outcome);
+        self.note_delay(owner, at);
+        self.plan_outcome(owner, at, outcome);
     }
 
-    fn conclude(&mut self, owner: Owner, at: Time, outcome: Outcome) {
+    fn plan_outcome(&mut self, owner: Owner, at: Time, outcome: Outcome) {
         if at > self.now + self.hop() {
-            self.trouble(owner, at);
+            self.note_delay(owner, at);
         }
         let event = Event::Outcome(owner.id, outcome);
-        self.plan(at, Happening::Deliver(owner.client, event));
+        self.plan(at, NetworkEvent::Deliver(owner.client, event));
     }
 
-    fn trouble(&mut self, owner: Owner, until: Time) {
+    fn note_delay(&mut self, owner: Owner, until: Time) {
         let user = self.users.get_mut(&owner.id).unwrap();
-        user.troubled_until = user.troubled_until.max(until);
-    }
-
-    fn goes_wrong(&mut self) -> bool {
-        self.weather == Weather::Storm && self.rng.one_in(self.odds)
-    }
-
-    fn late(&mut self) -> Time {
-        let limit = self.ttl * self.rng.pick(&[1, 5, 20, 100]) / 50;
-        self.within(limit)
+        user.delayed_until = user.delayed_until.max(until);
     }
 
     pub(super) fn start_a_fault(&mut self) {
         let Some(client) = self.any_client() else {
             return;
         };
-        let (now, weather, late) = (self.now, self.weather, self.late());
-        let state = &mut self.clients[client];
-        match (weather, self.rng.u8(..24)) {
-            (_, 0) => {
-                (state.engine, self.may_oversleep) = (None, true);
-                self.note(format_args!("client {client} dies"));
-                self.add_client();
-            }
-            (_, 1) => {
-                state.shut_down = Some(now);
-                let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
-                self.note(format_args!("client {client} shuts down within {limit:?}"));
-                self.drive(client, |engine, now, wire| {
-                    engine.on_command(now, Command::Shutdown(limit), wire);
-                });
-                self.add_client();
-            }
-            (Weather::Calm, _) => {}
-            (_, 2..7) if state.deaf_until <= now => {
+        let (now, scenario, late) = (self.now, self.scenario, self.late());
+        let state = &mut self.deployment.links[client];
+        match (scenario, self.rng.u8(..24)) {
+            (_, 0) => self.kill(client),
+            (_, 1) => self.shut_down(client),
+            (Scenario::Healthy | Scenario::MinorityDown, _) => {}
+            (_, 2..7) if state.unsubscribed_until <= now => {
                 // Bounded, since the waiters poll all the while.
                 let until = late.min(now + Duration::from_secs(1));
-                state.deaf_until = until;
-                self.plan(now, Happening::Deliver(client, Event::Listening(false)));
-                self.plan(until, Happening::Deliver(client, Event::Listening(true)));
+                state.unsubscribed_until = until;
+                self.plan(now, NetworkEvent::Deliver(client, Event::Listening(false)));
+                self.plan(until, NetworkEvent::Deliver(client, Event::Listening(true)));
             }
-            (Weather::Outages, _) if state.cut_off_until + self.ttl < now => {
+            (Scenario::ShortOutages, _) if state.cut_off_until + self.ttl < now => {
                 state.cut_off_until = now + self.ttl * 2 / 5;
                 self.note(format_args!("client {client} is cut off"));
             }
-            (Weather::Outages, _) => {}
-            (Weather::Storm, ..12) => {
+            (Scenario::ShortOutages, _) => {}
+            (Scenario::Chaos, ..12) => {
                 state.cut_off_until = state.cut_off_until.max(late);
                 self.note(format_args!("client {client} is cut off until {late:?}"));
             }
-            (Weather::Storm, ..22) => {
-                state.paused_until = late;
-                self.note(format_args!("client {client} pauses until {late:?}"));
-            }
-            (Weather::Storm, _) => {
+            (Scenario::Chaos, ..22) => self.pause(client, late),
+            (Scenario::Chaos, _) => {
                 let name = self.rng.usize(..self.names.len());
-                for grant in std::mem::take(&mut self.names[name].server.holders) {
+                for grant in std::mem::take(&mut self.deployment.servers[name].holders) {
                     let user = self.users.get_mut(&grant.owner.id).unwrap();
                     user.deleted_tokens.push(grant.number);
                 }

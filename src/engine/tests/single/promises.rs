@@ -1,0 +1,117 @@
+//! What must be true of the requests to one primary, of its queues and of its keys.
+
+use super::Single;
+use crate::engine::tests::sim::{Scenario, Sim};
+use crate::engine::tests::users::{Stage, User};
+use crate::protocol::tests::model::{Entry, fit};
+use crate::protocol::{ClaimOp, Outcome, Response};
+use crate::time::Time;
+
+impl User {
+    /// For a request that the engine has just made.
+    pub(super) fn check_request(&mut self, now: Time, step: ClaimOp) {
+        let id = self.owner.id;
+        let is_wanted = self.unwanted_since.is_none();
+        match (step, &self.stage) {
+            (ClaimOp::Acquire { .. }, _) => _ = self.unheard_since.get_or_insert(now),
+            (ClaimOp::Renew { .. }, Stage::Holding) => {
+                assert!(self.is_held(now), "{id} renews a lease that is lost");
+            }
+            (ClaimOp::Release { .. }, Stage::Asking(_) | Stage::Holding) => {
+                assert!(!is_wanted, "{id} is released under its owner");
+            }
+            _ => {}
+        }
+    }
+
+    /// For a request that is leaving the client.
+    pub(super) fn check_has_owner(&self, step: ClaimOp) {
+        let is_allowed = match step {
+            ClaimOp::Acquire { .. } | ClaimOp::Renew { .. } => self.unwanted_since.is_none(),
+            ClaimOp::Linger { .. } => !self.linger().is_zero(),
+            ClaimOp::Release { .. } => true,
+        };
+        assert!(is_allowed, "{} sends {step:?} with no owner", self.owner.id);
+    }
+
+    /// Takes note of what the engine is about to be told.
+    pub(super) fn expect(&mut self, outcome: &Outcome) {
+        if let Outcome::Answered { reply, .. } = outcome {
+            self.heard_key_is_gone |= *reply == Response::Found(false);
+            if let Response::Queued(_) = reply {
+                self.unheard_since = None;
+            }
+        }
+    }
+}
+
+impl Sim<Single> {
+    pub(super) fn check_queues_and_keys(&mut self) {
+        for index in 0..self.active.len() {
+            let id = self.active[index];
+            let turn = self.check_turn(&self.users[&id]);
+            self.users.get_mut(&id).unwrap().turn_since = turn;
+        }
+        for name in 0..self.names.len() {
+            self.entries(name).for_each(|e| self.check_no_orphan(e));
+        }
+    }
+
+    /// Gives the time since which a waiter could have had the lock.
+    fn check_turn(&self, user: &User) -> Option<Time> {
+        let is_alive = self.clients[user.owner.client].engine.is_some();
+        if self.scenario != Scenario::Healthy
+            || !matches!(user.stage, Stage::Asking(_))
+            || !is_alive
+        {
+            return None;
+        }
+        // Holders come first, then waiters in order.
+        let place = self
+            .entries(user.name)
+            .position(|e| e.owner == user.owner)?;
+        let up_to_it = self.entries(user.name).take(place + 1);
+        let since = fit(up_to_it.map(|e| e.kind)).then(|| user.turn_since.unwrap_or(self.now))?;
+        let mut allowed = self.slack();
+        if self.a_client_died {
+            allowed += user.options.lock.waiting_lease() / 3;
+        }
+        let id = user.owner.id;
+        assert!(self.now <= since + allowed, "{id} sleeps through its turn");
+        Some(since)
+    }
+
+    fn check_no_orphan(&self, entry: &Entry) {
+        let user = &self.users[&entry.owner.id];
+        let client = &self.clients[user.owner.client];
+        let Some(unwanted_since) = user.unwanted_since else {
+            return;
+        };
+        let delay = (user.delayed_until.max(client.paused_until))
+            .max(self.deployment.links[user.owner.client].cut_off_until);
+        // A shutdown need not wait for a late guard or a bad link, and a dead client cleans nothing.
+        let is_orderly = client.shut_down >= Some(unwanted_since) && delay < user.started;
+        let cannot_clean_up = user.was_refused
+            || user.last_late_arrival != Time::ZERO
+            || (client.shut_down.is_some() || client.engine.is_none()) && !is_orderly;
+        let mut allowed = unwanted_since.max(delay).max(user.last_late_arrival) + self.slack();
+        if cannot_clean_up {
+            allowed = allowed + user.options.lock.ttl;
+        }
+        // The server's clock is never slow, so it ends a linger no later than this.
+        allowed = allowed + user.linger();
+        assert!(self.now <= allowed, "{entry:?} is an orphan");
+    }
+
+    /// The grants and places of a name that have not expired.
+    pub(super) fn entries(&self, name: usize) -> impl Iterator<Item = &Entry> {
+        let (server, now) = (&self.deployment.servers[name], self.server_ms(self.now));
+        (server.holders.iter().chain(&server.waiters)).filter(move |entry| entry.expiry > now)
+    }
+
+    pub(super) fn grant(&self, user: &User) -> Option<&Entry> {
+        let token = user.lease.as_ref()?.token;
+        let mut grants = self.deployment.servers[user.name].holders.iter();
+        grants.find(|grant| grant.owner == user.owner && grant.number == token)
+    }
+}
