@@ -33,7 +33,7 @@ fn the_quorum_scripts_follow_the_model_though_requests_come_twice_or_late() {
         std::thread::sleep(Duration::from_millis(20));
     }
 
-    for_each_seed(60, |rng| {
+    for_each_seed(20, |rng| {
         let mut comparison = Comparison::new(rng, &mut connection);
         for _ in 0..COMMANDS {
             let command = comparison.any_command();

@@ -41,7 +41,9 @@ impl Sim<Quorum> {
         let user = self.users.get_mut(&id).unwrap();
         let claim = self.deployment.claims.entry(id).or_default();
         match op {
-            QuorumOp::Vote { .. } if *attempt > claim.attempt => {
+            QuorumOp::Vote { max_ttl } if *attempt > claim.attempt => {
+                // The check of a lease's cover counts on a restarted server waiting this long.
+                assert_eq!(*max_ttl, self.deployment.max_ttl, "{id}'s max_ttl");
                 claim.attempt = *attempt;
                 claim.kept_off.clear();
                 user.unheard_since.get_or_insert(now);
