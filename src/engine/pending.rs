@@ -71,10 +71,12 @@ impl PendingRequest {
 
     /// Takes back the request that is out, unless its outcome has to be waited for.
     pub(super) fn withdraw(&mut self, cx: &mut Context<'_>) {
-        (self.out).take_if(|&mut due| match (&mut self.rounds, cx.quorum()) {
+        let id = self.id;
+        let has_ended = match (&mut self.rounds, cx.quorum()) {
             (Some(rounds), Some(mut quorum)) => rounds.withdraw(&mut quorum),
-            _ => cx.outbox.withdraw(0, RequestTag { due, id: self.id }),
-        });
+            _ => (self.out).is_some_and(|due| cx.outbox.withdraw(0, RequestTag { due, id })),
+        };
+        self.out.take_if(|_| has_ended);
     }
 
     /// Takes note that the request has ended. The first retry goes at once, since a closed socket

@@ -95,5 +95,6 @@ pub(crate) enum Event {
     /// The subscription to such a channel has been lost.
     Unsubscribed(String),
     /// A primary has been replaced, and its successor may lack what it had confirmed.
+    #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), allow(dead_code))]
     Failover,
 }

@@ -9,7 +9,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let incidental = ["::Freeze ", "::UnsafeUnpin ", "::StructuralPartialEq "];
     for item in api.items().map(ToString::to_string) {
         if !incidental.iter().any(|name| item.contains(name)) && !item.starts_with("impl !") {
-            println!("{item}");
+            // So does the shape of a struct that has no public field.
+            let without_fields = item
+                .trim_end_matches([')', '_', ',', ' '])
+                .strip_suffix('(');
+            let bare_struct = without_fields.filter(|_| item.starts_with("pub struct "));
+            println!("{}", bare_struct.unwrap_or(&item));
         }
     }
     Ok(())

@@ -110,7 +110,7 @@ impl Rounds {
     }
 
     /// Stops waiting for a majority, and says whether that is the end of the request. An acquire
-    /// still gets a decision, once it has cleaned up.
+    /// still gets a decision, once it has cleaned up. With none out, it stops spreading the key.
     pub(crate) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) -> bool {
         self.wake = Some(Time::ZERO);
         let withdrawn = || failure(Error::unavailable("the request was withdrawn"));
@@ -122,6 +122,10 @@ impl Rounds {
             }
             Round::Vote | Round::Seal(_) => self.undo(withdrawn(), cx),
             Round::Undo(decision) => *decision = withdrawn(),
+            Round::Idle if self.restore_until > Time::ZERO => {
+                self.restore_until = Time::ZERO;
+                self.withdraw_unsent(false, cx);
+            }
             Round::Idle | Round::Decided(_) => {}
         }
         false
@@ -351,7 +355,12 @@ impl Rounds {
         let servers = self.servers.iter().zip(&cx.redlock.servers);
         let silent =
             servers.filter(|(it, _)| it.outcome.is_none() && (!is_undo || it.may_have_key()));
-        silent.filter_map(|(_, it)| it.awaited_until(cx.now)).min()
+        let until = silent
+            .filter_map(|(_, it)| it.awaited_until(cx.now))
+            .min()?;
+        // A slow server's replies to other claims must not hold up this one's next attempt.
+        let limit = self.began + silence_limit(self.request.timeout);
+        Some(if is_undo { until.min(limit) } else { until }).filter(|&at| at > cx.now)
     }
 
     fn count(&self, test: impl Fn(&ClaimOnServer) -> bool) -> usize {

@@ -3,6 +3,7 @@
 mod coverage;
 mod faults;
 mod link;
+mod orders;
 mod promises;
 mod requests;
 mod server;
@@ -68,7 +69,7 @@ fn claims_on_a_quorum_stay_safe_whatever_is_lost_late_restarted_or_listed_twice(
         LeaseOnRestartedServer,
         LostLease,
     ];
-    run(Scenario::Chaos, 70, &paths);
+    run(Scenario::Chaos, 150, &paths);
 }
 
 #[test]

@@ -74,7 +74,9 @@ impl Sim<Quorum> {
             .max(*late_arrival.unwrap_or(&Time::ZERO));
         // A failed release is tried again after the silence limit, at most a twelfth of the TTL.
         let allowed = since + ttl / 12 + self.slack() + user.linger();
-        match has_stopped || !self.can_remove_key(user, index) {
+        // Within `min_hold`, the last renewal is not repeated once a majority has it.
+        let may_miss_linger = !user.linger().is_zero() && delay >= unwanted_since;
+        match has_stopped || may_miss_linger || !self.can_remove_key(user, index) {
             true => allowed + ttl,
             false => allowed,
         }
