@@ -24,8 +24,7 @@ impl Gate {
     /// Whether a new claim may start now. If not, [`Self::remove`] will hand it back.
     pub(super) fn admit(&mut self, key: &Key, id: Id) -> bool {
         let line = self.0.get_mut(key.text());
-        line.map(|line| line.push_back(GateEntry::New(id)))
-            .is_none()
+        line.map(|it| it.push_back(GateEntry::New(id))).is_none()
     }
 
     pub(super) fn close(&mut self, key: &Key, id: Id) {
@@ -39,9 +38,8 @@ impl Gate {
         let Some(line) = self.0.get_mut(key.text()) else {
             return admitted;
         };
-        let is_it =
-            |entry: &GateEntry| [GateEntry::Releasing(id), GateEntry::New(id)].contains(entry);
-        if let Some(index) = line.iter().position(is_it) {
+        let own = [GateEntry::Releasing(id), GateEntry::New(id)];
+        if let Some(index) = line.iter().position(|entry| own.contains(entry)) {
             line.remove(index);
         }
         while let Some(&GateEntry::New(id)) = line.front() {

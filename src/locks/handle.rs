@@ -33,8 +33,8 @@ impl Handle {
 
     pub(super) async fn take(&self, timeout: Option<Duration>) -> Result<LockGuard, Error> {
         let guard = self.ask(timeout.map_or(Wait::Forever, Wait::For)).await?;
-        guard
-            .ok_or_else(|| Error::timed_out(timeout.unwrap_or_default()).about(self.options.name()))
+        let waited = timeout.unwrap_or_default();
+        guard.ok_or_else(|| Error::timed_out(waited).about(self.options.name()))
     }
 
     async fn ask(&self, wait: Wait) -> Result<Option<LockGuard>, Error> {

@@ -89,13 +89,11 @@ impl Driver {
             {
             }
             let mut busy = commands.len() >= BUDGET;
-            let now = self.clock.now();
+            let (now, outbox) = (self.clock.now(), &mut self.transports);
             for command in commands.drain(..) {
                 work = Some(Work::Commands);
                 match command {
-                    ThreadCommand::Engine(it) => {
-                        self.engine.on_command(now, it, &mut self.transports)
-                    }
+                    ThreadCommand::Engine(it) => self.engine.on_command(now, it, outbox),
                     ThreadCommand::Spawn(_) if self.engine.is_closing() => {}
                     ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
                 }

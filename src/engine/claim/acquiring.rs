@@ -270,8 +270,7 @@ impl Acquiring {
             return None;
         }
         let state = Arc::new(LeaseState::new(cx.request.id, options, token, deadline));
-        cx.request
-            .schedule(deadline::renewal_due(sent + lease, ttl));
+        (cx.request).schedule(deadline::renewal_due(sent + lease, ttl));
         self.answer(Ok(Acquisition::Granted(state.clone())), cx);
         let holding = Holding::new(state, cx.now);
         Some(Tick::Leave(Some(AfterAcquiring::Hold(holding))))

@@ -62,8 +62,7 @@ impl Holding {
                     (self.lease).update(now, |it| it.lose_at_once(now, LossReason::Vanished));
                 }
                 let renewal = deadline::renewal_due(sent + ttl, ttl);
-                cx.request
-                    .schedule(if self.ask_again { now } else { renewal });
+                (cx.request).schedule(if self.ask_again { now } else { renewal });
             }
             Some(Input::Outcome(Outcome::Failed { error, .. })) => self.on_failure(&error, cx),
             Some(Input::Hint(None)) if cx.request.is_out() => self.ask_again = true,
@@ -141,8 +140,8 @@ impl Holding {
     fn on_failure(&mut self, error: &Error, cx: &ClaimContext) {
         self.overdue = Time::NEVER;
         if !self.has_ended {
-            let token =
-                (!std::mem::replace(&mut self.is_failing, true)).then_some(self.lease.token);
+            let token = (!self.is_failing).then_some(self.lease.token);
+            self.is_failing = true;
             cx.report(ClaimEvent::RenewalFailed(token, error));
         }
     }

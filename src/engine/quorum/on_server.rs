@@ -45,7 +45,7 @@ impl ClaimOnServer {
     }
 
     /// Makes `request` the one whose outcome counts.
-    pub(super) fn ask(&mut self, request: Request, cx: &mut QuorumContext<'_>) {
+    pub(super) fn ask(&mut self, request: Request, cx: &mut QuorumContext) {
         // A seal is the one request that builds on the one before.
         if !matches!(op_of(&request), Some(QuorumOp::Seal { .. })) {
             self.withdraw(cx);
@@ -56,27 +56,27 @@ impl ClaimOnServer {
     }
 
     /// Follows a request that [found no key](Self::lacks_key), in a round that is over.
-    pub(super) fn restore(&mut self, request: Request, cx: &mut QuorumContext<'_>) {
+    pub(super) fn restore(&mut self, request: Request, cx: &mut QuorumContext) {
         (self.outcome, self.granted_by) = (None, None);
         self.ask(request, cx);
     }
 
     /// Takes back a request that expiry has made needless. If the server has one, what waits behind
     /// it stays: a frozen server may yet run a vote.
-    pub(super) fn withdraw_if_unsent(&mut self, cx: &mut QuorumContext<'_>) {
+    pub(super) fn withdraw_if_unsent(&mut self, cx: &mut QuorumContext) {
         if (self.out.take_if(|out| cx.withdraw(self.server, out.tag))).is_some() {
             self.next = None;
         }
     }
 
     /// Takes back whatever has not been sent.
-    pub(super) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) {
+    pub(super) fn withdraw(&mut self, cx: &mut QuorumContext) {
         self.next = None;
         self.withdraw_if_unsent(cx);
         self.ignore_outcome();
     }
 
-    pub(super) fn on_outcome(&mut self, mut outcome: Outcome, cx: &mut QuorumContext<'_>) {
+    pub(super) fn on_outcome(&mut self, mut outcome: Outcome, cx: &mut QuorumContext) {
         let Some(out) = self.out.take() else { return };
         match (out.op, &mut outcome) {
             (Some(QuorumOp::Vote { .. }), Outcome::Answered { reply, .. }) => {
@@ -157,7 +157,7 @@ impl ClaimOnServer {
         }
     }
 
-    fn send_next(&mut self, cx: &mut QuorumContext<'_>) {
+    fn send_next(&mut self, cx: &mut QuorumContext) {
         if let Some(request) = self.next.take_if(|_| self.out.is_none()) {
             self.out = Some(SentRequest {
                 tag: request.tag,

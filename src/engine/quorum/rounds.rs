@@ -86,7 +86,7 @@ impl Rounds {
         }
     }
 
-    pub(crate) fn begin(&mut self, request: Request, cx: &mut QuorumContext<'_>) {
+    pub(crate) fn begin(&mut self, request: Request, cx: &mut QuorumContext) {
         self.wake = Some(Time::ZERO);
         if let Err(error) = cx.check(&request.op) {
             return self.round = Round::Decided(failure(error));
@@ -111,7 +111,7 @@ impl Rounds {
 
     /// Stops waiting for a majority, and says whether that is the end of the request. An acquire
     /// still gets a decision, once it has cleaned up. With none out, it stops spreading the key.
-    pub(crate) fn withdraw(&mut self, cx: &mut QuorumContext<'_>) -> bool {
+    pub(crate) fn withdraw(&mut self, cx: &mut QuorumContext) -> bool {
         self.wake = Some(Time::ZERO);
         let withdrawn = || failure(Error::unavailable("the request was withdrawn"));
         match &mut self.round {
@@ -131,12 +131,7 @@ impl Rounds {
         false
     }
 
-    pub(crate) fn on_outcome(
-        &mut self,
-        index: usize,
-        outcome: Outcome,
-        cx: &mut QuorumContext<'_>,
-    ) {
+    pub(crate) fn on_outcome(&mut self, index: usize, outcome: Outcome, cx: &mut QuorumContext) {
         self.wake = Some(Time::ZERO);
         // The request may only just have run. A retry that cannot create a key prolongs nothing.
         if outcome.reply().is_some() || self.servers[index].may_be_creating_key() {
@@ -167,7 +162,7 @@ impl Rounds {
     }
 
     /// Does what is due, and gives the decision if that was it.
-    pub(crate) fn advance(&mut self, cx: &mut QuorumContext<'_>) -> Option<Decision> {
+    pub(crate) fn advance(&mut self, cx: &mut QuorumContext) -> Option<Decision> {
         if self.wake.is_some_and(|wake| cx.now < wake) {
             return None;
         }
@@ -187,7 +182,7 @@ impl Rounds {
         decision
     }
 
-    fn next_wake(&mut self, cx: &mut QuorumContext<'_>) -> Option<Time> {
+    fn next_wake(&mut self, cx: &mut QuorumContext) -> Option<Time> {
         let wake = match self.round {
             Round::Idle if cx.now >= self.forget_at => {
                 // A release stays in line behind a request that a frozen server has yet to run.
@@ -203,7 +198,7 @@ impl Rounds {
     }
 
     /// Moves on if this round is over, and says whether it was.
-    fn end_round(&mut self, cx: &mut QuorumContext<'_>) -> bool {
+    fn end_round(&mut self, cx: &mut QuorumContext) -> bool {
         let has_heard_enough = self.awaited_until(cx).is_none();
         let tally = Tally(self.servers.iter().map(|server| server.outcome.as_ref()));
         let gives_up = || tally.majority_answered() && !self.waits_for_slow_servers(cx.now);
@@ -272,26 +267,26 @@ impl Rounds {
         }
     }
 
-    fn vote(&mut self, cx: &mut QuorumContext<'_>) {
+    fn vote(&mut self, cx: &mut QuorumContext) {
         self.attempt = cx.redlock.last_attempt.advance();
         self.servers.iter_mut().for_each(|it| it.granted_by = None);
         let max_ttl = cx.redlock.max_ttl;
         self.open(Round::Vote, Some(QuorumOp::Vote { max_ttl }), cx);
     }
 
-    fn seal(&mut self, token: u64, cx: &mut QuorumContext<'_>) {
+    fn seal(&mut self, token: u64, cx: &mut QuorumContext) {
         if self.request.is_retry {
             self.seal_until = cx.now + cx.now.since(self.began) * 2;
         }
         self.open(Round::Seal(token), Some(QuorumOp::Seal { token }), cx);
     }
 
-    fn undo(&mut self, decision: Decision, cx: &mut QuorumContext<'_>) {
+    fn undo(&mut self, decision: Decision, cx: &mut QuorumContext) {
         self.sealed = None;
         self.open(Round::Undo(decision), Some(QuorumOp::Release), cx);
     }
 
-    fn open(&mut self, round: Round, op: Option<QuorumOp>, cx: &mut QuorumContext<'_>) {
+    fn open(&mut self, round: Round, op: Option<QuorumOp>, cx: &mut QuorumContext) {
         (self.round, self.op, self.began) = (round, op, cx.now);
         self.retry_at = Time::NEVER;
         (self.restore_at, self.restore_until) = (Time::ZERO, Time::ZERO);
@@ -309,7 +304,7 @@ impl Rounds {
     }
 
     /// Asks again where it failed, if the round is open or may have left a key behind.
-    fn retry(&mut self, cx: &mut QuorumContext<'_>) {
+    fn retry(&mut self, cx: &mut QuorumContext) {
         self.retry_at = Time::NEVER;
         let is_open = matches!(self.round, Round::Vote | Round::Seal(_) | Round::Confirm);
         let is_release = self.op == Some(QuorumOp::Release);
@@ -322,7 +317,7 @@ impl Rounds {
         }
     }
 
-    fn restore(&mut self, cx: &mut QuorumContext<'_>) {
+    fn restore(&mut self, cx: &mut QuorumContext) {
         let Some(QuorumOp::Seal { token } | QuorumOp::Renew { token, .. }) = self.op else {
             return;
         };
@@ -336,7 +331,7 @@ impl Rounds {
     }
 
     /// Takes back what has not been sent, except, if `spare_keys`, to servers that may have the key.
-    fn withdraw_unsent(&mut self, spare_keys: bool, cx: &mut QuorumContext<'_>) {
+    fn withdraw_unsent(&mut self, spare_keys: bool, cx: &mut QuorumContext) {
         for server in &mut self.servers {
             if !(spare_keys && server.may_have_key()) {
                 server.withdraw(cx);
@@ -350,7 +345,7 @@ impl Rounds {
     }
 
     /// When to look again at the servers that the round still waits for, if it waits for any.
-    fn awaited_until(&self, cx: &QuorumContext<'_>) -> Option<Time> {
+    fn awaited_until(&self, cx: &QuorumContext) -> Option<Time> {
         let is_undo = matches!(self.round, Round::Undo(_));
         let servers = self.servers.iter().zip(&cx.redlock.servers);
         let silent =

@@ -75,8 +75,8 @@ impl Sentinels {
             for what in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
                 commands.add_command(command(what, service));
             }
-            let (views, errors, address) =
-                (sender.clone(), sender.clone(), endpoint.address().clone());
+            let (views, errors) = (sender.clone(), sender.clone());
+            let address = endpoint.address().clone();
             let query = PeriodicQuery {
                 commands,
                 interval: INTERVAL,
