@@ -80,7 +80,7 @@ function redisson.renew(key, claim, token)
     and redis.call('PEXPIRE', key, ARGV[#ARGV]) == 1
 end
 
--- The token of a lock that leasehold took, with the start of its client's id and the claim's number.
+-- The token of a lock that leasehold took, the start of its client's id, and the claim's number.
 ---@param key string
 ---@return number? token
 ---@return string? client
