@@ -12,6 +12,7 @@ mod quorum;
 mod revoke;
 mod sentinel;
 mod server;
+mod throttle;
 
 pub use cluster::{Cluster, SlotMove};
 pub use history::{Fault, History, Hold, Summary, Violation};

@@ -14,6 +14,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Builder;
 use tokio::sync::{mpsc, watch};
 
+use super::throttle::{Direction, Throttle};
+
 const READ_SIZE: usize = 16 * 1024;
 /// Long enough for a client to read one piece before the next arrives. Tokio's timer is too coarse.
 const FRAGMENT_GAP: Duration = Duration::from_micros(20);
@@ -55,6 +57,7 @@ struct LinkFaults {
     silent: bool,
     drop_next_reply: bool,
     fragment: Option<usize>,
+    throttle: Option<Throttle>,
 }
 
 impl Proxy {
@@ -145,6 +148,17 @@ impl Proxy {
     pub fn fragment(&self, bytes: usize) {
         assert!(bytes > 0, "a fragment must have at least one byte");
         self.set(|faults| faults.fragment = Some(bytes));
+    }
+
+    /// Lets at most this many bytes a second pass in each direction. All connections share that
+    /// rate, in equal parts, and a sender that exceeds it is made to wait. 10 Mbit/s is 1,250,000.
+    ///
+    /// # Panics
+    ///
+    /// If `bytes_per_second` is zero.
+    pub fn throttle(&self, bytes_per_second: u64) {
+        assert!(bytes_per_second > 0, "a throttle must let some bytes pass");
+        self.set(|faults| faults.throttle = Some(Throttle::new(bytes_per_second)));
     }
 
     fn set(&self, change: impl FnOnce(&mut LinkFaults)) {
@@ -238,7 +252,10 @@ impl Relay {
 
     async fn forward_requests(&self, mut client: ReadHalf<'_>, mut server: WriteHalf<'_>) {
         let mut buffer = vec![0; READ_SIZE];
-        while let Ok(length @ 1..) = client.read(&mut buffer).await {
+        while let Ok(length @ 1..) = self
+            .read(&mut client, &mut buffer, Direction::Requests)
+            .await
+        {
             if self.loses_bytes() {
                 continue;
             }
@@ -260,7 +277,10 @@ impl Relay {
         hold: mpsc::UnboundedSender<DelayedReply>,
     ) {
         let mut buffer = vec![0; READ_SIZE];
-        while let Ok(length @ 1..) = server.read(&mut buffer).await {
+        while let Ok(length @ 1..) = self
+            .read(&mut server, &mut buffer, Direction::Replies)
+            .await
+        {
             if self.loses_bytes() {
                 continue;
             }
@@ -290,6 +310,26 @@ impl Relay {
             }
             self.write(&mut client, &reply.bytes, FRAGMENT_GAP).await;
         }
+    }
+
+    /// Reads a piece, and waits for as long as the throttle takes to carry it.
+    async fn read(
+        &self,
+        socket: &mut ReadHalf<'_>,
+        buffer: &mut [u8],
+        direction: Direction,
+    ) -> io::Result<usize> {
+        // The throttle is read only once there is something for it to carry.
+        socket.peek(&mut [0]).await?;
+        let throttle = self.state.borrow().faults.throttle.clone();
+        let Some(throttle) = throttle else {
+            return socket.read(buffer).await;
+        };
+        let size = throttle.piece_size().min(buffer.len());
+        let length = socket.read(&mut buffer[..size]).await?;
+        let lifted = until(&self.state, |state| state.faults.throttle.is_none());
+        let _ = tokio::time::timeout_at(throttle.reserve(direction, length), lifted).await;
+        Ok(length)
     }
 
     /// A failed write is left for the reader of the same socket to notice.
