@@ -154,7 +154,9 @@ impl<O: Observer> Engine<O> {
             // A release is for the first in line, but all must know that they have to poll.
             Event::Published(channel) => self.hint(now, &channel, 1, outbox),
             Event::Unsubscribed(channel) => self.hint(now, &channel, usize::MAX, outbox),
-            Event::Failover => self.step_all(now, || Some(Input::Hint(None)), outbox),
+            Event::Failover | Event::Disconnected => {
+                self.step_all(now, || Some(Input::Hint(None)), outbox)
+            }
         }
     }
 

@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Context;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, InfoDict, Pipeline, RedisConnectionInfo, RedisResult,
     Value,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
+
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
+use super::progress::Progress;
 use super::resolver::Resolver;
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
@@ -21,9 +24,6 @@ use super::url::Target;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::RequestError;
 use crate::runtime::log;
-
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// What a client's builder says about reaching the servers.
 #[derive(Clone, Default)]
@@ -51,14 +51,14 @@ pub(super) enum ExpectedRole {
 pub(super) struct Endpoint {
     address: ConnectionAddr,
     pub(super) login: RedisConnectionInfo,
-    resolver: Resolver,
+    pub(super) resolver: Resolver,
     /// Bounds opening a connection.
     pub(super) timeout: Duration,
     pub(super) role: ExpectedRole,
     /// How many of its replicas must confirm a grant.
     pub(super) min_replicas: u32,
     #[cfg(feature = "tls")]
-    tls: Option<Tls>,
+    pub(super) tls: Option<Tls>,
     pub(super) warned_of_eviction: Arc<AtomicBool>,
 }
 
@@ -68,13 +68,18 @@ pub(super) struct Connection {
     /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
     /// any two of them may be the same.
     pub(super) run_id: Option<Arc<str>>,
+    /// The server keeps slots apart, so a command may name the keys of only one.
+    pub(super) per_slot: bool,
+    pub(super) progress: Progress,
     driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
     /// Whether the server has hung up. A request that is never written is known not to have run.
-    pub(super) fn is_closed(&self) -> bool {
-        self.driver.is_finished()
+    ///
+    /// If not, the task is woken when it does. After `true`, drop the connection.
+    pub(super) fn poll_closed(&mut self, cx: &mut Context<'_>) -> bool {
+        self.driver.poll_unpin(cx).is_ready()
     }
 }
 
@@ -164,44 +169,16 @@ impl Endpoint {
     /// Connects and logs in, with no limit on the time.
     pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
         let config = config.set_response_timeout(None);
-        let opening =
-            MultiplexedConnection::new_with_config(&self.login, self.socket().await?, config);
+        let (socket, progress) = self.socket().await?;
+        let opening = MultiplexedConnection::new_with_config(&self.login, socket, config);
         let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         Ok(Connection {
             commands,
             run_id: None,
+            per_slot: self.role == ExpectedRole::Shard,
+            progress,
             driver,
-        })
-    }
-
-    pub(super) async fn socket(&self) -> Result<Box<dyn Socket>, Error> {
-        let opening = async {
-            std::io::Result::<Box<dyn Socket>>::Ok(match &self.address {
-                ConnectionAddr::Tcp(host, port) => {
-                    let addresses = self.resolver.look_up(host, *port).await?;
-                    let socket = tokio::net::TcpStream::connect(&*addresses).await?;
-                    socket.set_nodelay(true)?;
-                    #[cfg(feature = "tls")]
-                    if let Some(tls) = &self.tls {
-                        return Ok(Box::new(tls.secure(host, socket).await?) as Box<dyn Socket>);
-                    }
-                    Box::new(socket)
-                }
-                #[cfg(unix)]
-                ConnectionAddr::Unix(path) => {
-                    Box::new(tokio::net::UnixStream::connect(path).await?)
-                }
-                _ => return Err(std::io::ErrorKind::Unsupported.into()),
-            })
-        };
-        opening.await.map_err(|error| {
-            #[cfg(feature = "tls")]
-            if let Some(refusal) = tls::refusal(&self.address, &error) {
-                return refusal;
-            }
-            Error::unavailable(format!("cannot connect to {}: {error}", self.address))
-                .caused_by(error)
         })
     }
 

@@ -17,12 +17,14 @@ mod discovery;
 mod endpoint;
 mod inbox;
 mod link;
+mod progress;
 mod pubsub;
 mod replication;
 mod resolver;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;
 mod single;
+mod socket;
 mod subscriber;
 #[cfg(feature = "tls")]
 mod tls;

@@ -36,7 +36,7 @@ impl PubSubConnection {
             });
             return endpoint.log_in(config).await.map(Self::Resp3);
         }
-        let opening = PubSub::new(&endpoint.login, endpoint.socket().await?);
+        let opening = PubSub::new(&endpoint.login, endpoint.socket().await?.0);
         let (sink, mut stream) = opening.await.map_err(|e| endpoint.explain(&e))?.split();
         let forward = tokio::spawn(async move {
             while let Some(message) = stream.next().await {

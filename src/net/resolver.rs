@@ -11,6 +11,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,7 +22,11 @@ const PER_HOST: usize = 2;
 pub(super) struct Resolver(Arc<Mutex<HashMap<String, Arc<Semaphore>>>>);
 
 impl Resolver {
-    pub(super) async fn look_up(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    pub(super) async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        TcpStream::connect(&*self.look_up(host, port).await?).await
+    }
+
+    async fn look_up(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
         if let Ok(address) = host.parse::<IpAddr>() {
             return Ok(vec![(address, port).into()]);
         }

@@ -8,13 +8,14 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
+use super::socket::Socket;
 use crate::error::{Error, ErrorKind};
 
 const USE_PEM: &str = "pass the contents of a PEM file";
@@ -64,11 +65,11 @@ impl Tls {
     }
 
     /// Returns once each side has accepted the other.
-    pub(super) async fn secure(
+    pub(super) async fn secure<S: Socket>(
         &self,
         host: &str,
-        socket: TcpStream,
-    ) -> io::Result<TlsStream<TcpStream>> {
+        socket: S,
+    ) -> io::Result<TlsStream<S>> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut stream = self.0.connect(name, socket).await?;
         // In TLS 1.3 a server refuses a client's certificate after the handshake. Only a read shows

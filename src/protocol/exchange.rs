@@ -87,6 +87,8 @@ pub(crate) enum Event {
     /// A connection has opened. The replies that follow come from the server process with this
     /// `run_id`, if it has told. Those that deny `INFO` all have the empty one.
     Connected(Option<Arc<str>>),
+    /// A connection that carries renewals has closed. Its server may have restarted without its keys.
+    Disconnected,
     Message(Message),
     /// Whether the inbox gets messages from now on. Either way, some may have been missed.
     Listening(bool),

@@ -21,7 +21,7 @@ use redis::{RedisResult, Value};
 
 use super::backlog::{Backlog, QueuedRequest};
 use super::dialer::Dialer;
-use super::endpoint::{Connection, Endpoint, ExpectedRole};
+use super::endpoint::{Connection, Endpoint};
 use super::replication::{ReplicaWait, gives_a_lease};
 use crate::error::Error;
 use crate::protocol::{
@@ -78,7 +78,7 @@ impl Link {
             connection: None,
             generation: 0,
             cached: Vec::new(),
-            per_slot: endpoint.role == ExpectedRole::Shard,
+            per_slot: false,
             backlog: Backlog::default(),
             in_flight: BTreeMap::new(),
             replies: FuturesUnordered::new(),
@@ -130,6 +130,7 @@ impl Link {
                 Poll::Ready(Ok(connection)) => {
                     self.disconnect(&Error::unanswered(self.timeout), events);
                     events.push(Event::Connected(connection.run_id.clone()));
+                    self.per_slot |= connection.per_slot;
                     self.connection = Some(connection);
                     self.generation += 1;
                 }
@@ -309,7 +310,7 @@ impl Link {
 
     /// Closes the connection. Whatever was written to it has an unknown outcome.
     fn disconnect(&mut self, error: &Error, events: &mut Vec<Event>) {
-        self.connection = None;
+        events.extend(self.connection.take().map(|_| Event::Disconnected));
         self.confirming = None;
         self.cached.clear();
         self.replies.clear();
@@ -352,8 +353,14 @@ impl Transport for Link {
                     Err(failed) => self.disconnect(&failed.error, events),
                 }
             }
-            if self.in_flight.is_empty() {
-                self.connection.take_if(|open| open.is_closed());
+            if let Some(open) = &mut self.connection
+                && self.in_flight.is_empty()
+                && open.poll_closed(cx)
+            {
+                self.disconnect(
+                    &Error::unavailable("the server closed the connection"),
+                    events,
+                );
             }
             self.keep_connected(cx, now, events);
             if !self.flush(now) {

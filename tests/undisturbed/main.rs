@@ -1,0 +1,14 @@
+//! P9: nothing else that the library is asked to do costs a holder its lock, and it recovers as
+//! soon as it can.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod addresses;
+mod bulk;
+mod crowds;
+mod dead_waiters;
+mod flood;
+mod fork;
+mod long_queues;
+mod user_code;
