@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::Client;
-use crate::engine::{EngineOptions, Redlock, check_ttl};
+use crate::engine::{EngineOptions, MAX_WAITERS, Redlock, check_ttl};
 use crate::error::Error;
 use crate::net::{ConnectOptions, Node, Topology};
 use crate::protocol::Keyspace;
@@ -198,6 +198,8 @@ impl ClientBuilder {
         let options = EngineOptions {
             request_timeout: self.net.timeout,
             trusts_handoffs: self.net.min_replicas == 0,
+            // A quorum has no queue, and a client's waiters would only split each other's votes.
+            max_waiters: if topology.is_quorum() { 1 } else { MAX_WAITERS },
             redlock: topology.is_quorum().then(redlock).transpose()?,
             rng: fastrand::Rng::new(),
         };

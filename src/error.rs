@@ -14,6 +14,8 @@ pub struct Error(Arc<Detail>);
 #[derive(Clone)]
 struct Detail {
     kind: ErrorKind,
+    /// Whether it is ridden out as an outage is.
+    is_transient: bool,
     /// The lock or entry that it is about.
     subject: Option<String>,
     cause: String,
@@ -34,7 +36,8 @@ pub enum ErrorKind {
     Unavailable,
     /// The server rejected the credentials, or the user lacks an ACL right.
     PermissionDenied,
-    /// The server declined to write: it is out of memory, cannot persist, or the like.
+    /// The server declined to write: it is out of memory, cannot persist, or the like. If it only
+    /// lacks replicas for its `min-replicas-to-write`, the call has first waited as in an outage.
     Refused,
     /// The peer's reply made no sense.
     Protocol,
@@ -82,6 +85,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>, remedy: &'static str) -> Self {
         Self(Arc::new(Detail {
             kind,
+            is_transient: kind == ErrorKind::Unavailable,
             subject: None,
             cause: cause.into(),
             remedy,
@@ -135,7 +139,12 @@ impl Error {
     }
 
     pub(crate) fn is_transient(&self) -> bool {
-        self.kind() == ErrorKind::Unavailable
+        self.0.is_transient
+    }
+
+    /// Says that its cause passes by itself, whatever its kind.
+    pub(crate) fn transient(self) -> Self {
+        self.with(|detail| detail.is_transient = true)
     }
 
     /// Names the lock that the error is about.

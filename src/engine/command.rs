@@ -41,6 +41,12 @@ pub(crate) enum Wait {
     Forever,
 }
 
+impl Wait {
+    pub(crate) fn queues(self) -> bool {
+        !matches!(self, Self::No | Self::For(Duration::ZERO))
+    }
+}
+
 /// How a claim's wait ended.
 #[derive(Debug)]
 pub(crate) enum Acquisition<T = Arc<LeaseState>> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::channels::Channels;
+use super::lines::Lines;
 use super::outbox::Outbox;
 use super::quorum::{QuorumContext, Redlock};
 use crate::error::Error;
@@ -13,6 +14,8 @@ pub(crate) struct EngineOptions {
     pub(crate) request_timeout: Duration,
     /// Not with `min_replicas`: replicas confirm only what the waiter's own connection has written.
     pub(crate) trusts_handoffs: bool,
+    /// How many waiters for one name may be at the server.
+    pub(crate) max_waiters: usize,
     /// Set on a quorum.
     pub(crate) redlock: Option<Redlock>,
     pub(crate) rng: fastrand::Rng,
@@ -23,6 +26,7 @@ pub(super) struct ClientState {
     /// Whether the inbox is subscribed.
     pub(super) listening: bool,
     pub(super) channels: Channels,
+    pub(super) lines: Lines,
     /// Why the client's last request could not be served, if none has been since.
     pub(super) last_error: Option<Error>,
     /// Set by a shutdown.
@@ -32,12 +36,17 @@ pub(super) struct ClientState {
 impl ClientState {
     pub(super) fn new(options: EngineOptions) -> Self {
         Self {
+            lines: Lines::new(options.max_waiters),
             options,
             listening: false,
             channels: Channels::default(),
             last_error: None,
             stop_by: None,
         }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.stop_by.is_some()
     }
 
     /// Passes on the outcome of any request.
@@ -68,10 +77,6 @@ impl<'a> Context<'a> {
 
     pub(super) fn request_timeout(&self) -> Duration {
         self.client.options.request_timeout
-    }
-
-    pub(super) fn is_closing(&self) -> bool {
-        self.client.stop_by.is_some()
     }
 
     pub(super) fn quorum(&mut self) -> Option<QuorumContext<'_>> {

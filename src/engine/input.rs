@@ -12,7 +12,7 @@ pub(super) enum Input {
     Hint(Option<Handoff>),
     /// The inbox has come or gone.
     InboxChanged,
-    /// The releases that it had to wait for are over.
+    /// Its client's line lets it ask the server.
     Admitted,
     /// Another lease of its group has ended.
     GroupLost,

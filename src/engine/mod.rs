@@ -6,15 +6,18 @@
 //! 1. Each claim or query is one entry, with one [`PendingRequest`] and one timer.
 //! 2. Every decision about an entry is made in [`Engine::step`], which also does what is due.
 //! 3. An entry outlives its claim only while a quorum's slow servers may still have the key.
+//! 4. No call steps more than a bounded number of entries. What is left is due at once.
 
+mod broadcast;
 mod channels;
 mod claim;
 mod command;
 mod context;
 mod deadline;
-mod gate;
+
 mod input;
 mod lease;
+mod lines;
 mod observer;
 mod options;
 mod outbox;
@@ -25,27 +28,32 @@ mod quorum;
 mod tests;
 mod timers;
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 
+use self::broadcast::{Broadcasts, News};
 use self::claim::Claim;
 use self::context::{ClientState, Context};
-use self::gate::Gate;
+
 use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
-use self::timers::Timers;
+use self::timers::{Timer, TimerKind, Timers};
 use crate::error::Error;
-use crate::protocol::{Event, Id};
+use crate::protocol::{Event, Id, Outcome};
 use crate::time::Time;
 
 pub(crate) use self::command::{Acquisition, Command, NewClaim, Release, Wait};
 pub(crate) use self::context::EngineOptions;
 pub(crate) use self::deadline::Deadline;
 pub(crate) use self::lease::LeaseState;
+pub(crate) use self::lines::MAX_WAITERS;
 pub(crate) use self::observer::{ClaimEvent, Observer};
 pub(crate) use self::options::{LockOptions, check_ttl};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::quorum::Redlock;
+
+/// How many entries hear news in the call that brings it.
+const TOLD_AT_ONCE: usize = 256;
 
 enum Task<O: Observer> {
     Claim(Claim<O>),
@@ -56,26 +64,26 @@ enum Task<O: Observer> {
 struct Entry<O: Observer> {
     task: Task<O>,
     request: PendingRequest,
-    timer: Time,
+    timer: Timer,
 }
 
 pub(crate) struct Engine<O: Observer> {
     client: ClientState,
-    entries: HashMap<Id, Box<Entry<O>>>,
+    entries: IndexMap<Id, Box<Entry<O>>, foldhash::fast::RandomState>,
     /// How many entries are not finished.
     open: usize,
     timers: Timers,
-    gate: Gate,
+    broadcasts: Broadcasts,
 }
 
 impl<O: Observer> Engine<O> {
     pub(crate) fn new(options: EngineOptions) -> Self {
         Self {
             client: ClientState::new(options),
-            entries: HashMap::default(),
+            entries: IndexMap::default(),
             open: 0,
             timers: Timers::default(),
-            gate: Gate::default(),
+            broadcasts: Broadcasts::default(),
         }
     }
 
@@ -89,9 +97,15 @@ impl<O: Observer> Engine<O> {
                 let (id, lock) = (new.0.id, &new.0.options.lock);
                 // A renewal has a little over half the TTL to get through.
                 let request = PendingRequest::new(id, (lock.ttl / 2).min(timeout));
-                let input = self.gate.admit(&lock.key, id).then_some(Input::Admitted);
-                self.insert(Task::Claim(Claim::new(new.0, new.1, now, timeout)), request);
-                self.step(now, id, input, outbox);
+                let place = self.client.lines.arrive(&lock.key, id, new.0.wait.queues());
+                let claim = Claim::new(new.0, new.1, place, now, timeout);
+                self.insert(Task::Claim(claim), request);
+                self.step(
+                    now,
+                    id,
+                    (!place.is_held_back()).then_some(Input::Admitted),
+                    outbox,
+                );
             }
             Command::End(id, release) => self.step(now, id, Some(Input::End(release)), outbox),
             Command::LimitsChanged(id) => self.step(now, id, None, outbox),
@@ -107,7 +121,9 @@ impl<O: Observer> Engine<O> {
             Command::Shutdown(limit) => {
                 let earlier = self.client.stop_by;
                 self.client.stop_by = Some(earlier.unwrap_or(Time::NEVER).min(now + limit));
-                self.step_all(now, || earlier.is_none().then_some(Input::Shutdown), outbox);
+                if earlier.is_none() {
+                    self.broadcast(now, News::Shutdown, outbox);
+                }
             }
         }
     }
@@ -134,7 +150,9 @@ impl<O: Observer> Engine<O> {
                 {
                     rounds.on_outcome(server, outcome, &mut quorum);
                     // Not decided here, where a server whose reply is next in line would seem silent.
-                    self.timers.set(id, &mut entry.timer, Some(Time::ZERO));
+                    let kind = entry.timer.1;
+                    self.timers
+                        .set(id, &mut entry.timer, Some(Time::ZERO), kind);
                 }
             }
             Event::Connected(run_id) => {
@@ -148,35 +166,44 @@ impl<O: Observer> Engine<O> {
             }
             Event::Listening(listening) => {
                 if std::mem::replace(&mut client.listening, listening) != listening {
-                    self.step_all(now, || Some(Input::InboxChanged), outbox);
+                    self.broadcast(now, News::InboxChanged, outbox);
                 }
             }
             // A release is for the first in line, but all must know that they have to poll.
             Event::Published(channel) => self.hint(now, &channel, 1, outbox),
-            Event::Unsubscribed(channel) => self.hint(now, &channel, usize::MAX, outbox),
+            Event::Unsubscribed(channel) => self.hint(now, &channel, MAX_WAITERS, outbox),
+            // A quorum's server that has restarted gives no vote until every lease is over.
+            Event::Disconnected if client.options.redlock.is_some() => {}
             Event::Failover | Event::Disconnected => {
-                self.step_all(now, || Some(Input::Hint(None)), outbox)
+                self.broadcast(now, News::ServerChanged, outbox)
             }
         }
     }
 
-    /// Serves at most `budget` of the timers that are due. Give it all the events up to `now` first.
+    /// Does what is due, up to `budget` steps of each kind. Give it all the events up to `now` first.
     pub(crate) fn on_time(&mut self, now: Time, budget: usize, outbox: &mut dyn Outbox) {
-        for _ in 0..budget {
-            let Some(id) = self.timers.pop_due(now) else {
-                return;
-            };
-            (self.entries.entry(id)).and_modify(|it| it.timer = Time::NEVER);
-            self.step(now, id, None, outbox);
+        for kind in [TimerKind::Holder, TimerKind::Other] {
+            for _ in 0..budget {
+                let Some(id) = self.timers.pop_due(kind, now) else {
+                    break;
+                };
+                self.entries[&id].timer = Timer::unset(kind);
+                self.step(now, id, None, outbox);
+            }
         }
+        self.pass_news_on(now, budget, outbox);
+        self.admit(now, budget, outbox);
     }
 
     pub(crate) fn next_wake(&self) -> Time {
-        self.timers.next().min(self.stops_at())
+        match self.broadcasts.is_idle() && !self.client.lines.may_admit() {
+            true => self.timers.next().min(self.stops_at()),
+            false => Time::ZERO,
+        }
     }
 
     pub(crate) fn is_closing(&self) -> bool {
-        self.client.stop_by.is_some()
+        self.client.is_closing()
     }
 
     /// When a shutdown is over, unless more happens.
@@ -190,7 +217,7 @@ impl<O: Observer> Engine<O> {
     }
 
     fn insert(&mut self, task: Task<O>, request: PendingRequest) {
-        let timer = Time::NEVER;
+        let timer = Timer::unset(TimerKind::Other);
         let entry = Box::new(Entry {
             task,
             request,
@@ -206,11 +233,36 @@ impl<O: Observer> Engine<O> {
         }
     }
 
-    fn step_all(&mut self, now: Time, input: impl Fn() -> Option<Input>, outbox: &mut dyn Outbox) {
-        let mut ids: Vec<Id> = self.entries.keys().copied().collect();
-        ids.sort_unstable();
-        for id in ids {
-            self.step(now, id, input(), outbox);
+    fn broadcast(&mut self, now: Time, news: News, outbox: &mut dyn Outbox) {
+        self.broadcasts.start(news, self.entries.len());
+        self.pass_news_on(now, TOLD_AT_ONCE, outbox);
+    }
+
+    fn pass_news_on(&mut self, now: Time, budget: usize, outbox: &mut dyn Outbox) {
+        for _ in 0..budget {
+            let Some((index, input)) = self.broadcasts.next(self.entries.len()) else {
+                return;
+            };
+            if let Some((&id, _)) = self.entries.get_index(index) {
+                self.step(now, id, Some(input), outbox);
+            }
+        }
+    }
+
+    fn admit(&mut self, now: Time, budget: usize, outbox: &mut dyn Outbox) {
+        for _ in 0..budget {
+            if !self.client.lines.may_admit() {
+                return;
+            }
+            if let Some((id, refusal)) = self.client.lines.next_admitted() {
+                let refused = |error| Input::Outcome(Outcome::failed(error, false));
+                self.step(
+                    now,
+                    id,
+                    Some(refusal.map_or(Input::Admitted, refused)),
+                    outbox,
+                );
+            }
         }
     }
 
@@ -221,7 +273,7 @@ impl<O: Observer> Engine<O> {
         };
         let (task, request) = (&mut entry.task, &mut entry.request);
         let cx = &mut Context::new(now, outbox, &mut self.client);
-        let (mut admitted, mut lost_with_it) = (Vec::new(), Vec::new());
+        let (mut kind, mut lost_with_it) = (TimerKind::Other, Vec::new());
         // On a quorum, the outcome of a request is decided here and does not come as an event.
         let mut input = input.or_else(|| request.poll(cx));
         let wake = loop {
@@ -230,13 +282,10 @@ impl<O: Observer> Engine<O> {
             }
             let wake = match task {
                 Task::Claim(claim) => {
-                    let was_releasing = claim.is_releasing();
                     let wake = claim.step(input, request, cx);
-                    lost_with_it.append(&mut claim.take_members_to_tell());
-                    if wake.is_none() {
-                        admitted = self.gate.remove(claim.key(), id);
-                    } else if claim.is_releasing() && !was_releasing {
-                        self.gate.close(claim.key(), id);
+                    if let Some(to_tell) = claim.members_to_tell() {
+                        kind = TimerKind::Holder;
+                        lost_with_it.append(to_tell);
                     }
                     wake
                 }
@@ -252,15 +301,12 @@ impl<O: Observer> Engine<O> {
                 break wake.into_iter().chain(rounds).min();
             }
         };
-        self.timers.set(id, &mut entry.timer, wake);
+        self.timers.set(id, &mut entry.timer, wake, kind);
         if wake.is_none() {
-            self.entries.remove(&id);
+            self.entries.swap_remove(&id);
         }
         for id in lost_with_it {
             self.step(now, id, Some(Input::GroupLost), outbox);
-        }
-        for id in admitted {
-            self.step(now, id, Some(Input::Admitted), outbox);
         }
     }
 }

@@ -44,7 +44,7 @@ impl Query {
             }
             // A server that cannot be reached at all is reported at once.
             Some((answer, _)) => answer,
-            None if cx.now >= give_up || cx.is_closing() && !self.matters() => {
+            None if cx.now >= give_up || cx.client.is_closing() && !self.matters() => {
                 request.withdraw(cx);
                 let error = self.last_error.take();
                 Err(error.unwrap_or_else(|| Error::unanswered(cx.request_timeout())))

@@ -5,27 +5,48 @@ use std::collections::BTreeSet;
 use crate::protocol::Id;
 use crate::time::Time;
 
+/// Holders have timers of their own, so that no number of waiters comes before a renewal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TimerKind {
+    Holder,
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timer(Time, pub(super) TimerKind);
+
+impl Timer {
+    pub(super) fn unset(kind: TimerKind) -> Self {
+        Self(Time::NEVER, kind)
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Timers(BTreeSet<(Time, Id)>);
+pub(super) struct Timers([BTreeSet<(Time, Id)>; 2]);
 
 impl Timers {
     /// Moves an entry's `timer` to `wake`, or cancels it. One that is early stays, so that it need
     /// not move at every step.
-    pub(super) fn set(&mut self, id: Id, timer: &mut Time, wake: Option<Time>) {
-        if wake.is_none_or(|wake| wake < *timer) {
-            if *timer != Time::NEVER {
-                self.0.remove(&(*timer, id));
+    pub(super) fn set(&mut self, id: Id, timer: &mut Timer, wake: Option<Time>, kind: TimerKind) {
+        let is_new_holder = kind == TimerKind::Holder && timer.1 != kind;
+        if is_new_holder || wake.is_none_or(|wake| wake < timer.0) {
+            if timer.0 != Time::NEVER {
+                self.0[timer.1 as usize].remove(&(timer.0, id));
             }
-            self.0.extend(wake.map(|wake| (wake, id)));
-            *timer = wake.unwrap_or(Time::NEVER);
+            *timer = Timer(wake.unwrap_or(Time::NEVER), kind);
+            if timer.0 != Time::NEVER {
+                self.0[kind as usize].insert((timer.0, id));
+            }
         }
     }
 
     pub(super) fn next(&self) -> Time {
-        self.0.first().map_or(Time::NEVER, |&(at, _)| at)
+        let firsts = self.0.iter().filter_map(BTreeSet::first);
+        firsts.fold(Time::NEVER, |next, &(at, _)| next.min(at))
     }
 
-    pub(super) fn pop_due(&mut self, now: Time) -> Option<Id> {
-        (self.next() <= now).then(|| Some(self.0.pop_first()?.1))?
+    pub(super) fn pop_due(&mut self, kind: TimerKind, now: Time) -> Option<Id> {
+        let timers = &mut self.0[kind as usize];
+        (timers.first()?.0 <= now).then(|| Some(timers.pop_first()?.1))?
     }
 }

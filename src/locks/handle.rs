@@ -11,6 +11,11 @@ use crate::guard::LockGuard;
 use crate::protocol::ClaimKind;
 use crate::raw_guard::RawGuard;
 use crate::runtime::Watchdog;
+use crate::time::Time;
+
+/// A timeout below this may be over before any server could answer, so it starts with one attempt
+/// that has the request timeout, as a timeout of zero does.
+pub(super) const SHORT_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub(crate) struct Handle {
@@ -39,12 +44,45 @@ impl Handle {
 
     async fn ask(&self, wait: Wait) -> Result<Option<LockGuard>, Error> {
         self.options.check(self.watchdog.max_ttl)?;
-        let claim = self.claim(&self.options, wait);
+        let claim = async {
+            match wait {
+                Wait::For(limit) if limit < SHORT_WAIT => Box::pin(self.claim_briefly(limit)).await,
+                _ => self.claim(&self.options, wait).await,
+            }
+        };
         let guard = match &self.owner {
             None => claim.await?.map(Arc::new),
             Some(owner) => Box::pin(owner.enter(&self.options.lock.key, claim)).await?,
         };
         Ok(guard.map(LockGuard::new))
+    }
+
+    async fn claim_briefly(&self, limit: Duration) -> Result<Option<RawGuard>, Error> {
+        let deadline = self.watchdog.clock.now() + limit;
+        match self.claim(&self.options, Wait::No).await? {
+            None => self.claim_by(&self.options, deadline, true).await,
+            granted => Ok(granted),
+        }
+    }
+
+    /// Waits for what is left of a call's time. If the server has `answered` that call already, it is
+    /// not blamed when the time runs out.
+    pub(super) async fn claim_by(
+        &self,
+        options: &LockOptions,
+        deadline: Time,
+        answered: bool,
+    ) -> Result<Option<RawGuard>, Error> {
+        let left = || deadline.since(self.watchdog.clock.now());
+        if answered && left().is_zero() {
+            return Ok(None);
+        }
+        // Zero would mean one attempt, which could outlast the deadline.
+        let wait = Wait::For(left().max(Duration::from_nanos(1)));
+        match self.claim(options, wait).await {
+            Err(error) if error.is_transient() && answered && left().is_zero() => Ok(None),
+            result => result,
+        }
     }
 
     /// Gives `None` if the lock stayed busy.

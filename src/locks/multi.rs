@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handle::{Handle, options};
+use super::handle::{Handle, SHORT_WAIT, options};
 use super::multi_guard::MultiGuard;
 use crate::engine::{LockOptions, Wait};
 use crate::error::{Error, LossReason};
@@ -11,6 +11,8 @@ use crate::raw_guard::RawGuard;
 use crate::time::Time;
 
 const MAX_NAMES: usize = 1024;
+/// Bounds what a `try_lock` of many names takes on a slow link.
+const IN_ORDER_FOR: Duration = Duration::from_millis(500);
 
 /// A lock on several mutexes at once: all of them or none.
 ///
@@ -59,8 +61,10 @@ impl MultiLock {
     }
 
     /// Takes all the names if nobody holds or waits for any of them, and otherwise gives `None`.
-    /// It asks for them all at once, and fails with [`Lost`](crate::ErrorKind::Lost) if one is lost
-    /// before the last is granted.
+    ///
+    /// It asks for them in order, so that one of several callers who try for free names wins. After
+    /// half a second it asks for all the rest at once. It fails with
+    /// [`Lost`](crate::ErrorKind::Lost) if one is lost before the last is granted.
     pub async fn try_lock(&self) -> Result<Option<MultiGuard>, Error> {
         Ok(self.take(Wait::No).await?.ok())
     }
@@ -73,16 +77,23 @@ impl MultiLock {
     /// Gives the guard, or a key that stayed busy.
     async fn take(&self, wait: Wait) -> Result<Result<MultiGuard, &Key>, Error> {
         self.check()?;
-        let started = self.0.watchdog.clock.now();
-        let at_once = matches!(wait, Wait::No | Wait::For(Duration::ZERO));
-        let mut answered = false;
+        let (clock, mut answered) = (self.0.watchdog.clock, false);
+        let (deadline, mut tries) = match wait {
+            Wait::No => (Time::ZERO, true),
+            Wait::For(limit) => (clock.now() + limit, limit < SHORT_WAIT),
+            Wait::Forever => (Time::NEVER, false),
+        };
         loop {
-            let taken = match at_once {
-                true => self.take_at_once().await?,
-                false => self.take_in_order(wait, started, answered).await?,
+            let taken = match tries {
+                true => self.try_each().await?,
+                false => self.wait_for_each(deadline, answered).await?,
             };
             let guards = match taken {
                 Ok(guards) => guards,
+                Err(_) if tries && clock.now() < deadline => {
+                    (tries, answered) = (false, true);
+                    continue;
+                }
                 Err(busy) => return Ok(Err(busy)),
             };
             RawGuard::join(&guards, &self.0.options);
@@ -94,48 +105,55 @@ impl MultiLock {
                 Some(guard.lease.state.error(reason))
             });
             match lost {
-                Some(error) if at_once => return Err(error),
+                Some(error) if tries => return Err(error),
                 Some(_) => answered = true,
                 None => return Ok(Ok(MultiGuard::new(guards))),
             }
         }
     }
 
-    async fn take_at_once(&self) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
-        let attempts = self.1.iter().map(|key| async move {
-            let guard = self.0.claim(&self.member(key), Wait::No).await?;
-            Ok::<_, Error>(guard.ok_or(key))
-        });
-        let guards = futures_util::future::try_join_all(attempts).await?;
-        Ok(guards.into_iter().collect())
+    /// Of rivals that go in order, each loses to one that has got further, so one of them wins.
+    /// Asking for all the names at once would let each take a name that the other needs.
+    async fn try_each(&self) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
+        let (mut guards, clock) = (Vec::with_capacity(self.1.len()), self.0.watchdog.clock);
+        let hurry_at = clock.now() + IN_ORDER_FOR;
+        while guards.len() < self.1.len() {
+            let rest = &self.1[guards.len()..];
+            let next = if clock.now() < hurry_at {
+                &rest[..1]
+            } else {
+                rest
+            };
+            let attempts = next.iter().map(|key| async move {
+                let guard = self.0.claim(&self.member(key), Wait::No).await?;
+                Ok::<_, Error>(guard.ok_or(key))
+            });
+            for guard in futures_util::future::try_join_all(attempts).await? {
+                match guard {
+                    Ok(guard) => guards.push(guard),
+                    Err(busy) => return Ok(Err(busy)),
+                }
+            }
+        }
+        Ok(Ok(guards))
     }
 
-    async fn take_in_order(
+    async fn wait_for_each(
         &self,
-        wait: Wait,
-        started: Time,
-        mut answered: bool,
+        deadline: Time,
+        answered: bool,
     ) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
-        let (mut guards, clock) = (Vec::with_capacity(self.1.len()), self.0.watchdog.clock);
+        let mut guards = Vec::with_capacity(self.1.len());
         for key in self.1.iter() {
-            let is_over = || matches!(wait, Wait::For(limit) if clock.now() >= started + limit);
-            let left = match wait {
-                // Zero would mean one attempt, which could outlast the deadline.
-                Wait::For(limit) => {
-                    let left = (started + limit).since(clock.now());
-                    Wait::For(left.max(Duration::from_nanos(1)))
-                }
-                _ => wait,
+            let (options, answered) = (self.member(key), answered || !guards.is_empty());
+            let guard = match deadline {
+                Time::NEVER => self.0.claim(&options, Wait::Forever).await?,
+                _ => self.0.claim_by(&options, deadline, answered).await?,
             };
-            match self.0.claim(&self.member(key), left).await {
-                Ok(Some(guard)) => guards.push(guard),
-                // The server has answered for the earlier names: it is the time that ran out.
-                Err(error) if !(error.is_transient() && is_over() && answered) => {
-                    return Err(error);
-                }
-                _ => return Ok(Err(key)),
+            match guard {
+                Some(guard) => guards.push(guard),
+                None => return Ok(Err(key)),
             }
-            answered = true;
         }
         Ok(Ok(guards))
     }

@@ -52,8 +52,9 @@ impl Mutex {
         self.0.take(None).await
     }
 
-    /// Waits for the lock for at most `timeout`. Zero makes one attempt, as
-    /// [`try_lock`](Self::try_lock) does.
+    /// Waits for the lock for at most `timeout`. A timeout below 10 ms, which may be too short for
+    /// any answer, starts with one attempt as [`try_lock`](Self::try_lock) does, and waits only for
+    /// what is then left of it.
     ///
     /// # Errors
     ///

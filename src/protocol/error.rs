@@ -43,7 +43,7 @@ const GRANT: &str = "give the user the ACL rights that leasehold's documentation
 /// Redis 6.2 wraps an error that arises inside a script.
 #[rustfmt::skip]
 const KNOWN: &[(&str, ErrorKind, Option<Recovery>, &str)] = &[
-    ("CONFLICT ", ErrorKind::Conflict, None, "use another name or prefix, or remove the key if it is stale"),
+    ("CONFLICT ", ErrorKind::Conflict, None, "use another name, or give the client a `prefix` to keep its keys apart from other data"),
     ("WRONGTYPE", ErrorKind::Conflict, None, "move the data out of the keys that start with `leasehold:`"),
     ("NOPERM", ErrorKind::PermissionDenied, Some(Recovery::SendAlone), GRANT),
     ("executing the script can't", ErrorKind::PermissionDenied, None, GRANT),
@@ -62,6 +62,7 @@ const KNOWN: &[(&str, ErrorKind, Option<Recovery>, &str)] = &[
     ("LOADING", ErrorKind::Unavailable, Some(Recovery::Rediscover), RETRY),
     ("BUSY", ErrorKind::Unavailable, Some(Recovery::Rediscover), RETRY),
     ("TRYAGAIN", ErrorKind::Unavailable, Some(Recovery::SendAlone), "try again once the slot has moved"),
+    ("NOREPLICAS", ErrorKind::Refused, Some(Recovery::Rediscover), "check the replicas that the server's min-replicas-to-write asks for"),
     ("CLUSTERDOWN", ErrorKind::Unavailable, Some(Recovery::Rediscover), RETRY),
     ("non local key", ErrorKind::Unavailable, None, RETRY),
     ("max number of clients", ErrorKind::Unavailable, Some(Recovery::Reconnect), "raise the server's maxclients"),
@@ -150,8 +151,12 @@ impl RequestError {
             Some((_, cause)) if kind == ErrorKind::Conflict => cause.to_owned(),
             _ => format!("the server said: {text}"),
         };
+        let error = Error::new(kind, cause, remedy).caused_by(ServerMessage(text));
         Self {
-            error: Error::new(kind, cause, remedy).caused_by(ServerMessage(text)),
+            error: match recovery {
+                Some(Recovery::Rediscover) => error.transient(),
+                _ => error,
+            },
             recovery,
             redirect: None,
         }

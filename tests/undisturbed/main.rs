@@ -11,4 +11,6 @@ mod dead_waiters;
 mod flood;
 mod fork;
 mod long_queues;
+mod recovery;
+mod rivals;
 mod user_code;

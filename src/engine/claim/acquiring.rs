@@ -20,6 +20,7 @@ use crate::engine::context::Context;
 use crate::engine::deadline::{self, Deadline};
 use crate::engine::input::Input;
 use crate::engine::lease::LeaseState;
+use crate::engine::lines::Front;
 use crate::engine::observer::ClaimEvent;
 use crate::engine::quorum::{Outvoted, silence_limit};
 use crate::error::{Error, ErrorKind};
@@ -30,8 +31,11 @@ use crate::time::Time;
 const POLL: Duration = Duration::from_millis(25);
 /// The same if it listens to another library's channel, on which that may not be allowed to publish.
 const POLL_WHILE_SUBSCRIBED: Duration = Duration::from_secs(1);
-/// How often a claim that does not wait tries again when nobody has won a quorum's vote.
+/// How often a claim that does not wait tries again against the very same keys on a quorum. Rivals
+/// that are alive have new keys at each vote, and it tries against those until one has won.
 const REVOTES: u8 = 3;
+/// For each thousand in a line, how much longer they may go without a look at its front.
+const LOOK_AT_FRONT: Duration = Duration::from_millis(100);
 
 pub(super) enum AfterAcquiring {
     Hold(Holding),
@@ -47,7 +51,9 @@ pub(super) struct Acquiring {
     started: Time,
     give_up: Time,
     /// Since when the claim has been asking without getting anywhere.
-    stuck_since: Option<Time>,
+    pub(super) stuck_since: Option<Time>,
+    /// While it is beyond the limit of its line, when to look at the front again.
+    look_at: Option<Time>,
     /// Why, if it knows.
     last_error: Option<Error>,
     found_busy: bool,
@@ -61,7 +67,9 @@ pub(super) struct Acquiring {
     ask_again: bool,
     /// A grant has had too little time left.
     was_short: bool,
-    revotes: u8,
+    first_vote: Option<Time>,
+    /// The keys that split its last vote, and how many more votes they have split.
+    revotes: (u64, u8),
 }
 
 impl Acquiring {
@@ -84,6 +92,15 @@ impl Acquiring {
             stuck_since: Some(now),
             ..Self::default()
         }
+    }
+
+    /// Takes the answers that the waiters ahead of it have had, or have not had, for its own.
+    pub(super) fn follow(&mut self, front: Front, is_held_back: bool, now: Time, ttl: Duration) {
+        self.stuck_since = front.stuck_since.map(|since| since.max(self.started));
+        self.found_busy |= self.stuck_since != Some(self.started);
+        let outage_ends = self.stuck_since.unwrap_or(now) + ttl;
+        let pause = LOOK_AT_FRONT * (front.behind / 1000) as u32;
+        self.look_at = is_held_back.then_some(outage_ends.max(now + pause));
     }
 
     /// Gives `None` if the claim goes on acquiring.
@@ -145,7 +162,7 @@ impl Acquiring {
             } else {
                 let waited = now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);
-                // A claim that never got past the gate has had no failure of its own.
+                // A claim that was never admitted has had no failure of its own.
                 let error = (self.last_error.take()).or(cx.engine.client.last_error.clone());
                 Err(error.unwrap_or_else(|| Error::unanswered(waited)))
             };
@@ -158,8 +175,9 @@ impl Acquiring {
             let wait = self.wait != Wait::No;
             cx.send(self.started, ClaimOp::Acquire { wait });
         }
-        let give_up = match (self.wait, self.stuck_since) {
-            (Wait::Forever, Some(since)) => since + ttl,
+        let give_up = match (self.wait, self.look_at, self.stuck_since) {
+            (Wait::Forever, Some(at), _) => at,
+            (Wait::Forever, _, Some(since)) => since + ttl,
             _ => self.give_up,
         };
         Tick::Sleep(give_up.min(cx.request.next()))
@@ -204,21 +222,27 @@ impl Acquiring {
 
     /// The attempt has removed its keys, so there is nothing to release.
     fn on_outvoted(&mut self, vote: Outvoted, cx: &mut ClaimContext) -> Option<Step> {
-        let waited = cx.now.since(self.started);
+        let waited = cx.now.since(*self.first_vote.get_or_insert(vote.began));
         let pause = vote.pause(waited, &mut cx.engine.client.options.rng);
         cx.request.end_outvoted(self.wait != Wait::No);
         self.needs_release = false;
         if self.wait != Wait::No {
             self.schedule_next_try(None, vote.began, cx.now + pause, cx);
-        } else if vote.is_split && self.revotes < REVOTES {
-            self.revotes += 1;
+            return None;
+        }
+        let repeats = if self.revotes.0 == vote.rivals {
+            self.revotes.1 + 1
+        } else {
+            0
+        };
+        (self.revotes, self.found_busy) = ((vote.rivals, repeats), true);
+        if !vote.is_taken && repeats < REVOTES {
             // The time that the undoing took counts, since every vote must fit in the timeout.
             let pause = pause.min(silence_limit(cx.request.timeout));
             cx.request.schedule(vote.began + vote.took + pause);
-        } else {
-            return Some(self.leave(Ok(Acquisition::Busy), cx));
+            return None;
         }
-        None
+        Some(self.leave(Ok(Acquisition::Busy), cx))
     }
 
     /// A request `sent` then found the lock busy. The next goes `at` that time, or sooner if a

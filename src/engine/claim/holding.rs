@@ -72,7 +72,7 @@ impl Holding {
                     deadline.lose(now, LossReason::Shutdown);
                     deadline.expiry()
                 });
-                self.abandon_at = expiry.min(now + cx.options.grace());
+                self.abandon_at = self.abandon_at.min(expiry).min(now + cx.options.grace());
             }
             Some(Input::GroupLost) => self.told_by_group = true,
             Some(Input::End(release)) => return self.end(release, cx),

@@ -23,10 +23,12 @@ use self::releasing::Releasing;
 use super::command::NewClaim;
 use super::context::Context;
 use super::input::Input;
+use super::lines::{Contact, Place, Stage};
 use super::observer::Observer;
 use super::options::LockOptions;
 use super::pending::PendingRequest;
-use crate::protocol::{Id, Key};
+use crate::error::ErrorKind;
+use crate::protocol::{Id, Outcome};
 use crate::time::Time;
 
 enum Phase {
@@ -38,38 +40,95 @@ enum Phase {
 pub(super) struct Claim<O: Observer> {
     options: LockOptions,
     phase: Phase,
+    place: Place,
     observer: O,
 }
 
 impl<O: Observer> Claim<O> {
     /// A claim that sends nothing until it is [admitted](Input::Admitted).
-    pub(super) fn new(new: NewClaim, observer: O, now: Time, request_timeout: Duration) -> Self {
+    pub(super) fn new(
+        new: NewClaim,
+        observer: O,
+        place: Place,
+        now: Time,
+        request_timeout: Duration,
+    ) -> Self {
         let acquiring = Acquiring::new(new.wait, new.answer_to, now, request_timeout);
         Self {
             options: new.options,
             phase: Phase::Acquiring(Box::new(acquiring)),
+            place,
             observer,
         }
     }
 
-    pub(super) fn key(&self) -> &Key {
-        &self.options.lock.key
-    }
-
-    pub(super) fn is_releasing(&self) -> bool {
-        matches!(self.phase, Phase::Releasing(_))
-    }
-
-    /// The claims whose leases have ended with this one's, if nobody has told them yet.
-    pub(super) fn take_members_to_tell(&mut self) -> Vec<Id> {
+    /// If it is a holder: the claims whose leases have ended with its own, and have not been told.
+    pub(super) fn members_to_tell(&mut self) -> Option<&mut Vec<Id>> {
         match &mut self.phase {
-            Phase::Holding(holding) => std::mem::take(&mut holding.to_tell),
-            _ => Vec::new(),
+            Phase::Holding(holding) => Some(&mut holding.to_tell),
+            _ => None,
         }
     }
 
     /// Applies the input, does what is due, and says when to come back unless it is done.
     pub(super) fn step(
+        &mut self,
+        input: Option<Input>,
+        request: &mut PendingRequest,
+        engine: &mut Context<'_>,
+    ) -> Option<Time> {
+        let is_held_back = self.place.is_held_back() && !matches!(input, Some(Input::Admitted));
+        let mut contact = self.contact(input.as_ref());
+        if let Phase::Acquiring(phase) = &mut self.phase
+            && let Some(front) = engine
+                .client
+                .lines
+                .front(&self.options.lock.key, self.place)
+        {
+            phase.follow(front, is_held_back, engine.now, self.options.lock.ttl);
+        }
+        let wake = self.advance(input, request, engine);
+        let stage = match &self.phase {
+            // A hand-off is an answer too.
+            Phase::Holding(_) => {
+                contact.was_answered = true;
+                Stage::Outside
+            }
+            _ if wake.is_none() => Stage::Outside,
+            Phase::Acquiring(_) if is_held_back => Stage::HeldBack,
+            Phase::Acquiring(phase) => {
+                contact.stuck_since = phase.stuck_since;
+                Stage::Asking
+            }
+            Phase::Releasing(_) => {
+                contact.stuck_since = Some(engine.now);
+                Stage::Releasing
+            }
+        };
+        let (key, lines) = (&self.options.lock.key, &mut engine.client.lines);
+        lines.update(key, request.id, &mut self.place, stage, contact);
+        wake
+    }
+
+    /// What an input shows of the server to the claims that are held back behind this one.
+    fn contact(&self, input: Option<&Input>) -> Contact {
+        let mut contact = Contact::default();
+        match input {
+            Some(Input::Outcome(Outcome::Failed { error, .. })) if error.is_transient() => {}
+            Some(Input::Outcome(Outcome::Failed { error, .. })) => {
+                contact.was_answered = true;
+                if error.kind() == ErrorKind::Refused && matches!(self.phase, Phase::Releasing(_)) {
+                    let effect = "this client's last claim of it could not be released";
+                    contact.refusal = Some(error.clone().leading_to(effect));
+                }
+            }
+            Some(Input::Outcome(_) | Input::Outvoted(_)) => contact.was_answered = true,
+            _ => {}
+        }
+        contact
+    }
+
+    fn advance(
         &mut self,
         mut input: Option<Input>,
         request: &mut PendingRequest,

@@ -107,12 +107,13 @@ impl Releasing {
 
     fn on_failure(&mut self, error: Error, may_have_run: bool, cx: &ClaimContext) {
         let (kind, writes) = (error.kind(), self.with_write.is_some());
+        let is_transient = error.is_transient();
         self.last_error = Some(error);
         match kind {
             // Callers take a confirmed write as proof that nothing revoked the grant.
-            ErrorKind::Unavailable if writes || !may_have_run => {}
-            ErrorKind::Unavailable => self.progress = Progress::Repeating,
-            // Its caller need not wait while the server gets its replicas or its disk back.
+            _ if is_transient && (writes || !may_have_run) => {}
+            _ if is_transient => self.progress = Progress::Repeating,
+            // Its caller need not wait while the server gets its disk back.
             ErrorKind::Refused if !writes => self.answer(Err(self.unconfirmed(cx)), cx),
             _ => self.fail(cx),
         }
@@ -120,7 +121,7 @@ impl Releasing {
 
     fn tick(&mut self, cx: &mut ClaimContext) -> Option<Time> {
         let (now, answer_by) = (cx.now, self.started + cx.engine.request_timeout());
-        let must_stop = cx.engine.is_closing() && now >= answer_by;
+        let must_stop = cx.engine.client.is_closing() && now >= answer_by;
         if now >= self.give_up || must_stop {
             cx.withdraw();
             // A request that is out may yet reach a frozen server, and need cleaning up after.

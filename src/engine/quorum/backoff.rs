@@ -18,6 +18,10 @@ pub(crate) struct Outvoted {
     pub(crate) took: Duration,
     /// No rival has a majority either.
     pub(crate) is_split: bool,
+    /// One was seen to have a majority. With servers missing, neither may be known.
+    pub(crate) is_taken: bool,
+    /// The same for two votes that met the same keys.
+    pub(crate) rivals: u64,
 }
 
 impl Outvoted {

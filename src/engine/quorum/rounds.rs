@@ -207,11 +207,7 @@ impl Rounds {
         match (std::mem::replace(&mut self.round, Round::Idle), tally.won()) {
             (Round::Vote, Some(_)) => self.seal(tally.highest_token().unwrap_or_default(), cx),
             (Round::Vote, _) if tally.is_taken() || has_heard_enough && tally.is_contested() => {
-                let outvoted = Outvoted {
-                    began: self.began,
-                    took: cx.now.since(self.began),
-                    is_split: tally.is_split(),
-                };
+                let outvoted = tally.outvoted(self.began, cx.now);
                 self.undo(Decision::Outvoted(outvoted), cx);
             }
             (Round::Seal(token), Some(sent)) => {

@@ -1,5 +1,6 @@
 //! Counts the outcomes of one round.
 
+use super::backoff::Outvoted;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Outcome, Response, Vote};
 use crate::time::Time;
@@ -48,8 +49,22 @@ impl<'a, I: ExactSizeIterator<Item = Option<&'a Outcome>> + Clone> Tally<I> {
         self.voters() >= self.majority()
     }
 
+    pub(super) fn outvoted(&self, began: Time, now: Time) -> Outvoted {
+        let holders = self.votes().map(|vote| match vote {
+            Vote::Busy { holder } => holder,
+            _ => 0,
+        });
+        Outvoted {
+            began,
+            took: now.since(began),
+            is_split: self.is_split(),
+            is_taken: self.is_taken(),
+            rivals: holders.fold(0, u64::wrapping_add),
+        }
+    }
+
     /// Whether no other owner can have a majority either, whatever the rest would have said.
-    pub(super) fn is_split(&self) -> bool {
+    fn is_split(&self) -> bool {
         self.strongest_rival() + (self.0.len() - self.voters()) < self.majority()
     }
 

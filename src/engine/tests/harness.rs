@@ -16,11 +16,13 @@ impl Observer for NoObserver {
 pub(super) fn engine(
     request_timeout: Duration,
     redlock: Option<Redlock>,
+    max_waiters: usize,
     seed: u64,
 ) -> Engine<NoObserver> {
     Engine::new(EngineOptions {
         request_timeout,
         trusts_handoffs: true,
+        max_waiters,
         redlock,
         rng: Rng::with_seed(seed),
     })

@@ -26,7 +26,7 @@ struct Waiter {
 impl Waiter {
     /// In line with [`TICKET`], and with a request out. The clock stands still.
     fn asking_again() -> Self {
-        let mut engine = harness::engine(TTL, None, 0);
+        let mut engine = harness::engine(TTL, None, 1, 0);
         let options = LockOptions::new(Lock {
             key: keyspace("").key("job"),
             kind: ClaimKind::Mutex,

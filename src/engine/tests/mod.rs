@@ -7,6 +7,7 @@
 mod deadline;
 mod deployment;
 mod harness;
+mod lines;
 mod messages;
 mod promises;
 mod quorum;

@@ -106,7 +106,18 @@ impl<D: Deployment> Sim<D> {
     fn check_error(&self, user: &User, error: &Error, rides_out_outages: bool) {
         let has_cause = match (error.kind(), self.scenario) {
             (ErrorKind::Closed, _) => self.clients[user.owner.client].shut_down.is_some(),
-            (ErrorKind::Refused, _) => user.was_refused,
+            (ErrorKind::Refused, _) => {
+                // A claim that is held back for a release hears that it was refused.
+                let is_ahead = |it: &&User| {
+                    !user.has_asked && (it.owner.client, it.name) == (user.owner.client, user.name)
+                };
+                user.was_refused
+                    || self
+                        .users
+                        .values()
+                        .filter(is_ahead)
+                        .any(|it| it.was_refused)
+            }
             (ErrorKind::InvalidInput, _) => self.deployment.is_misconfigured(),
             (ErrorKind::Unavailable, Scenario::ShortOutages | Scenario::MinorityDown) => {
                 !rides_out_outages
@@ -122,6 +133,10 @@ impl<D: Deployment> Sim<D> {
         for (index, client) in self.clients.iter().enumerate() {
             if let Some(engine) = &client.engine {
                 assert!(engine.entries.is_empty(), "client {index} keeps a claim");
+                assert!(
+                    engine.client.lines.is_empty(),
+                    "client {index} keeps a line"
+                );
                 assert!(client.shut_down.is_none(), "client {index} never stopped");
                 assert!(
                     client.outbox.out.is_empty(),

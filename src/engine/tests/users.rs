@@ -42,6 +42,7 @@ pub(super) struct User {
     pub(super) unwanted_since: Option<Time>,
     /// Since when it has been asking without hearing that the lock is busy.
     pub(super) unheard_since: Option<Time>,
+    pub(super) has_asked: bool,
     /// Since when the lock has been there for it to take.
     pub(super) turn_since: Option<Time>,
     pub(super) seen_loss: Option<LossReason>,
@@ -142,6 +143,7 @@ impl<D: Deployment> Sim<D> {
             release: None,
             unwanted_since: None,
             unheard_since: Some(self.now),
+            has_asked: false,
             turn_since: None,
             seen_loss: None,
             heard_key_is_gone: false,
@@ -159,6 +161,15 @@ impl<D: Deployment> Sim<D> {
         self.drive(client, |engine, now, outbox| {
             engine.on_command(now, Command::Acquire(Box::new((claim, NoObserver))), outbox);
         });
+        // Like one in the server's queue, a waiter behind others notices nothing until they next ask.
+        let is_ahead = |it: &User| {
+            (it.owner.client, it.name) == (client, name)
+                && it.has_asked
+                && matches!(it.stage, Stage::Asking(_))
+        };
+        if !self.users[&id].has_asked && self.users.values().any(is_ahead) {
+            self.users.get_mut(&id).unwrap().unheard_since = None;
+        }
         if self.rng.one_in(8) {
             self.let_go(id);
         }
@@ -190,6 +201,32 @@ impl<D: Deployment> Sim<D> {
         self.note(format_args!("{id} lets go"));
         let limit = self.rng.pick(&[Duration::ZERO, self.hop() * 3]);
         self.plan_within(limit, end);
+    }
+
+    /// For a request for the lock that the engine has just made.
+    pub(super) fn note_asking(&mut self, id: Id) {
+        let (now, user) = (self.now, self.users.get_mut(&id).unwrap());
+        user.has_asked = true;
+        user.unheard_since.get_or_insert(now);
+        if user.wait != Wait::No {
+            self.for_each_held_back(id, |it| _ = it.unheard_since.get_or_insert(now));
+        }
+    }
+
+    /// Whatever the server says to a claim goes for those that its client holds back.
+    pub(super) fn note_heard(&mut self, id: Id) {
+        self.for_each_held_back(id, |it| it.unheard_since = None);
+    }
+
+    fn for_each_held_back(&mut self, id: Id, act: impl Fn(&mut User)) {
+        let line_of = |user: &User| (user.owner.client, user.name);
+        let line = line_of(&self.users[&id]);
+        for other in &self.active {
+            let user = self.users.get_mut(other).unwrap();
+            if !user.has_asked && line_of(user) == line {
+                act(user);
+            }
+        }
     }
 
     /// A caller that leaves just as an outcome comes is rare by chance alone.

@@ -170,7 +170,13 @@ impl Deployment for Quorum {
             .push(addresses.clone().map(|_| Link::NEW).collect());
         let addresses = addresses.map(|index| format!("server-{index}")).collect();
         let redlock = Redlock::new(addresses, quorum.max_ttl, 0).unwrap();
-        harness::engine(sim.request_timeout, Some(redlock), sim.rng.u64(..))
+        let max_waiters = sim.rng.pick(&[1, usize::MAX]);
+        harness::engine(
+            sim.request_timeout,
+            Some(redlock),
+            max_waiters,
+            sim.rng.u64(..),
+        )
     }
 
     fn client_of((link, event): &Self::Event) -> Option<usize> {

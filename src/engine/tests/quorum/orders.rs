@@ -31,7 +31,7 @@ impl Caller {
         let redlock = Redlock::new(["a", "b", "c"].map(String::from).into(), TTL, 0).unwrap();
         let (answer_to, answer) = oneshot::channel();
         let mut caller = Self {
-            engine: harness::engine(REQUEST_TIMEOUT, Some(redlock), 0),
+            engine: harness::engine(REQUEST_TIMEOUT, Some(redlock), 1, 0),
             outbox: TestOutbox::default(),
             now: Time::ZERO + TTL,
             answer,

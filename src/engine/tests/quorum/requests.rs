@@ -38,7 +38,7 @@ impl Sim<Quorum> {
             return self.deployment.coverage.note(Path::Ping);
         };
         let (id, now, majority) = (request.tag.id, self.now, self.deployment.majority());
-        let user = self.users.get_mut(&id).unwrap();
+        let user = &self.users[&id];
         let claim = self.deployment.claims.entry(id).or_default();
         match op {
             QuorumOp::Vote { max_ttl } if *attempt > claim.attempt => {
@@ -46,7 +46,7 @@ impl Sim<Quorum> {
                 assert_eq!(*max_ttl, self.deployment.max_ttl, "{id}'s max_ttl");
                 claim.attempt = *attempt;
                 claim.kept_off.clear();
-                user.unheard_since.get_or_insert(now);
+                self.note_asking(id);
             }
             QuorumOp::Restore { .. } => {
                 let recent = claim
@@ -92,6 +92,7 @@ impl Sim<Quorum> {
         if let Some(claim) = self.deployment.claims.get_mut(&id) {
             claim.refused_by.insert(packet.connection.server);
             self.users.get_mut(&id).unwrap().was_refused = true;
+            self.note_heard(id);
         }
     }
 
@@ -133,6 +134,7 @@ impl Sim<Quorum> {
         else {
             return;
         };
+        self.note_heard(packet.request.tag.id);
         let (id, run_id, quorum) = (
             packet.request.tag.id,
             packet.connection.run_id,

@@ -67,7 +67,8 @@ impl Deployment for Single {
 
     fn add_client(sim: &mut Sim<Self>) -> Engine<NoObserver> {
         sim.deployment.links.push(Link::NEW);
-        let mut engine = harness::engine(sim.request_timeout, None, 0);
+        let max_waiters = sim.rng.pick(&[1, 2, usize::MAX]);
+        let mut engine = harness::engine(sim.request_timeout, None, max_waiters, 0);
         engine.on_event(
             sim.now,
             0,

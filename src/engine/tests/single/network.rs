@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Single;
-use crate::engine::tests::harness::TestOutbox;
+
 use crate::engine::tests::sim::{Scenario, Sim};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::tests::model::Owner;
@@ -53,12 +53,15 @@ fn step_of(request: &Request) -> ClaimOp {
 
 impl Sim<Single> {
     pub(super) fn take_requests(&mut self, client: usize) {
-        let TestOutbox { fresh, unsent, .. } = &mut self.clients[client].outbox;
-        for (_, request) in &*fresh {
-            let user = self.users.get_mut(&request.tag.id).unwrap();
-            user.check_request(self.now, step_of(request));
+        let fresh = std::mem::take(&mut self.clients[client].outbox.fresh);
+        for (_, request) in &fresh {
+            self.users[&request.tag.id].check_request(self.now, step_of(request));
+            if let ClaimOp::Acquire { .. } = step_of(request) {
+                self.note_asking(request.tag.id);
+            }
         }
-        unsent.append(fresh);
+        let unsent = &mut self.clients[client].outbox.unsent;
+        unsent.extend(fresh);
         if !unsent.is_empty() && !self.deployment.links[client].flush_is_planned {
             self.deployment.links[client].flush_is_planned = true;
             self.plan_within(self.hop(), NetworkEvent::Flush(client));
@@ -186,6 +189,12 @@ impl Sim<Single> {
     }
 
     pub(super) fn deliver(&mut self, client: usize, event: Event) {
+        match &event {
+            Event::Outcome(_, Outcome::Failed { error, .. }) if error.is_transient() => {}
+            Event::Outcome(id, _) => self.note_heard(*id),
+            Event::Message(message) => self.note_heard(message.id),
+            _ => {}
+        }
         let Event::Outcome(id, outcome) = event.clone() else {
             return self.drive(client, |engine, now, outbox| {
                 engine.on_event(now, 0, event, outbox)

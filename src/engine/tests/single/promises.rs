@@ -9,11 +9,10 @@ use crate::time::Time;
 
 impl User {
     /// For a request that the engine has just made.
-    pub(super) fn check_request(&mut self, now: Time, step: ClaimOp) {
+    pub(super) fn check_request(&self, now: Time, step: ClaimOp) {
         let id = self.owner.id;
         let is_wanted = self.unwanted_since.is_none();
         match (step, &self.stage) {
-            (ClaimOp::Acquire { .. }, _) => _ = self.unheard_since.get_or_insert(now),
             (ClaimOp::Renew { .. }, Stage::Holding) => {
                 assert!(self.is_held(now), "{id} renews a lease that is lost");
             }

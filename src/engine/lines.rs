@@ -1,0 +1,225 @@
+//! A client's own line for each key, which decides when a new claim may ask the server.
+//!
+//! 1. A claim waits for this client's earlier releases of its key. Retries reorder requests, so a
+//!    `try_lock` could otherwise find in its way the very guard that its caller has just dropped.
+//! 2. Only so many of a key's waiters are at the server. The rest send nothing, and are admitted in
+//!    the order of their arrival. Until then, what the server says to those ahead goes for them too.
+//! 3. No operation looks at more than the front of a line.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::error::Error;
+use crate::protocol::{Id, Key};
+use crate::time::Time;
+
+/// How many of a client's waiters for one name are in the server's queue at a time.
+pub(crate) const MAX_WAITERS: usize = 1024;
+
+/// Where a claim stands in its key's line.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    /// Orders arrivals and the starts of releases.
+    number: u64,
+    stage: Stage,
+    /// It is, or will be, one of the waiters at the server.
+    waits: bool,
+    /// It found the line full.
+    is_beyond_limit: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    HeldBack,
+    Asking,
+    Releasing,
+    /// It holds the lock, or is done.
+    #[default]
+    Outside,
+}
+
+/// What a claim's step has shown of the server.
+#[derive(Default)]
+pub(super) struct Contact {
+    pub(super) was_answered: bool,
+    /// Since when it has been asking without getting anywhere.
+    pub(super) stuck_since: Option<Time>,
+    /// Why its release was refused.
+    pub(super) refusal: Option<Error>,
+}
+
+/// How things stand at the front, for a waiter that is beyond the limit.
+#[derive(Clone, Copy)]
+pub(super) struct Front {
+    pub(super) stuck_since: Option<Time>,
+    /// How many waiters are held back.
+    pub(super) behind: usize,
+}
+
+#[derive(Default)]
+struct Line {
+    releases: BTreeSet<u64>,
+    /// The claims that are held back: those that do not wait for the lock, and those that do.
+    held_back: [BTreeMap<u64, Id>; 2],
+    /// The waiters that the server has, or may have.
+    at_server: usize,
+    stuck_since: Option<Time>,
+    /// A release was refused after the claims below this number had arrived.
+    refusal: Option<(u64, Error)>,
+    is_listed: bool,
+}
+
+pub(super) struct Lines {
+    lines: HashMap<Arc<str>, Line>,
+    /// The keys whose lines may have a claim to admit.
+    listed: VecDeque<Arc<str>>,
+    last_number: u64,
+    limit: usize,
+}
+
+impl Place {
+    pub(super) fn is_held_back(self) -> bool {
+        self.stage == Stage::HeldBack
+    }
+}
+
+impl Line {
+    /// The first claim that need not be held back any more, and the error that it gets, if any.
+    fn next(&self, limit: usize) -> Option<(Id, Option<&Error>)> {
+        let first_release = self.releases.first().copied().unwrap_or(u64::MAX);
+        let has_room = [true, self.at_server < limit];
+        (self.held_back.iter().zip(has_room)).find_map(|(claims, has_room)| {
+            let (&number, &id) = claims.first_key_value()?;
+            if number < first_release {
+                return has_room.then_some((id, None));
+            }
+            let (_, error) = self.refusal.as_ref().filter(|it| number < it.0)?;
+            Some((id, Some(error)))
+        })
+    }
+
+    fn enter(&mut self, id: Id, place: Place) {
+        match place.stage {
+            Stage::HeldBack => {
+                _ = self.held_back[usize::from(place.waits)].insert(place.number, id)
+            }
+            Stage::Releasing => _ = self.releases.insert(place.number),
+            Stage::Asking | Stage::Outside => {}
+        }
+        self.at_server += usize::from(place.waits && !place.is_held_back());
+    }
+
+    fn leave(&mut self, place: Place) {
+        match place.stage {
+            Stage::HeldBack => _ = self.held_back[usize::from(place.waits)].remove(&place.number),
+            Stage::Releasing => _ = self.releases.remove(&place.number),
+            Stage::Asking | Stage::Outside => {}
+        }
+        self.at_server -= usize::from(place.waits && !place.is_held_back());
+    }
+
+    fn is_empty(&self) -> bool {
+        let holds_none_back = self.held_back.iter().all(BTreeMap::is_empty);
+        self.at_server == 0 && self.releases.is_empty() && holds_none_back
+    }
+}
+
+impl Lines {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            lines: HashMap::default(),
+            listed: VecDeque::new(),
+            last_number: 0,
+            limit,
+        }
+    }
+
+    /// Places a new claim. One that is held back comes out of [`Self::next_admitted`].
+    pub(super) fn arrive(&mut self, key: &Key, id: Id, waits: bool) -> Place {
+        self.last_number += 1;
+        let mut place = Place {
+            number: self.last_number,
+            stage: Stage::Asking,
+            waits,
+            is_beyond_limit: false,
+        };
+        if !waits && !self.lines.contains_key(key.text()) {
+            return place;
+        }
+        let line = self.lines.entry(key.text().clone()).or_default();
+        let ahead = line.held_back[usize::from(waits)].len();
+        place.is_beyond_limit = waits && line.at_server + ahead >= self.limit;
+        if place.is_beyond_limit || ahead > 0 || !line.releases.is_empty() {
+            place.stage = Stage::HeldBack;
+        }
+        line.enter(id, place);
+        place
+    }
+
+    /// For a waiter that found the line full, until it has been admitted.
+    pub(super) fn front(&self, key: &Key, place: Place) -> Option<Front> {
+        let line =
+            (place.is_beyond_limit && place.is_held_back()).then(|| &self.lines[key.text()])?;
+        Some(Front {
+            stuck_since: line.stuck_since,
+            behind: line.held_back[1].len(),
+        })
+    }
+
+    /// Takes note of a step that has left a claim at this `stage`.
+    pub(super) fn update(
+        &mut self,
+        key: &Key,
+        id: Id,
+        place: &mut Place,
+        stage: Stage,
+        contact: Contact,
+    ) {
+        let is_in_line = |stage| matches!(stage, Stage::HeldBack | Stage::Releasing);
+        if !place.waits && !is_in_line(place.stage) && !is_in_line(stage) {
+            return place.stage = stage;
+        }
+        let line = match self.lines.get_mut(key.text()) {
+            Some(line) => line,
+            None => self.lines.entry(key.text().clone()).or_default(),
+        };
+        if contact.was_answered || line.stuck_since.is_none() {
+            line.stuck_since = contact.stuck_since;
+        }
+        if let Some(error) = contact.refusal {
+            line.refusal = Some((self.last_number + 1, error));
+        }
+        if stage != place.stage {
+            line.leave(*place);
+            self.last_number += 1;
+            (place.number, place.stage) = (self.last_number, stage);
+            place.waits &= stage != Stage::Outside;
+            line.enter(id, *place);
+        }
+        if line.is_empty() {
+            self.lines.remove(key.text());
+        } else if !line.is_listed && line.next(self.limit).is_some() {
+            line.is_listed = true;
+            self.listed.push_back(key.text().clone());
+        }
+    }
+
+    pub(super) fn may_admit(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// A claim that is to start, or to fail with this error. Its step lists its line again.
+    pub(super) fn next_admitted(&mut self) -> Option<(Id, Option<Error>)> {
+        let line = self.lines.get_mut(&self.listed.pop_front()?)?;
+        line.is_listed = false;
+        line.next(self.limit)
+            .map(|(id, error)| (id, error.cloned()))
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+}
