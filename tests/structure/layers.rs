@@ -11,7 +11,7 @@ const ALLOWED: &[&str] = &[
     "std", "tokio::sync", "tokio_util::sync",
     "redis::Cmd", "redis::cmd", "redis::Value", "redis::RedisWrite", "redis::RedisError", "redis::ToRedisArgs",
     "redis::ErrorKind", "redis::ServerError", "redis::Script", "redis::from_redis_value*",
-    "fastrand::Rng", "uuid::Uuid", "foldhash", "crc16", "itoa",
+    "fastrand::Rng", "uuid::Uuid", "foldhash", "indexmap", "crc16", "itoa",
     // In attributes.
     "clippy", "rustfmt",
 ];

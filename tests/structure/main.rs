@@ -14,7 +14,7 @@ use parse::Crate;
 
 const LIBRARY: &str = "src/lib.rs";
 const BINARY: &str = "src/bin/leasehold/main.rs";
-const BENCHMARK: &str = "benches/locks/main.rs";
+const BENCHMARKS: [&str; 2] = ["benches/locks/main.rs", "benches/load/main.rs"];
 
 fn read(root: &str) -> Crate {
     let package = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -39,8 +39,10 @@ fn the_binary_has_no_import_circle() {
 }
 
 #[test]
-fn the_benchmark_has_no_import_circle() {
-    assert_none(circles::check(&read(BENCHMARK)));
+fn the_benchmarks_have_no_import_circle() {
+    for root in BENCHMARKS {
+        assert_none(circles::check(&read(root)));
+    }
 }
 
 #[test]
@@ -64,6 +66,8 @@ fn no_two_types_of_the_library_and_the_binary_share_a_name() {
 }
 
 #[test]
-fn no_two_types_of_the_benchmark_share_a_name() {
-    assert_none(names::check(&[read(BENCHMARK)]));
+fn no_two_types_of_a_benchmark_share_a_name() {
+    for root in BENCHMARKS {
+        assert_none(names::check(&[read(root)]));
+    }
 }
