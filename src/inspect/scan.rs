@@ -1,6 +1,7 @@
 //! Finds the names in use, a page of keys at a time.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use redis::Value;
@@ -15,11 +16,11 @@ const PAGE: usize = 500;
 
 pub(super) async fn names(
     topology: &Topology,
-    keyspace: &Keyspace,
+    keyspace: &Arc<Keyspace>,
     pattern: &str,
 ) -> Result<BTreeSet<String>, Error> {
     let search = Search { keyspace, pattern };
-    let mut primaries = topology.data_servers().await?;
+    let mut primaries = topology.survey(keyspace).await?.data_servers;
     primaries.retain(|server| server.role != NodeRole::Replica);
     let found = join_all(primaries.iter().map(|server| names_on(server, &search))).await;
     let found = match topology.is_quorum() {
@@ -31,7 +32,7 @@ pub(super) async fn names(
 }
 
 async fn names_on(server: &Node, search: &Search<'_>) -> Result<Vec<String>, Error> {
-    let admin = &mut server.connect().await?;
+    let admin = &mut server.connect_checked().await?;
     // A lock that is only waited for, or is held by another library, shows by its queue.
     let mut names = awaited(admin, search, [search.queues()]).await?;
     if names.iter().any(|name| name.contains("}:")) {

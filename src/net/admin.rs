@@ -45,6 +45,17 @@ impl Node {
         let connection = self.endpoint.in_time(opening).await?;
         Ok(AdminConnection(self.endpoint.clone(), connection))
     }
+
+    /// Like [`connect`](Self::connect), with the checks of a connection for locks.
+    pub(crate) async fn connect_checked(&self) -> Result<AdminConnection, Error> {
+        let connection = self.endpoint.connect().await?;
+        Ok(AdminConnection(self.endpoint.clone(), connection))
+    }
+
+    /// Refuses a proxy that spreads keys over several servers. It writes nothing.
+    pub(crate) async fn check_placement(&self) -> Result<(), Error> {
+        self.endpoint.check_placement().await
+    }
 }
 
 impl AdminConnection {

@@ -1,28 +1,30 @@
 //! One server's address, and how to open a connection to it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::task::Context;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, ConnectionAddr, InfoDict, Pipeline, RedisConnectionInfo, RedisResult,
-    Value,
+    AsyncConnectionConfig, ConnectionAddr, Pipeline, RedisConnectionInfo, RedisResult, Value,
 };
-
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
+#[cfg(feature = "cluster")]
+use super::known_cluster::KnownCluster;
+#[cfg(feature = "sentinel")]
+use super::known_primary::KnownPrimary;
 use super::progress::Progress;
 use super::resolver::Resolver;
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
 use super::url::Target;
-use crate::error::{Error, ErrorKind};
-use crate::protocol::RequestError;
+use crate::error::Error;
+use crate::protocol::{Keyspace, RequestError};
 use crate::runtime::log;
 
 /// What a client's builder says about reaching the servers.
@@ -60,6 +62,14 @@ pub(super) struct Endpoint {
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Tls>,
     pub(super) warned_of_eviction: Arc<AtomicBool>,
+    /// Whose keys the server must keep together.
+    pub(super) keyspace: Option<Arc<Keyspace>>,
+    /// The cluster that it must belong to.
+    #[cfg(feature = "cluster")]
+    pub(super) cluster: Option<Arc<KnownCluster>>,
+    /// The primary that it must be, by the word of the sentinels.
+    #[cfg(feature = "sentinel")]
+    pub(super) primary: Option<Arc<KnownPrimary>>,
 }
 
 /// A connection for commands, on which the server has answered.
@@ -100,6 +110,11 @@ impl Endpoint {
             #[cfg(feature = "tls")]
             tls: Tls::new(target.tls, &options.certificates)?,
             warned_of_eviction: Arc::default(),
+            keyspace: None,
+            #[cfg(feature = "cluster")]
+            cluster: None,
+            #[cfg(feature = "sentinel")]
+            primary: None,
         })
     }
 
@@ -132,44 +147,20 @@ impl Endpoint {
         }
     }
 
-    /// Connects, logs in, and waits for the server to show that it is serving.
-    pub(super) async fn connect(&self) -> Result<Connection, Error> {
-        self.in_time(async {
-            let mut connection = self.log_in(AsyncConnectionConfig::new()).await?;
-            let mut probe = redis::pipe();
-            probe.cmd("PING");
-            probe.cmd("INFO").arg("server").cmd("INFO").arg("memory");
-            if self.role == ExpectedRole::Primary {
-                // Unlike `ROLE` and `INFO`, it needs no right.
-                probe.cmd("HELLO").arg(2);
-            }
-            let replies = (connection.commands).send_packed_commands(&probe, 0, probe.len());
-            match &replies.await.map_err(|e| self.explain(&e))?[..] {
-                [_, _, _, hello] if is_replica(hello) => {
-                    let cause = format!("{} is a replica", self.address);
-                    return Err(Error::unavailable(cause));
-                }
-                [Value::SimpleString(_), server, memory, ..] => {
-                    self.check_info(server, memory)?;
-                    connection.run_id = match server {
-                        Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
-                        _ => info_field(server, "run_id").map(Arc::from),
-                    };
-                }
-                [Value::ServerError(error), ..] => {
-                    return Err(RequestError::from_server(error).error);
-                }
-                _ => return Err(Error::malformed_reply()),
-            }
-            Ok(connection)
-        })
-        .await
-    }
-
     /// Connects and logs in, with no limit on the time.
     pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
+        self.log_in_on(self.socket().await?, config).await
+    }
+
+    pub(super) async fn log_in_on(
+        &self,
+        (socket, progress): (
+            impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+            Progress,
+        ),
+        config: AsyncConnectionConfig,
+    ) -> Result<Connection, Error> {
         let config = config.set_response_timeout(None);
-        let (socket, progress) = self.socket().await?;
         let opening = MultiplexedConnection::new_with_config(&self.login, socket, config);
         let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
@@ -180,32 +171,6 @@ impl Endpoint {
             progress,
             driver,
         })
-    }
-
-    /// Checks what `INFO` says, if the user may run it.
-    fn check_info(&self, server: &Value, memory: &Value) -> Result<(), Error> {
-        if let Some(version) = info_field(server, "redis_version")
-            && is_too_old(&version)
-        {
-            let cause = format!("the server's version is {version}");
-            let remedy = "use Redis or Valkey 6.2 or later";
-            return Err(Error::new(ErrorKind::Unsupported, cause, remedy));
-        }
-        if let Some(policy) = info_field(memory, "maxmemory_policy")
-            && policy != "noeviction"
-            && info_field(memory, "maxmemory").is_some_and(|limit| limit != "0")
-            && !self.warned_of_eviction.swap(true, Ordering::Relaxed)
-        {
-            let server = self.address.to_string();
-            log(Level::WARN, move || {
-                tracing::warn!(
-                    server,
-                    policy,
-                    "the server's eviction policy can delete held locks; set maxmemory-policy to noeviction"
-                );
-            });
-        }
-        Ok(())
     }
 
     pub(super) fn log_failure(&self, what: &'static str, error: &Error) {
@@ -248,14 +213,4 @@ impl Endpoint {
 pub(crate) fn is_too_old(version: &str) -> bool {
     let numbers = version.split('.').map_while(|n| n.parse::<u32>().ok());
     numbers.lt([6, 2])
-}
-
-fn info_field(section: &Value, field: &str) -> Option<String> {
-    let info: InfoDict = redis::from_redis_value_ref(section).ok()?;
-    info.get(field)
-}
-
-fn is_replica(hello: &Value) -> bool {
-    let fields = redis::from_redis_value_ref::<HashMap<String, Value>>(hello).unwrap_or_default();
-    matches!(fields.get("role"), Some(Value::BulkString(role)) if role == b"replica")
 }

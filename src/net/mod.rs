@@ -15,7 +15,12 @@ mod dialer;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod discovery;
 mod endpoint;
+mod greeting;
 mod inbox;
+#[cfg(feature = "cluster")]
+mod known_cluster;
+#[cfg(feature = "sentinel")]
+mod known_primary;
 mod link;
 mod progress;
 mod pubsub;

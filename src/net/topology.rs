@@ -6,10 +6,14 @@ use redis::ConnectionAddr;
 
 use super::admin::{Node, NodeRole};
 #[cfg(feature = "cluster")]
-use super::discovery::cluster;
+use super::discovery::cluster::ClusterFinder;
 #[cfg(feature = "sentinel")]
 use super::discovery::sentinel::Sentinels;
 use super::endpoint::{ConnectOptions, Endpoint, ExpectedRole};
+#[cfg(feature = "cluster")]
+use super::known_cluster::KnownCluster;
+#[cfg(feature = "sentinel")]
+use super::known_primary::KnownPrimary;
 use super::link::Link;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 use super::router::Router;
@@ -25,6 +29,18 @@ pub(crate) struct Topology {
     pub(crate) listed: Vec<Node>,
     /// How to connect to a server that holds data, but for its address.
     template: Endpoint,
+    #[cfg(feature = "cluster")]
+    cluster: Arc<KnownCluster>,
+    #[cfg(feature = "sentinel")]
+    primary: Arc<KnownPrimary>,
+}
+
+/// The servers of a deployment, as they are now.
+pub(crate) struct Survey {
+    /// The primaries and, where the deployment names them, the replicas.
+    pub(crate) data_servers: Vec<Node>,
+    /// The addresses at which a sentinel of another group answers.
+    strangers: Vec<(ConnectionAddr, Error)>,
 }
 
 impl Topology {
@@ -44,6 +60,10 @@ impl Topology {
             listed: target.addresses.iter().cloned().map(node).collect(),
             deployment: target.deployment,
             template,
+            #[cfg(feature = "cluster")]
+            cluster: Arc::default(),
+            #[cfg(feature = "sentinel")]
+            primary: Arc::default(),
         })
     }
 
@@ -52,25 +72,30 @@ impl Topology {
         &self,
         keyspace: &Arc<Keyspace>,
     ) -> Result<Vec<Box<dyn Transport>>, Error> {
-        let (template, keyspace) = (self.template.clone(), keyspace.clone());
+        let (template, keyspace) = (self.data_endpoint(keyspace), keyspace.clone());
         Ok(match &self.deployment {
             Deployment::Single => vec![Box::new(Single::new(template, keyspace))],
             Deployment::Quorum => {
-                let link = |endpoint| Box::new(Link::new(endpoint, keyspace.clone())) as _;
+                let link = |mut endpoint: Endpoint| {
+                    endpoint.keyspace = Some(keyspace.clone());
+                    Box::new(Link::new(endpoint, keyspace.clone())) as _
+                };
                 self.endpoints().into_iter().map(link).collect()
             }
             #[cfg(feature = "sentinel")]
             Deployment::Sentinel { service } => {
-                let template = template.with_role(ExpectedRole::Primary);
-                let discovery = Sentinels::discovery(self.endpoints(), service.clone());
+                let (known, service) = (self.primary.clone(), service.clone());
+                let mut template = template.with_role(ExpectedRole::Primary);
+                template.primary = Some(known.clone());
+                let discovery =
+                    Sentinels::discovery(self.endpoints(), service, self.template.clone(), known);
                 vec![Box::new(Router::new(template, keyspace, discovery))]
             }
             #[cfg(not(feature = "sentinel"))]
             Deployment::Sentinel { .. } => return Err(super::url::needs_feature("sentinel")),
             #[cfg(feature = "cluster")]
             Deployment::Cluster => {
-                let template = template.with_role(ExpectedRole::Shard);
-                let discovery = cluster::discovery(self.endpoints());
+                let discovery = self.cluster_finder().discovery();
                 vec![Box::new(Router::new(template, keyspace, discovery))]
             }
             #[cfg(not(feature = "cluster"))]
@@ -98,39 +123,82 @@ impl Topology {
         }
     }
 
-    /// The primaries and, where the deployment names them, the replicas.
-    pub(crate) async fn data_servers(&self) -> Result<Vec<Node>, Error> {
-        let found: Option<(Vec<_>, Vec<ConnectionAddr>)> = match &self.deployment {
+    pub(crate) async fn survey(&self, keyspace: &Arc<Keyspace>) -> Result<Survey, Error> {
+        let (primaries, others, strangers): (Vec<_>, Vec<ConnectionAddr>, Vec<_>) = match &self
+            .deployment
+        {
             #[cfg(feature = "cluster")]
             Deployment::Cluster => {
-                let answer = cluster::ask_any(self.endpoints()).await?;
+                let mut finder = self.cluster_finder();
+                let answer = finder.find().await?;
                 let primaries = answer.slot_map.into_iter();
                 let primaries = primaries.map(|(slots, at)| (*slots.start() as u16, at));
-                Some((primaries.collect(), answer.members))
+                (primaries.collect(), answer.members.addresses, Vec::new())
             }
             #[cfg(feature = "sentinel")]
             Deployment::Sentinel { service } => {
-                let mut sentinels = Sentinels::follow(self.endpoints(), service);
+                let (endpoints, template) = (self.endpoints(), self.template.clone());
+                let mut sentinels = Sentinels::follow(endpoints, service, template, &self.primary);
                 let primary = sentinels.after_all_reports().await?;
                 // A user who may not ask this can still take locks.
                 let replicas = sentinels.replicas().await.unwrap_or_default();
-                Some((vec![(0, primary)], replicas))
+                (
+                    vec![(0, primary)],
+                    replicas,
+                    sentinels.strangers().collect(),
+                )
             }
-            _ => None,
-        };
-        let Some((primaries, others)) = found else {
-            return Ok(self.listed.clone());
+            _ => {
+                let listed = self.endpoints().into_iter();
+                let primaries = listed.map(|it| (0, it.address().clone()));
+                (primaries.collect(), Vec::new(), Vec::new())
+            }
         };
         let primaries = (primaries.into_iter()).map(|(slot, at)| (at, NodeRole::Primary(slot)));
         let replicas = others.into_iter().map(|at| (at, NodeRole::Replica));
-        let mut servers: Vec<Node> = Vec::new();
+        let (template, mut data_servers) = (self.data_endpoint(keyspace), Vec::<Node>::new());
         for (address, role) in primaries.chain(replicas) {
-            if servers.iter().all(|it| *it.endpoint.address() != address) {
-                let endpoint = self.template.at(address);
-                servers.push(Node { endpoint, role });
+            if data_servers
+                .iter()
+                .all(|it| *it.endpoint.address() != address)
+            {
+                let endpoint = template.at(address);
+                data_servers.push(Node { endpoint, role });
             }
         }
-        Ok(servers)
+        Ok(Survey {
+            data_servers,
+            strangers,
+        })
+    }
+
+    /// The addresses at which a server of another deployment answers. In a cluster, this asks
+    /// every node.
+    pub(crate) async fn strangers(&self, survey: &Survey) -> Vec<(String, Error)> {
+        let strangers = match self.deployment {
+            #[cfg(feature = "cluster")]
+            Deployment::Cluster => self.cluster_finder().strangers().await,
+            _ => survey.strangers.clone(),
+        };
+        let name = |(at, error): (ConnectionAddr, Error)| (at.to_string(), error);
+        strangers.into_iter().map(name).collect()
+    }
+
+    /// The template, with what a server that holds data is checked against.
+    fn data_endpoint(&self, keyspace: &Arc<Keyspace>) -> Endpoint {
+        let mut endpoint = self.template.clone();
+        endpoint.keyspace = Some(keyspace.clone());
+        #[cfg(feature = "cluster")]
+        if self.deployment == Deployment::Cluster {
+            endpoint.cluster = Some(self.cluster.clone());
+            endpoint.role = ExpectedRole::Shard;
+        }
+        endpoint
+    }
+
+    #[cfg(feature = "cluster")]
+    fn cluster_finder(&self) -> ClusterFinder {
+        ClusterFinder::new(self.endpoints(), self.cluster.clone())
     }
 
     fn endpoints(&self) -> Vec<Endpoint> {

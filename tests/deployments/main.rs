@@ -5,7 +5,11 @@ mod support;
 
 mod access;
 mod cluster;
+mod proxies;
 mod replicas;
+mod reused_nodes;
+mod reused_sentinels;
+mod routing_proxy;
 mod sentinel;
 mod stories;
 mod tls;

@@ -2,6 +2,7 @@ use leasehold::testing::{Proxy, Sentinel};
 use leasehold::{Client, ErrorKind, LossReason};
 use tracing::Level;
 
+use crate::reused_sentinels::{announce, start_primary, url, watch};
 use crate::stories::{Contest, Turns, has_key, query, run};
 use crate::support::*;
 
@@ -197,13 +198,12 @@ async fn a_replica_that_the_sentinels_still_call_the_primary_is_not_believed() {
 
 #[tokio::test]
 async fn a_listing_waits_for_the_one_slow_sentinel_that_knows_of_a_failover() {
-    // Sentinels of two deployments disagree for good, as those of one do during a failover.
-    let (behind, ahead) = (Sentinel::start().unwrap(), Sentinel::start().unwrap());
-    ahead.fail_over().unwrap();
-    let _guard = hold(&connect(&ahead.url()).await.mutex("held")).await;
-    let slow = Proxy::start(ahead.sentinels()[0].addr()).unwrap();
-    let url = behind.url().replace("://", &format!("://{},", slow.addr()));
-    let client = connect(&url).await;
+    let (old, new) = (start_primary(), start_primary());
+    let [ahead, behind @ ..] = [(); 3].map(|()| watch(old.addr()));
+    announce(&ahead, &new, 1);
+    let _guard = hold(&new.client().await.mutex("held")).await;
+    let slow = Proxy::start(ahead.addr()).unwrap();
+    let client = connect(&url([slow.addr(), behind[0].addr(), behind[1].addr()])).await;
     let is_seen = async || client.status("held").await.unwrap().kind.is_some();
     promptly("the new primary", async { while !is_seen().await {} }).await;
 

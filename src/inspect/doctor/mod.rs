@@ -5,6 +5,7 @@ mod rights;
 mod settings;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 use redis::{InfoDict, Value};
@@ -15,7 +16,7 @@ use crate::error::{Error, ErrorKind};
 use crate::net::{AdminConnection, Node, NodeRole, Topology};
 use crate::protocol::{Keyspace, Probes};
 
-pub(super) async fn check_servers(topology: &Topology, keyspace: &Keyspace) -> Vec<Finding> {
+pub(super) async fn check_servers(topology: &Topology, keyspace: &Arc<Keyspace>) -> Vec<Finding> {
     let check = async |server: &Node| {
         let findings = Vec::new();
         let mut report = Report {
@@ -24,7 +25,8 @@ pub(super) async fn check_servers(topology: &Topology, keyspace: &Keyspace) -> V
             server,
             findings,
         };
-        if let Err(error) = check_all(&mut report).await {
+        let (placement, checked) = join(server.check_placement(), check_all(&mut report)).await;
+        if let Err(error) = placement.and(checked) {
             report.findings.retain(|it| it.check != Check::Connection);
             report.add(Check::Connection, CheckResult::of(&error));
         }
@@ -33,15 +35,25 @@ pub(super) async fn check_servers(topology: &Topology, keyspace: &Keyspace) -> V
     let listed = &topology.listed;
     let sentinels = listed.iter().filter(|it| it.role == NodeRole::Sentinel);
     let sentinels = join_all(sentinels.map(&check));
-    let (data_servers, sentinels) = join(topology.data_servers(), sentinels).await;
-    let rest = match &data_servers {
-        Ok(servers) => join_all(servers.iter().map(&check)).await.concat(),
+    let (survey, sentinels) = join(topology.survey(keyspace), sentinels).await;
+    let mut findings = sentinels.concat();
+    let failure = |server, error: &Error| CheckResult::of(error).about(server, Check::Connection);
+    match survey {
+        Ok(survey) => {
+            let checks = join_all(survey.data_servers.iter().map(&check));
+            let (checks, strangers) = join(checks, topology.strangers(&survey)).await;
+            findings.extend(checks.concat());
+            for (server, error) in strangers {
+                findings.retain(|it| it.server != server);
+                findings.push(failure(server, &error));
+            }
+        }
         Err(error) => {
             let addresses: Vec<_> = listed.iter().map(Node::address).collect();
-            vec![CheckResult::of(error).about(addresses.join(","), Check::Connection)]
+            findings.push(failure(addresses.join(","), &error));
         }
-    };
-    [sentinels.concat(), rest].concat()
+    }
+    findings
 }
 
 /// Fails when the connection does.

@@ -3,7 +3,10 @@
 #[cfg(feature = "cluster")]
 pub(super) mod cluster;
 #[cfg(feature = "sentinel")]
+mod group;
+#[cfg(feature = "sentinel")]
 pub(super) mod sentinel;
+mod succession;
 
 use std::ops::RangeInclusive;
 use std::task::{Context, Poll};
@@ -15,6 +18,7 @@ use redis::ConnectionAddr;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::endpoint::Endpoint;
 use crate::error::Error;
 use crate::time::Time;
 
@@ -84,6 +88,12 @@ impl Discovery {
     pub(super) fn next_wake(&self) -> Time {
         self.next_ask
     }
+}
+
+/// The first server in the URL to answer a new client may be behind, or of another deployment. So
+/// the others get a moment. A frozen one gets no more.
+fn grace(endpoint: &Endpoint) -> Duration {
+    endpoint.timeout.min(Duration::from_secs(2)) / 4
 }
 
 /// Of the reasons why no server could tell, the one that waiting will not mend, or else the first.

@@ -7,19 +7,27 @@
 //! 2. The highest configuration epoch wins, so one sentinel that knows of a failover is enough.
 //! 3. A lower epoch than before takes a majority. Sentinels that were set up anew start from zero,
 //!    but a lone one may just have been cut off.
+//! 4. Only the sentinels of one [group](super::group) count. A new client takes the largest. Another
+//!    takes its place only with a majority, and once the old primary is one no more.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::{Cmd, ConnectionAddr, Value};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tracing::Level;
 
-use super::{Discovery, SLOTS, best_error};
+use super::group::{Witness, choose, largest_group, of_another_group};
+use super::succession::{SILENCE, Succession, is_refused};
+use super::{Discovery, SLOTS, best_error, grace};
 use crate::error::{Error, ErrorKind};
 use crate::net::admin::{Node, NodeRole};
 use crate::net::endpoint::Endpoint;
+use crate::net::greeting::{hello, is_replica};
+use crate::net::known_primary::{Belief, KnownPrimary, SentinelView};
 use crate::net::subscriber::{Notification, PeriodicQuery, Subscriber};
 use crate::protocol::RequestError;
 use crate::runtime::log;
@@ -30,43 +38,58 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const WARN_AFTER: Duration = INTERVAL.saturating_mul(3);
 /// The sentinel that leads a failover says the first at once, and the second only at its end.
 const ANNOUNCEMENTS: [&str; 2] = ["+promoted-slave", "+switch-master"];
+/// The flags of a primary that a sentinel may soon replace.
+const DOUBTS: [&str; 3] = ["s_down", "o_down", "failover_in_progress"];
 
-/// What one sentinel believes.
-#[derive(Clone, Debug, PartialEq)]
-struct SentinelView {
-    epoch: u64,
-    primary: ConnectionAddr,
-}
+type Fields = HashMap<String, String>;
 
 pub(in crate::net) struct Sentinels {
     sentinels: Vec<(Endpoint, Subscriber)>,
     service: String,
+    /// How to connect to a primary, but for its address.
+    template: Endpoint,
     reports: mpsc::UnboundedReceiver<(usize, Result<SentinelView, Error>)>,
-    latest: Vec<Option<Result<SentinelView, Error>>>,
-    believed: Option<SentinelView>,
-    /// The first to answer may be behind, so the others get a moment. A frozen one gets no more.
+    witnesses: Vec<Witness>,
+    belief: Option<Belief>,
+    succession: Succession,
     grace_ends: Option<Instant>,
     warn_at: Option<Instant>,
 }
 
 impl Sentinels {
-    pub(in crate::net) fn discovery(endpoints: Vec<Endpoint>, service: String) -> Discovery {
+    pub(in crate::net) fn discovery(
+        endpoints: Vec<Endpoint>,
+        service: String,
+        template: Endpoint,
+        known: Arc<KnownPrimary>,
+    ) -> Discovery {
         Discovery::new(|mut refresh, results| async move {
-            let mut this = Self::follow(endpoints, &service);
+            let mut this = Self::follow(endpoints, &service, template, &known);
             loop {
-                tokio::select! {
-                    primary = this.next() => {
-                        let _ = results.send(primary.map(|it| vec![(0..=SLOTS - 1, it)]));
-                    }
-                    Ok(()) = refresh.changed() => {
-                        this.sentinels.iter().for_each(|it| it.1.ask_now());
-                    }
+                let reporter = tokio::select! {
+                    reporter = this.hear() => Some(reporter),
+                    Ok(()) = refresh.changed() => None,
+                    () = known.wanted.notified() => None,
+                };
+                let Some(reporter) = reporter else {
+                    this.sentinels.iter().for_each(|it| it.1.ask_now());
+                    continue;
+                };
+                if let Some(primary) = this.decide().await {
+                    this.publish(reporter, &known);
+                    let _ = results.send(primary.map(|it| vec![(0..=SLOTS - 1, it)]));
                 }
             }
         })
     }
 
-    pub(in crate::net) fn follow(endpoints: Vec<Endpoint>, service: &str) -> Self {
+    /// Starts from what the client has `known` so far.
+    pub(in crate::net) fn follow(
+        endpoints: Vec<Endpoint>,
+        service: &str,
+        template: Endpoint,
+        known: &KnownPrimary,
+    ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         let follow = |(index, endpoint): (usize, &Endpoint)| {
             // In this order, the address is at least as new as the epoch. The first reply has an
@@ -95,93 +118,229 @@ impl Sentinels {
         Self {
             sentinels: endpoints.iter().enumerate().map(follow).collect(),
             service: service.to_owned(),
+            template,
             reports,
-            latest: vec![None; endpoints.len()],
-            believed: None,
-            grace_ends: Some(Instant::now() + endpoints[0].timeout.min(INTERVAL * 2) / 4),
+            witnesses: vec![Witness::default(); endpoints.len()],
+            belief: known.belief.borrow().clone(),
+            succession: Succession::default(),
+            grace_ends: Some(Instant::now() + grace(&endpoints[0])),
             warn_at: None,
         }
     }
 
-    /// The primary, as of the next report. Dropping the future loses nothing.
-    async fn next(&mut self) -> Result<ConnectionAddr, Error> {
-        loop {
-            let report = match self.grace_ends {
-                Some(end) => timeout_at(end, self.reports.recv()).await.ok().flatten(),
-                None => self.reports.recv().await,
-            };
-            if let Some((_, Ok(_))) = report {
-                self.warn_at = Some(Instant::now() + WARN_AFTER);
-            }
-            match report {
-                Some((index, report)) => self.latest[index] = Some(report),
-                None => self.grace_ends = None,
-            }
-            let views: Vec<_> = self.latest.iter().flatten().flatten().collect();
-            let errors = (self.latest.iter().flatten()).filter_map(|it| it.clone().err());
-            if views.is_empty() && self.warn_at.take_if(|at| Instant::now() >= *at).is_some() {
-                let error = best_error(errors.clone());
-                log(Level::WARN, move || {
-                    tracing::warn!(%error, "no sentinel answers, so a failover would go unnoticed");
-                });
-            }
-            let is_majority = views.len() * 2 > self.latest.len();
-            let all_reported = self.latest.iter().all(Option::is_some);
-            if self.grace_ends.is_some() && !is_majority && !all_reported {
-                continue;
-            }
+    /// Takes in the next report, and gives its sentinel's index. Dropping the future loses nothing.
+    async fn hear(&mut self) -> Option<usize> {
+        let report = match self.grace_ends {
+            Some(end) => timeout_at(end, self.reports.recv()).await.ok().flatten(),
+            None => self.reports.recv().await,
+        };
+        let Some((index, report)) = report else {
             self.grace_ends = None;
-            self.believed = choose(self.believed.take(), &views, is_majority);
-            if let Some(view) = &self.believed {
-                return Ok(view.primary.clone());
-            } else if all_reported {
-                let error = best_error(errors).leading_to("no sentinel named the primary");
-                self.latest.fill(None);
-                return Err(error);
-            }
+            return None;
+        };
+        self.witnesses[index].record(report);
+        Some(index)
+    }
+
+    /// The primary, unless it is too early to say.
+    async fn decide(&mut self) -> Option<Result<ConnectionAddr, Error>> {
+        self.ask_dissenters().await;
+        let all_reported = self.all_reported();
+        let largest = largest_group(&self.witnesses).map(|(size, view)| Belief {
+            view: view.clone(),
+            is_settled: self.is_majority(size),
+        });
+        let has_majority = largest.as_ref().is_some_and(|it| it.is_settled);
+        if self.grace_ends.is_some() && !has_majority && !all_reported {
+            return None;
+        }
+        self.grace_ends = None;
+        self.enrol();
+        if let Some(largest) = largest
+            && self.yields_to(&largest).await
+        {
+            self.belief = Some(largest);
+            (self.witnesses.iter_mut()).for_each(|it| it.is_member = false);
+            self.enrol();
+        }
+        self.warn_if_unheard();
+        let Some(belief) = &self.belief else {
+            let error = all_reported.then(|| self.why_no_primary())?;
+            self.witnesses.fill(Witness::default());
+            return Some(Err(error));
+        };
+        let is_majority = self.is_majority(self.views().count());
+        let view = choose(&belief.view, self.views(), is_majority).clone();
+        let (primary, is_settled) = (view.primary.clone(), belief.is_settled || is_majority);
+        self.belief = Some(Belief { view, is_settled });
+        Some(Ok(primary))
+    }
+
+    /// Has the sentinels that disagree list their replicas, which shows the group of each.
+    async fn ask_dissenters(&mut self) {
+        let views = self.witnesses.iter().filter_map(Witness::view);
+        let believed = self.belief.as_ref().map(|it| &it.view.primary);
+        let is_dissenter = |it: &Witness| match (it.view(), believed) {
+            (None, _) => false,
+            (_, Some(primary)) => !it.is_member && !it.lists(primary),
+            (_, None) => views.clone().any(|view| !it.lists(&view.primary)),
+        };
+        let unasked = self.witnesses.iter().enumerate();
+        let unasked = unasked.filter(|(_, it)| it.replicas.is_none() && is_dissenter(it));
+        let ask = |index| {
+            let asking = self.replicas_of(index, INTERVAL);
+            async move { (index, asking.await) }
+        };
+        let asked: Vec<_> = unasked.map(|(index, _)| index).map(ask).collect();
+        for (index, replicas) in join_all(asked).await {
+            self.witnesses[index].replicas = Some(replicas);
+        }
+    }
+
+    fn enrol(&mut self) {
+        if let Some(Belief { view, .. }) = &self.belief {
+            (self.witnesses.iter_mut()).for_each(|it| it.is_member |= it.lists(&view.primary));
+        }
+    }
+
+    /// Whether to give up the believed group for the `largest`.
+    async fn yields_to(&mut self, largest: &Belief) -> bool {
+        let Some(belief) = &self.belief else {
+            return true;
+        };
+        let group = self.witnesses.iter().enumerate();
+        let group = Vec::from_iter(group.filter(|(_, it)| it.lists(&largest.view.primary)));
+        if !largest.is_settled || group.iter().any(|(_, it)| it.is_member) {
+            self.succession.cancel();
+            return false;
+        }
+        // Without their lists of replicas, these may be the client's own after a failover.
+        let may_be_ours = !group.iter().any(|(_, it)| it.is_stranger());
+        let is_newer = largest.view.epoch > belief.view.epoch;
+        if !belief.is_settled || may_be_ours && is_newer && group.len() > 1 {
+            return true;
+        }
+        let wait = match self.is_primary(&belief.view.primary).await {
+            _ if !may_be_ours && self.views().next().is_some() => Duration::MAX,
+            Ok(true) => Duration::MAX,
+            Err(error) if !may_be_ours && !is_refused(&error) => SILENCE,
+            Ok(false) | Err(_) => Duration::ZERO,
+        };
+        let error = of_another_group(self.sentinels[group[0].0].0.address(), &largest.view);
+        self.succession.is_due(wait, &error)
+    }
+
+    async fn is_primary(&self, server: &ConnectionAddr) -> Result<bool, Error> {
+        let node = node(self.template.at(server.clone()), INTERVAL);
+        Ok(!is_replica(&node.connect().await?.ask(hello()).await?))
+    }
+
+    fn publish(&self, reporter: Option<usize>, known: &KnownPrimary) {
+        known.belief.send_replace(self.belief.clone());
+        let witness = reporter.map(|index| &self.witnesses[index]);
+        if let Some(view) = witness.filter(|it| self.agrees(it)).and_then(Witness::view)
+            && !view.has_doubts
+        {
+            known.confirmations.send_replace(Some(view.primary.clone()));
+        }
+    }
+
+    fn warn_if_unheard(&mut self) {
+        if self.views().next().is_some() {
+            self.warn_at = Some(Instant::now() + WARN_AFTER);
+        } else if self.warn_at.take_if(|at| Instant::now() >= *at).is_some() {
+            let error = best_error(self.errors());
+            log(Level::WARN, move || {
+                tracing::warn!(%error, "no sentinel answers, so a failover would go unnoticed");
+            });
+        }
+    }
+
+    fn why_no_primary(&self) -> Error {
+        if self.belief.is_some() || self.witnesses.iter().all(|it| it.view().is_none()) {
+            return best_error(self.errors()).leading_to("no sentinel named the primary");
+        }
+        let cause = "the sentinels in the URL name different primaries";
+        let remedy = "list the sentinels of only one group, or wait for their failover to end";
+        match self.witnesses.iter().any(Witness::is_stranger) {
+            true => Error::new(ErrorKind::Unsupported, cause, remedy),
+            false => Error::new(ErrorKind::Unavailable, cause, remedy),
         }
     }
 
     /// The primary, for a caller that asks only once and so cannot be corrected by a slow sentinel.
     pub(in crate::net) async fn after_all_reports(&mut self) -> Result<ConnectionAddr, Error> {
-        let mut primary = self.next().await?;
-        while self.latest.iter().any(Option::is_none) {
-            primary = self.next().await?;
+        while !self.all_reported() {
+            self.hear().await;
         }
-        Ok(primary)
+        match self.decide().await {
+            Some(Ok(primary)) if self.views().next().is_some() => Ok(primary),
+            Some(Err(error)) => Err(error),
+            _ => Err(self.why_no_primary()),
+        }
     }
 
     /// The replicas, according to a sentinel that has named the primary.
     pub(in crate::net) async fn replicas(&self) -> Option<Vec<ConnectionAddr>> {
-        let agrees = |it: &Option<Result<_, _>>| it.iter().flatten().eq(&self.believed);
-        let (endpoint, _) = &self.sentinels[self.latest.iter().position(agrees)?];
-        let (endpoint, role) = (endpoint.clone(), NodeRole::Sentinel);
-        let mut admin = Node { endpoint, role }.connect().await.ok()?;
-        let replicas =
-            admin.ask::<Vec<HashMap<String, String>>>(command("REPLICAS", &self.service));
-        let address = |it: &HashMap<String, String>| {
-            let port = it.get("port")?.parse().ok()?;
-            Some(ConnectionAddr::Tcp(it.get("ip")?.clone(), port))
-        };
-        Some(replicas.await.ok()?.iter().filter_map(address).collect())
+        let index = self.witnesses.iter().position(|it| self.agrees(it))?;
+        self.replicas_of(index, Duration::MAX).await
     }
+
+    /// The addresses at which a sentinel answers that is not known to be of the group.
+    pub(in crate::net) fn strangers(&self) -> impl Iterator<Item = (ConnectionAddr, Error)> {
+        let witnesses = self.sentinels.iter().zip(&self.witnesses);
+        witnesses.filter_map(|((endpoint, _), it)| {
+            let (at, view) = (endpoint.address(), it.view().filter(|_| !it.is_member)?);
+            Some((at.clone(), of_another_group(at, view)))
+        })
+    }
+
+    async fn replicas_of(&self, index: usize, within: Duration) -> Option<Vec<ConnectionAddr>> {
+        let node = node(self.sentinels[index].0.clone(), within);
+        let mut admin = node.connect().await.ok()?;
+        let replicas = admin.ask::<Vec<Fields>>(command("REPLICAS", &self.service));
+        Some(replicas.await.ok()?.iter().filter_map(address_in).collect())
+    }
+
+    /// Those of the group's members.
+    fn views(&self) -> impl Iterator<Item = &SentinelView> {
+        let members = self.witnesses.iter().filter(|it| it.is_member);
+        members.filter_map(Witness::view)
+    }
+
+    fn errors(&self) -> impl Iterator<Item = Error> {
+        let failures = (self.witnesses.iter()).filter_map(|it| it.latest.clone()?.err());
+        self.strangers().map(|(_, error)| error).chain(failures)
+    }
+
+    fn agrees(&self, witness: &Witness) -> bool {
+        let views = witness.view().zip(self.belief.as_ref());
+        views.is_some_and(|(view, belief)| view.primary == belief.view.primary)
+    }
+
+    fn all_reported(&self) -> bool {
+        self.witnesses.iter().all(|it| it.latest.is_some())
+    }
+
+    fn is_majority(&self, count: usize) -> bool {
+        count * 2 > self.witnesses.len()
+    }
+}
+
+/// A server to ask one thing. Its `limit` matters because reports wait meanwhile.
+fn node(mut endpoint: Endpoint, limit: Duration) -> Node {
+    endpoint.timeout = endpoint.timeout.min(limit);
+    let role = NodeRole::Sentinel;
+    Node { endpoint, role }
 }
 
 fn command(what: &str, service: &str) -> Cmd {
     redis::cmd("SENTINEL").arg(what).arg(service).clone()
 }
 
-fn choose(
-    believed: Option<SentinelView>,
-    views: &[&SentinelView],
-    is_majority: bool,
-) -> Option<SentinelView> {
-    let rank = |view: &&SentinelView| (view.epoch, Some(*view) == believed.as_ref());
-    match (views.iter().copied().max_by_key(rank), &believed) {
-        (Some(best), Some(old)) if best.epoch <= old.epoch && !is_majority => believed,
-        (Some(best), _) => Some(best.clone()),
-        (None, _) => believed,
-    }
+fn address_in(server: &Fields) -> Option<ConnectionAddr> {
+    let port = server.get("port")?.parse().ok()?;
+    Some(ConnectionAddr::Tcp(server.get("ip")?.clone(), port))
 }
 
 fn read(replies: &[Value], sentinel: &ConnectionAddr) -> Result<SentinelView, Error> {
@@ -198,46 +357,20 @@ fn read(replies: &[Value], sentinel: &ConnectionAddr) -> Result<SentinelView, Er
         }
     }
     let view = || {
-        let state: HashMap<String, String> = redis::from_redis_value_ref(replies.first()?).ok()?;
+        let state: Fields = redis::from_redis_value_ref(replies.first()?).ok()?;
         let (host, port): (String, u16) = redis::from_redis_value_ref(replies.get(1)?).ok()?;
+        let primary = ConnectionAddr::Tcp(host, port);
+        let replaced = address_in(&state).filter(|it| *it != primary);
+        // During a failover, the state is that of the old primary.
+        let field = |name| state.get(name).filter(|_| replaced.is_none());
         Some(SentinelView {
             epoch: state.get("config-epoch")?.parse().ok()?,
-            primary: ConnectionAddr::Tcp(host, port),
+            run_id: field("runid").cloned(),
+            has_doubts: field("flags")
+                .is_some_and(|it| DOUBTS.iter().any(|flag| it.contains(flag))),
+            primary,
+            replaced,
         })
     };
     view().ok_or_else(Error::malformed_reply)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn view(epoch: u64, port: u16) -> SentinelView {
-        let primary = ConnectionAddr::Tcp("host".into(), port);
-        SentinelView { epoch, primary }
-    }
-
-    #[test]
-    fn one_sentinel_that_knows_of_a_failover_outweighs_the_rest() {
-        let (old, new) = (view(1, 1), view(2, 2));
-        let chosen = choose(Some(old.clone()), &[&old, &new, &old], true);
-        assert_eq!(chosen, Some(new));
-    }
-
-    #[test]
-    fn only_a_majority_leads_back_to_an_earlier_epoch() {
-        let (old, new) = (view(0, 1), view(2, 2));
-        assert_eq!(choose(Some(new.clone()), &[], false), Some(new.clone()));
-        assert_eq!(choose(Some(new.clone()), &[&old], false), Some(new.clone()));
-        assert_eq!(choose(Some(new), &[&old, &old], true), Some(old));
-    }
-
-    #[test]
-    fn a_tie_changes_nothing() {
-        let (ours, other) = (view(0, 1), view(0, 2));
-        assert_eq!(
-            choose(Some(ours.clone()), &[&ours, &other], true),
-            Some(ours)
-        );
-    }
 }
