@@ -80,6 +80,8 @@ pub(super) struct Connection {
     pub(super) run_id: Option<Arc<str>>,
     /// The server keeps slots apart, so a command may name the keys of only one.
     pub(super) per_slot: bool,
+    /// Different names are known to lead to one server, as far as `per_slot` allows.
+    pub(super) may_batch: bool,
     pub(super) progress: Progress,
     driver: AbortOnDropHandle<()>,
 }
@@ -168,6 +170,7 @@ impl Endpoint {
             commands,
             run_id: None,
             per_slot: self.role == ExpectedRole::Shard,
+            may_batch: true,
             progress,
             driver,
         })
