@@ -94,7 +94,7 @@ async fn a_proxy_that_spreads_keys_is_refused_however_it_routes() {
 #[tokio::test]
 async fn it_is_refused_with_few_rights_and_on_servers_that_take_no_writes() {
     let rules = acl_rule("app", &[]);
-    let rule = rules[6..].join(" ");
+    let rule = rules[5..].join(" ");
     let narrow = |keys| rule.replace("~shop:*", keys);
     for (rule, setting) in [
         (rule.clone(), None),

@@ -81,7 +81,9 @@ async fn hold_at(node: &Redis, name: &str) -> LockGuard {
 
 #[tokio::test]
 async fn another_cluster_is_not_adopted_while_ours_is_frozen() {
-    let (main, small) = start_cluster().await;
+    // The second serves no slot, so the cluster works without it.
+    let (main, small) = (Redis::start_cluster_node().await, start_node());
+    join(&small, &main).await;
     // The only address in the URL is the one that changes hands.
     let client = connect_impatient(&url(&[&small]), ms(600)).await;
     let _held = hold_at(&main, "job").await;
