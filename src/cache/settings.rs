@@ -7,7 +7,7 @@ use crate::engine::check_ttl;
 use crate::error::Error;
 use crate::protocol::{MAX_NAME_BYTES, NewEntry};
 
-/// Values travel on the connection that renews the locks, and must not hold it up for long.
+/// The server copies a value in one step, during which it renews no lock.
 const MAX_VALUE_BYTES: usize = 4 << 20;
 const MAX_ENTRY_TTL: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 const DEFAULT_ABSENT_TTL: Duration = Duration::from_secs(30);

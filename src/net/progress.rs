@@ -1,25 +1,93 @@
 //! Tells a connection that is slow from one that is silent.
 
+use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
-use tokio_util::io::InspectReader;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::Socket;
 
-/// Counts the bytes that have arrived on one socket.
-#[derive(Clone, Default)]
-pub(super) struct Progress(Arc<AtomicU64>);
+/// When the other end of one socket last sent bytes, or made room for more of ours.
+#[derive(Clone)]
+pub(super) struct Progress {
+    opened: Instant,
+    /// In microseconds since then.
+    moved: Arc<AtomicU64>,
+}
 
 impl Progress {
-    pub(super) fn watch<S: Socket>(&self, socket: S) -> impl Socket + use<S> {
-        let count = self.0.clone();
-        InspectReader::new(socket, move |bytes| {
-            count.fetch_add(bytes.len() as u64, Relaxed);
-        })
+    pub(super) fn new() -> Self {
+        Self {
+            opened: Instant::now(),
+            moved: Arc::default(),
+        }
     }
 
-    pub(super) fn received(&self) -> u64 {
-        self.0.load(Relaxed)
+    pub(super) fn watch<S: Socket>(&self, socket: S) -> impl Socket + use<S> {
+        WatchedSocket {
+            socket,
+            progress: self.clone(),
+            was_full: false,
+        }
+    }
+
+    /// How long ago the socket began to connect.
+    pub(super) fn age(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    pub(super) fn still_for(&self) -> Duration {
+        (self.age()).saturating_sub(Duration::from_micros(self.moved.load(Relaxed)))
+    }
+
+    fn note(&self) {
+        self.moved.store(self.age().as_micros() as u64, Relaxed);
+    }
+}
+
+struct WatchedSocket<S> {
+    socket: S,
+    progress: Progress,
+    /// A dead socket takes bytes too, until its buffer is full. Only a live one takes more then.
+    was_full: bool,
+}
+
+impl<S: Socket> AsyncRead for WatchedSocket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        if read.is_ready() {
+            self.progress.note();
+        }
+        read
+    }
+}
+
+impl<S: Socket> AsyncWrite for WatchedSocket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.socket).poll_write(cx, bytes);
+        if std::mem::replace(&mut self.was_full, written.is_pending()) && written.is_ready() {
+            self.progress.note();
+        }
+        written
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -12,7 +12,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 impl Endpoint {
     pub(super) async fn socket(&self) -> Result<(Box<dyn Socket>, Progress), Error> {
-        let progress = Progress::default();
+        let progress = Progress::new();
         let opening = async {
             std::io::Result::<Box<dyn Socket>>::Ok(match self.address() {
                 ConnectionAddr::Tcp(host, port) => {

@@ -5,10 +5,27 @@ use std::time::Duration;
 
 use redis::Cmd;
 
-use super::keys::FORMAT;
+use super::keys::{FORMAT, Key};
 
 const PRESENT: &[u8] = b"v:";
 const ABSENT: &[u8] = b"n:";
+
+/// A hash of a cache's name. Its entries tend to be of one size.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CacheId(u16);
+
+impl CacheId {
+    /// An entry's key has the length of the cache's name just before that name.
+    pub(super) fn of(entry: &Key) -> Self {
+        let (text, name) = (entry.text().as_bytes(), entry.name().as_bytes());
+        let before = text[..text.len() - name.len()].iter().rev().skip(1);
+        let digits = before.take_while(|byte| byte.is_ascii_digit());
+        let length = digits.zip([1, 10, 100, 1000]);
+        let length = length.map(|(digit, unit)| usize::from(digit - b'0') * unit);
+        let cache = name.get(..length.sum()).unwrap_or(name);
+        Self(crc16::State::<crc16::XMODEM>::calculate(cache))
+    }
+}
 
 /// What to store for a key. With no time to be fresh, it removes what is there.
 #[derive(Clone, Debug, Default)]

@@ -19,6 +19,7 @@ mod status;
 pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
+pub(crate) use cache::CacheId;
 #[cfg(feature = "cache")]
 pub(crate) use cache::{CacheEntry, NewEntry};
 pub(crate) use error::{Recovery, Redirect, RequestError};
@@ -31,6 +32,7 @@ pub(crate) use message::{Handoff, Message};
 pub(crate) use owner::Attempt;
 pub(crate) use probe::Probes;
 pub(crate) use request::{ClaimOp, Op, Priority, QueueEntry, QuorumOp, Replay, Response, Vote};
+pub(crate) use request::{Payload, Traffic};
 pub(crate) use script::Script;
 pub(crate) use search::{Search, is_ours, peek};
 pub(crate) use status::RawStatus;

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::cache::{CacheEntry, NewEntry};
+use super::cache::{CacheEntry, CacheId, NewEntry};
 use super::keys::Key;
 use super::kind::{self, ClaimKind, Lock};
 use super::owner::Attempt;
@@ -61,7 +61,27 @@ pub(crate) enum QuorumOp {
     Release,
 }
 
-/// Which requests go out first. Renewals come before releases, and those before the rest.
+/// Which of a server's two connections a request takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Traffic {
+    /// It and its reply are always small.
+    Control,
+    /// It or its reply may be large. With [`Priority::Low`] it is refused when it could not be
+    /// answered within the request timeout.
+    Bulk,
+}
+
+/// About how many bytes a request puts on the network.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload {
+    /// Those of the request, and of a reply that has no cache entry.
+    pub(crate) bytes: usize,
+    /// The cache of which the reply may have an entry.
+    pub(crate) reads: Option<CacheId>,
+}
+
+/// Which requests of a connection go out first: those that a lease depends on, then releases and
+/// others that must not be refused, then the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Priority {
     High,
@@ -89,6 +109,7 @@ pub(crate) struct Properties {
     pub(super) script: Option<&'static Script>,
     /// `None` if it always has a command to itself.
     batch: Option<BatchKey>,
+    pub(crate) traffic: Traffic,
     pub(crate) priority: Priority,
     pub(crate) replay: Replay,
     /// Whether a lease that rests on its reply needs `min_replicas` to confirm it.
@@ -104,28 +125,28 @@ impl Op {
     #[inline(always)]
     #[rustfmt::skip]
     pub(crate) fn properties(&self) -> Properties {
-        use {Priority::*, Replay::*};
+        use {Priority::*, Replay::*, Traffic::*};
 
         const ANY_TTL: Duration = Duration::ZERO;
         match self {
             Self::Ping => Properties {
                 script: None, batch: Some(("ping", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a ping",
+                traffic: Control, priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a ping",
             },
             &Self::Claim(Lock { kind, ttl, .. }, op) => {
                 let (of_kind, key) = (kind.properties(), |name, ttl| Some((name, Some(kind), ttl)));
-                let (script, batch, priority, waits_for_replicas) = match op {
+                let (script, batch, traffic, priority, waits_for_replicas) = match op {
                     // It also reads its cache entry, which may be large.
-                    ClaimOp::Acquire { .. } if kind == ClaimKind::Load => (of_kind.acquire, None, Low, true),
-                    ClaimOp::Acquire { wait: true } => (of_kind.acquire, key("wait", ttl), Low, true),
-                    ClaimOp::Acquire { wait: false } => (of_kind.acquire, key("try", ttl), Low, true),
-                    ClaimOp::Renew { .. } => (of_kind.renew, key("renew", ttl), High, true),
-                    ClaimOp::Linger { .. } => (kind::LINGER, None, Low, false),
-                    ClaimOp::Release { .. } => (of_kind.release, key("release", ANY_TTL), Medium, false),
+                    ClaimOp::Acquire { .. } if kind == ClaimKind::Load => (of_kind.acquire, None, Bulk, Medium, true),
+                    ClaimOp::Acquire { wait: true } => (of_kind.acquire, key("wait", ttl), Control, Low, true),
+                    ClaimOp::Acquire { wait: false } => (of_kind.acquire, key("try", ttl), Control, Low, true),
+                    ClaimOp::Renew { .. } => (of_kind.renew, key("renew", ttl), Control, High, true),
+                    ClaimOp::Linger { .. } => (kind::LINGER, None, Control, Low, false),
+                    ClaimOp::Release { .. } => (of_kind.release, key("release", ANY_TTL), Control, Medium, false),
                 };
                 Properties {
                     script: Some(script), batch,
-                    priority, replay: Idempotent, waits_for_replicas, called: of_kind.called,
+                    traffic, priority, replay: Idempotent, waits_for_replicas, called: of_kind.called,
                 }
             }
             &Self::Quorum(Lock { ttl, .. }, op, _) => {
@@ -138,36 +159,38 @@ impl Op {
                 };
                 Properties {
                     script: Some(script), batch: Some((name, None, ttl)),
-                    priority, replay: Idempotent, waits_for_replicas: false, called: "a round",
+                    traffic: Control, priority, replay: Idempotent, waits_for_replicas: false, called: "a round",
                 }
             }
             Self::Status(_) => Properties {
                 script: Some(kind::STATUS), batch: None,
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "a status of one server",
+                traffic: Bulk, priority: Medium, replay: ReadOnly, waits_for_replicas: false, called: "a status of one server",
             },
             Self::Break(..) => Properties {
                 script: Some(kind::BREAK), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "a break on one server",
+                traffic: Control, priority: Low, replay: Idempotent, waits_for_replicas: false, called: "a break on one server",
             },
             Self::CacheGet(_) => Properties {
                 script: None, batch: Some(("get", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
+                traffic: Bulk, priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheGetFresh(_) => Properties {
                 script: Some(script!("cache_read", "call", "entry")), batch: Some(("get fresh", None, ANY_TTL)),
-                priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
+                traffic: Bulk, priority: Low, replay: ReadOnly, waits_for_replicas: false, called: "the cache",
             },
+            // The load's lease is not renewed while its store is out.
             Self::CacheStore(..) => Properties {
                 script: Some(claim_script!("cache_store", "mutex", "entry")), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
+                traffic: Bulk, priority: High, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
-            Self::CachePut(..) => Properties {
+            Self::CachePut(_, entry) => Properties {
                 script: Some(script!("cache_put", "call", "owner", "entry")), batch: None,
+                traffic: if entry.value.is_some() { Bulk } else { Control },
                 priority: Low, replay: WithReceipt, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheEvict(..) => Properties {
                 script: Some(script!("cache_evict")), batch: None,
-                priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
+                traffic: Bulk, priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
         }
     }
@@ -183,6 +206,31 @@ impl Op {
             Self::CacheGet(key) | Self::CacheGetFresh(key) => Some(key),
             Self::CachePut(key, _) | Self::CacheEvict(key, _) => Some(key),
         }
+    }
+
+    pub(crate) fn payload(&self) -> Payload {
+        /// An owner, and what a helper key has besides the name.
+        const OF_CLAIM: usize = 128;
+        const OF_STATUS: usize = 16 << 10;
+
+        let key = self.key().map_or(0, |key| key.text().len());
+        let (bytes, reads) = match self {
+            Self::Claim(lock, ClaimOp::Acquire { .. }) if lock.kind == ClaimKind::Load => {
+                (3 * key + OF_CLAIM, Some(&lock.key))
+            }
+            Self::Ping | Self::Claim(..) | Self::Quorum(..) | Self::Break(..) => {
+                (2 * key + OF_CLAIM, None)
+            }
+            Self::Status(_) => (OF_STATUS, None),
+            Self::CacheGet(entry) | Self::CacheGetFresh(entry) => (key + 16, Some(entry)),
+            Self::CacheStore(.., entry) | Self::CachePut(_, entry) => {
+                let value = entry.value.as_ref().map_or(0, |value| value.len());
+                (4 * key + OF_CLAIM + value, None)
+            }
+            Self::CacheEvict(_, entry) => (key + entry.text().len(), None),
+        };
+        let reads = reads.map(CacheId::of);
+        Payload { bytes, reads }
     }
 
     /// Whether one command can carry both, slots aside.
@@ -211,6 +259,14 @@ pub(crate) enum Response {
 }
 
 impl Response {
+    /// The size of the cache entry that it has, which is 0 for a miss.
+    pub(crate) fn entry_bytes(&self) -> Option<usize> {
+        let Self::Entry(entry) = self else {
+            return None;
+        };
+        Some(entry.as_ref().map_or(0, |entry| entry.text().len()))
+    }
+
     /// Whether it says that the claim has its grant.
     pub(crate) fn confirms_grant(&self) -> bool {
         match self {

@@ -200,6 +200,7 @@ async fn serve(listener: TcpListener, upstream: SocketAddr, state: watch::Sender
             state: state.clone(),
             lost_bytes: AtomicBool::new(false),
             drop_reply: AtomicBool::new(false),
+            write_failed: AtomicBool::new(false),
         };
         tokio::spawn(async move {
             tokio::select! {
@@ -215,6 +216,8 @@ struct Relay {
     state: watch::Sender<ProxyState>,
     lost_bytes: AtomicBool,
     drop_reply: AtomicBool,
+    /// One end has gone, so what is left in the buffers takes none of the others' bandwidth.
+    write_failed: AtomicBool,
 }
 
 impl Relay {
@@ -322,7 +325,7 @@ impl Relay {
         // The throttle is read only once there is something for it to carry.
         socket.peek(&mut [0]).await?;
         let throttle = self.state.borrow().faults.throttle.clone();
-        let Some(throttle) = throttle else {
+        let Some(throttle) = throttle.filter(|_| !self.write_failed.load(Relaxed)) else {
             return socket.read(buffer).await;
         };
         let size = throttle.piece_size().min(buffer.len());
@@ -338,7 +341,7 @@ impl Relay {
             let size = self.state.borrow().faults.fragment.unwrap_or(usize::MAX);
             let (piece, rest) = bytes.split_at(size.min(bytes.len()));
             if socket.write_all(piece).await.is_err() {
-                return;
+                return self.write_failed.store(true, Relaxed);
             }
             bytes = rest;
             if !bytes.is_empty() {

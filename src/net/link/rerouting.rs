@@ -1,6 +1,7 @@
 //! What a link offers a deployment that has several, or may leave it for another.
 
-use super::{Link, failure};
+use super::Link;
+use super::lane::{Lane, failure};
 use crate::error::Error;
 use crate::net::backlog::QueuedRequest;
 use crate::net::endpoint::ExpectedRole;
@@ -16,20 +17,22 @@ impl Link {
         chosen: impl Fn(&Request) -> bool,
         into: &mut Vec<Request>,
     ) {
-        self.backlog.retain(|QueuedRequest { request, .. }| {
-            into.extend(chosen(request).then(|| request.clone()));
-            !chosen(request)
-        });
+        for lane in [&mut self.control, &mut self.bulk] {
+            lane.backlog.take_all(&chosen, into);
+        }
     }
 
     /// Fails the requests in flight, which may have run, and gives back the others.
     pub(in crate::net) fn close(mut self, error: &Error, events: &mut Vec<Event>) -> Vec<Request> {
-        self.disconnect(error, events);
+        self.control.disconnect(error, events);
+        self.bulk.disconnect(error, events);
         let mut queued = Vec::new();
         self.take_unsent(|_| true, &mut queued);
         queued
     }
+}
 
+impl Lane {
     /// Redis 6.2 says `ASK` to a whole batch when only some of its keys have left. The others would
     /// seem to have vanished on the new node, so such a batch is first sent here again, singly.
     pub(super) fn follows(&self, to: &Redirect, batch: &[QueuedRequest]) -> bool {

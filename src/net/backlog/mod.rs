@@ -1,0 +1,280 @@
+//! Decides which requests go out next, and which share a command.
+//!
+//! Each priority has a queue, and may have only so many requests at the server. Together they may
+//! have only a window of bytes there, which renewals alone ignore. So an urgent request never finds
+//! a long line in front of it.
+
+mod heads;
+mod queue;
+mod sizes;
+
+use std::iter::Sum;
+use std::ops::{Add, Sub};
+
+use self::queue::RequestQueue;
+use self::sizes::EntrySizes;
+use crate::protocol::{Key, Payload, Priority, Request, RequestTag, Response, Traffic};
+use crate::time::Time;
+
+/// The most requests in one write, and so in one script call.
+const MAX_PER_WRITE: usize = 128;
+/// A write ends with the request that takes it, with its replies, to this size.
+pub(super) const MAX_WRITE_BYTES: usize = 32 << 10;
+/// The most requests of each priority at the server.
+const MAX_IN_FLIGHT: [usize; 3] = [2048, 1024, 1024];
+/// The most queued requests that one step of any other work looks at.
+pub(super) const STEP: usize = 1024;
+const LOW: usize = Priority::Low as usize;
+
+pub(super) struct QueuedRequest {
+    pub(super) request: Request,
+    pub(super) payload: Payload,
+    /// The payload, and the cache entry that its reply is expected to have.
+    pub(super) expected_bytes: usize,
+    /// How many attempts to connect began before it was queued, and so say nothing to it.
+    pub(super) attempts_before: u64,
+    /// A batch that it was in was rejected, perhaps for another's key.
+    pub(super) alone: bool,
+    /// The server did not know its script by the hash.
+    pub(super) with_source: bool,
+    /// It was sent here by an `ASK`.
+    pub(super) asking: bool,
+    /// How often it has been redirected.
+    pub(super) redirects: u8,
+}
+
+impl QueuedRequest {
+    pub(super) fn new(request: Request) -> Self {
+        Self {
+            payload: request.op.payload(),
+            expected_bytes: 0,
+            request,
+            attempts_before: 0,
+            alone: false,
+            with_source: false,
+            asking: false,
+            redirects: 0,
+        }
+    }
+
+    pub(super) fn load(&self) -> Load {
+        Load {
+            requests: 1,
+            bytes: self.expected_bytes,
+        }
+    }
+
+    pub(super) fn sent_load(&self) -> Load {
+        Load {
+            requests: 1,
+            bytes: self.payload.bytes,
+        }
+    }
+
+    fn priority(&self) -> usize {
+        self.request.op.properties().priority as usize
+    }
+
+    fn slot(&self) -> Option<u16> {
+        self.request.op.key().map(Key::slot)
+    }
+}
+
+/// Some requests, and their bytes in both directions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    pub(super) requests: usize,
+    pub(super) bytes: usize,
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            requests: self.requests + other.requests,
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            requests: self.requests - other.requests,
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+}
+
+impl Sum for Load {
+    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
+        loads.fold(Self::default(), Add::add)
+    }
+}
+
+/// How far a walk through the backlog has come.
+#[derive(Default)]
+pub(super) struct Sweep {
+    priority: usize,
+    after: Option<RequestTag>,
+}
+
+pub(super) struct Backlog {
+    traffic: Traffic,
+    queues: [RequestQueue; 3],
+    at_server: [Load; 3],
+    sizes: EntrySizes,
+}
+
+impl Backlog {
+    pub(super) fn new(traffic: Traffic) -> Self {
+        Self {
+            traffic,
+            queues: Default::default(),
+            at_server: Default::default(),
+            sizes: EntrySizes::default(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues.iter().all(RequestQueue::is_empty)
+    }
+
+    pub(super) fn queued(&self) -> Load {
+        self.queues.iter().map(RequestQueue::load).sum()
+    }
+
+    /// The bytes that the queued requests themselves have.
+    pub(super) fn uploads(&self) -> usize {
+        self.queues.iter().map(RequestQueue::uploads).sum()
+    }
+
+    pub(super) fn in_flight(&self) -> Load {
+        self.at_server.into_iter().sum()
+    }
+
+    /// The oldest and the newest request of the lowest priority.
+    pub(super) fn refusable(&self) -> Option<(&QueuedRequest, &QueuedRequest)> {
+        self.queues[LOW].ends()
+    }
+
+    pub(super) fn push(&mut self, mut queued: QueuedRequest) {
+        queued.expected_bytes = self.sizes.expected(queued.payload);
+        self.queues[queued.priority()].insert(queued);
+    }
+
+    pub(super) fn remove(&mut self, tag: RequestTag) -> Option<QueuedRequest> {
+        self.queues.iter_mut().find_map(|queue| queue.remove(tag))
+    }
+
+    /// Removes a request that its sender has given up on.
+    pub(super) fn withdraw(&mut self, tag: RequestTag) -> bool {
+        let was_low = self.queues[LOW].remove(tag).is_some();
+        // Bulk requests are refused before their senders would give up.
+        if was_low && self.traffic == Traffic::Control {
+            self.queues[LOW].note_given_up(tag);
+        }
+        was_low || self.remove(tag).is_some()
+    }
+
+    /// Takes one step of removing what is not to be kept, and says whether it was the last.
+    pub(super) fn sweep(
+        &mut self,
+        sweep: &mut Sweep,
+        mut keep: impl FnMut(&QueuedRequest) -> bool,
+    ) -> bool {
+        while let Some(queue) = self.queues.get_mut(sweep.priority) {
+            sweep.after = queue.retain_some(sweep.after, &mut keep);
+            if sweep.after.is_some() {
+                return false;
+            }
+            sweep.priority += 1;
+        }
+        true
+    }
+
+    pub(super) fn take_all(&mut self, chosen: impl Fn(&Request) -> bool, into: &mut Vec<Request>) {
+        let mut sweep = Sweep::default();
+        let mut keep = |QueuedRequest { request, .. }: &QueuedRequest| {
+            into.extend(chosen(request).then(|| request.clone()));
+            !chosen(request)
+        };
+        while !self.sweep(&mut sweep, &mut keep) {}
+    }
+
+    /// Takes the batches of the next write. Each must come back through [`Self::finished`].
+    pub(super) fn next_write(
+        &mut self,
+        per_slot: bool,
+        window: usize,
+        now: Time,
+    ) -> Option<Vec<Vec<QueuedRequest>>> {
+        // Low-priority requests lead to more of the highest, so they wait while those are behind.
+        let open = if self.queues[0].is_empty() { 3 } else { 2 };
+        let mut open = (0..open).filter(|&priority| !self.queues[priority].is_empty());
+        let (priority, room) = open.find_map(|it| Some((it, self.room(it, window)?)))?;
+        let taken = self.queues[priority].take(room, &self.sizes, now);
+        let count = taken.len();
+
+        let mut batches: Vec<Vec<QueuedRequest>> = Vec::new();
+        for queued in taken.into_values() {
+            self.at_server[priority] = self.at_server[priority] + queued.load();
+            let nearby = batches.iter_mut().rev();
+            let nearby = nearby.filter(|batch| !per_slot || batch[0].slot() == queued.slot());
+            // The lowest priority joins only the latest batch, to keep the order of arrival.
+            let mut nearby = nearby.take(if priority == LOW { 1 } else { MAX_PER_WRITE });
+            let fits = |first: &QueuedRequest| {
+                !first.alone && !queued.alone && first.request.op.batches_with(&queued.request.op)
+            };
+            match nearby.find(|batch| fits(&batch[0])) {
+                Some(batch) => batch.push(queued),
+                None => {
+                    let mut batch = Vec::with_capacity(if batches.is_empty() { count } else { 1 });
+                    batch.push(queued);
+                    batches.push(batch);
+                }
+            }
+        }
+        Some(batches)
+    }
+
+    /// How many bytes the next write of this priority may have, if it may go now.
+    fn room(&self, priority: usize, window: usize) -> Option<usize> {
+        let at_server = self.at_server[priority].requests;
+        if at_server + MAX_PER_WRITE > MAX_IN_FLIGHT[priority] {
+            return None;
+        }
+        if priority == Priority::High as usize && self.traffic == Traffic::Control {
+            return Some(MAX_WRITE_BYTES);
+        }
+        // Two writes to a window keep the server at work while a reply travels. Filling each small
+        // gap would end the batching, and a priority that could have no write out would starve.
+        let (most, free) = (
+            MAX_WRITE_BYTES.min(window / 2),
+            window.saturating_sub(self.in_flight().bytes),
+        );
+        (free >= most / 2 || at_server == 0).then(|| free.clamp(most / 2, most))
+    }
+
+    pub(super) fn finished(&mut self, batch: &[QueuedRequest]) {
+        let at_server = &mut self.at_server[batch[0].priority()];
+        *at_server = *at_server - batch.iter().map(QueuedRequest::load).sum();
+    }
+
+    /// Learns from a reply, and gives the size of its cache entry.
+    pub(super) fn note_reply(&mut self, queued: &QueuedRequest, reply: &Response) -> usize {
+        let Some((cache, bytes)) = queued.payload.reads.zip(reply.entry_bytes()) else {
+            return 0;
+        };
+        self.sizes.note(cache, bytes);
+        bytes
+    }
+
+    /// A connection may have been given up because its replies were far larger than expected.
+    pub(super) fn forget_sizes(&mut self) {
+        self.sizes = EntrySizes::default();
+    }
+}

@@ -1,0 +1,362 @@
+//! One connection of a link, what waits for it, and its recovery.
+//!
+//! 1. A connection is silent when a reply is owed and no bytes move. It is not dropped for that.
+//!    Another is dialled beside it, and whichever answers first stays. A slow or frozen server thus
+//!    sees no request twice, and a dead socket costs only the requests' timeout.
+//! 2. Moving bytes excuse a write for the request timeout. After that nobody waits for it, and it
+//!    only keeps the connection from the others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use redis::aio::MultiplexedConnection;
+use redis::{RedisResult, Value};
+
+use super::admission::Admission;
+use super::window::Window;
+use crate::error::Error;
+use crate::net::backlog::{Backlog, Load, MAX_WRITE_BYTES, QueuedRequest, STEP, Sweep};
+use crate::net::dialer::Dialer;
+use crate::net::endpoint::{Connection, Endpoint};
+use crate::net::replication::ReplicaWait;
+use crate::protocol::{Batch, Event, Keyspace, Outcome, Request, RequestError, Script, Traffic};
+use crate::time::Time;
+
+/// Buffers on the way can swallow a whole upload, which then shows no progress until its reply. It
+/// is given the time that it would take at 1 Mbit/s.
+const SLOWEST_BYTE: Duration = Duration::from_micros(8);
+
+/// The batches of one write.
+pub(super) struct InFlight {
+    pub(super) batches: Vec<Vec<QueuedRequest>>,
+    /// Without the cache entries in its replies.
+    pub(super) load: Load,
+    pub(super) sent: Time,
+    pub(super) mark: u64,
+    pub(super) per_slot: bool,
+    /// The `WAIT` that ends it.
+    pub(super) confirmation: Option<ReplicaWait>,
+}
+
+/// A failed attempt to connect, of which some queued requests have yet to hear.
+struct FailedDial {
+    error: Error,
+    attempt: u64,
+    sweep: Sweep,
+}
+
+pub(super) struct Lane {
+    traffic: Traffic,
+    pub(super) endpoint: Endpoint,
+    keyspace: Arc<Keyspace>,
+    dialer: Dialer,
+    failed_dial: Option<FailedDial>,
+    pub(super) connection: Option<Connection>,
+    /// How many connections have been opened.
+    pub(super) generation: u64,
+    /// The scripts whose source has gone out on this connection.
+    cached: Vec<&'static Script>,
+    /// The server has refused keys of several slots in one command.
+    pub(super) per_slot: bool,
+    pub(super) backlog: Backlog,
+    pub(super) window: Window,
+    pub(super) admission: Admission,
+    pub(super) in_flight: BTreeMap<u64, InFlight>,
+    replies: FuturesUnordered<BoxFuture<'static, (u64, RedisResult<Vec<Value>>)>>,
+    writes_sent: u64,
+    /// Since when a reply has been owed and none has come.
+    unanswered_since: Time,
+    /// The least of any request since the lane was last idle.
+    timeout: Duration,
+    pub(super) next_wake: Time,
+    /// The `WAIT` that is out.
+    pub(super) confirming: Option<ReplicaWait>,
+    /// When the last good reply came.
+    pub(super) answered_at: Time,
+    /// When there was last trouble, if that was after that reply.
+    pub(super) troubled_at: Option<Time>,
+    /// The timeout of the requests that have had trouble since this was last taken.
+    pub(super) rediscovery_timeout: Option<Duration>,
+    pub(super) redirects: Vec<(redis::ConnectionAddr, QueuedRequest)>,
+}
+
+impl Lane {
+    pub(super) fn new(traffic: Traffic, endpoint: Endpoint, keyspace: Arc<Keyspace>) -> Self {
+        Self {
+            traffic,
+            keyspace,
+            dialer: Dialer::new(endpoint.clone()),
+            failed_dial: None,
+            connection: None,
+            generation: 0,
+            cached: Vec::new(),
+            per_slot: false,
+            backlog: Backlog::new(traffic),
+            window: Window::new(traffic),
+            admission: Admission::new(endpoint.timeout),
+            in_flight: BTreeMap::new(),
+            replies: FuturesUnordered::new(),
+            writes_sent: 0,
+            unanswered_since: Time::ZERO,
+            timeout: Duration::MAX,
+            next_wake: Time::NEVER,
+            confirming: None,
+            answered_at: Time::ZERO,
+            troubled_at: None,
+            rediscovery_timeout: None,
+            redirects: Vec::new(),
+            endpoint,
+        }
+    }
+
+    pub(super) fn queue(&mut self, mut queued: QueuedRequest) {
+        self.timeout = self.timeout.min(queued.request.timeout);
+        queued.attempts_before = self.dialer.attempts_started();
+        self.backlog.push(queued);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.is_empty() && self.backlog.is_empty()
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+        if self.generation == 0 && self.timeout == Duration::MAX && self.is_idle() {
+            return;
+        }
+        let mut has_more = false;
+        loop {
+            while let Poll::Ready(Some((number, replies))) = self.replies.poll_next_unpin(cx) {
+                self.unanswered_since = now;
+                match replies.map_err(|error| RequestError::from_redis(&error, None)) {
+                    Ok(replies) => self.on_replies(number, replies, now, events),
+                    Err(failed) => self.disconnect(&failed.error, events),
+                }
+            }
+            if let Some(open) = &mut self.connection
+                && self.in_flight.is_empty()
+                && open.poll_closed(cx)
+            {
+                let error = Error::unavailable("the server closed the connection");
+                self.disconnect(&error, events);
+            }
+            if self.traffic == Traffic::Bulk {
+                has_more |= self.refuse_excess(now, events);
+            }
+            self.fail_queued(events);
+            self.keep_connected(cx, now, events);
+            if !self.flush(now) {
+                break;
+            }
+        }
+        if has_more || self.failed_dial.is_some() {
+            self.next_wake = now;
+        }
+    }
+
+    /// Takes one step, and says whether another is needed.
+    fn refuse_excess(&mut self, now: Time, events: &mut Vec<Event>) -> bool {
+        let oldest_sent = self.in_flight.values().next().map(|write| write.sent);
+        for _ in 0..STEP {
+            let Some(queued) = self.admission.excess(&mut self.backlog, oldest_sent, now) else {
+                return false;
+            };
+            events.push(failure(&queued, &self.admission.refusal(), false));
+        }
+        true
+    }
+
+    fn keep_connected(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+        loop {
+            let idle = self.is_idle();
+            if idle {
+                self.timeout = Duration::MAX;
+            }
+            self.next_wake = match (&self.connection, self.in_flight.values().next()) {
+                (None, _) if !idle => now,
+                (Some(open), Some(oldest)) => self.silent_at(open, oldest, now),
+                _ => Time::NEVER,
+            };
+            if now < self.next_wake {
+                return self.dialer.stop();
+            }
+            match self.dialer.poll(cx, now, self.timeout) {
+                Poll::Pending => {
+                    if self.connection.is_some() || self.dialer.is_struggling() {
+                        self.mark_unhealthy(now);
+                    }
+                    return self.next_wake = self.dialer.next_attempt(self.timeout);
+                }
+                Poll::Ready(Ok(connection)) => self.adopt(connection, events),
+                Poll::Ready(Err((error, attempt))) => {
+                    self.mark_unhealthy(now);
+                    if self.connection.is_none() {
+                        // A sweep that started afresh for each attempt might never reach the end.
+                        let sweep = self.failed_dial.take().map(|it| it.sweep);
+                        let sweep = sweep.unwrap_or_default();
+                        self.failed_dial = Some(FailedDial {
+                            error,
+                            attempt,
+                            sweep,
+                        });
+                        self.fail_queued(events);
+                    }
+                }
+            }
+        }
+    }
+
+    /// When the connection counts as silent, unless more happens.
+    fn silent_at(&self, open: &Connection, oldest: &InFlight, now: Time) -> Time {
+        let excused = self.confirming.map_or(Duration::ZERO, ReplicaWait::longest);
+        let unanswered_at = self.unanswered_since + excused + self.timeout;
+        if now < unanswered_at {
+            return unanswered_at;
+        }
+        let moved = self.unanswered_since.max(now - open.progress.still_for());
+        let upload = oldest.load.bytes.saturating_sub(MAX_WRITE_BYTES);
+        let upload = SLOWEST_BYTE * u32::try_from(upload).unwrap_or(u32::MAX);
+        (moved + upload + excused + self.timeout).min(oldest.sent + self.endpoint.timeout)
+    }
+
+    fn adopt(&mut self, connection: Connection, events: &mut Vec<Event>) {
+        self.disconnect(&Error::unanswered(self.timeout), events);
+        if self.traffic == Traffic::Control {
+            events.push(Event::Connected(connection.run_id.clone()));
+        }
+        self.per_slot |= connection.per_slot;
+        self.window.restart(connection.progress.age());
+        self.admission.forget();
+        self.backlog.forget_sizes();
+        (self.connection, self.failed_dial) = (Some(connection), None);
+        self.generation += 1;
+    }
+
+    pub(super) fn mark_unhealthy(&mut self, now: Time) {
+        (self.troubled_at, self.rediscovery_timeout) = (Some(now), Some(self.timeout));
+    }
+
+    /// Fails the next few of the queued requests that a failed attempt to connect speaks for.
+    fn fail_queued(&mut self, events: &mut Vec<Event>) {
+        let Some(FailedDial {
+            error,
+            attempt,
+            sweep,
+        }) = &mut self.failed_dial
+        else {
+            return;
+        };
+        let is_done = self.backlog.sweep(sweep, |queued| {
+            let is_stale = *attempt <= queued.attempts_before;
+            let stays = is_stale || queued.request.is_retry && error.is_transient();
+            if !stays {
+                events.push(failure(queued, error, false));
+            }
+            stays
+        });
+        self.failed_dial.take_if(|_| is_done);
+    }
+
+    /// Writes what the backlog has ready, and says whether there was any.
+    fn flush(&mut self, now: Time) -> bool {
+        let commands = match &self.connection {
+            Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => {
+                open.commands.clone()
+            }
+            _ => return false,
+        };
+        let (before, replicas) = (self.writes_sent, self.endpoint.min_replicas);
+        let mut to_confirm = Vec::new();
+        while let Some(mut batches) =
+            self.backlog
+                .next_write(self.per_slot, self.window.size(now), now)
+        {
+            if replicas > 0 && batches.iter().any(|b| ReplicaWait::is_needed_by(b)) {
+                to_confirm.append(&mut batches);
+            } else {
+                self.write(commands.clone(), batches, None, now);
+            }
+        }
+        // Last, so that the releases do not wait for the replicas.
+        if !to_confirm.is_empty() {
+            self.confirming = Some(ReplicaWait::new(replicas, &to_confirm));
+            self.write(commands, to_confirm, self.confirming, now);
+        }
+        self.writes_sent > before
+    }
+
+    fn write(
+        &mut self,
+        mut commands: MultiplexedConnection,
+        batches: Vec<Vec<QueuedRequest>>,
+        confirmation: Option<ReplicaWait>,
+        now: Time,
+    ) {
+        let mut pipeline = redis::Pipeline::new();
+        for batch in &batches {
+            // It covers only the very next command on the connection.
+            if batch[0].asking {
+                pipeline.cmd("ASKING");
+            }
+            let is_cached = |script| {
+                let is_cached = self.cached.contains(&script);
+                self.cached.extend((!is_cached).then_some(script));
+                is_cached && !batch.iter().any(|queued| queued.with_source)
+            };
+            pipeline.add_command(as_batch(batch).encode(&self.keyspace, self.per_slot, is_cached));
+        }
+        if let Some(confirmation) = confirmation {
+            pipeline.add_command(confirmation.command());
+        }
+        if self.in_flight.is_empty() {
+            self.unanswered_since = now;
+        }
+        self.writes_sent += 1;
+        let (number, count) = (self.writes_sent, pipeline.len());
+        let replies = async move {
+            let replies = commands.send_packed_commands(&pipeline, 0, count).await;
+            (number, replies)
+        };
+        self.replies.push(replies.boxed());
+        let write = InFlight {
+            load: batches.iter().flatten().map(QueuedRequest::sent_load).sum(),
+            mark: self.window.mark(),
+            batches,
+            sent: now,
+            per_slot: self.per_slot,
+            confirmation,
+        };
+        self.in_flight.insert(number, write);
+    }
+
+    /// Closes the connection. Whatever was written to it has an unknown outcome.
+    pub(super) fn disconnect(&mut self, error: &Error, events: &mut Vec<Event>) {
+        if self.connection.take().is_some() && self.traffic == Traffic::Control {
+            events.push(Event::Disconnected);
+        }
+        self.confirming = None;
+        self.cached.clear();
+        self.replies.clear();
+        for write in std::mem::take(&mut self.in_flight).into_values() {
+            for batch in write.batches {
+                self.backlog.finished(&batch);
+                events.extend(batch.iter().map(|queued| failure(queued, error, true)));
+            }
+        }
+    }
+}
+
+pub(super) fn as_batch(
+    batch: &[QueuedRequest],
+) -> Batch<impl ExactSizeIterator<Item = &Request> + Clone> {
+    Batch((batch.iter()).map(|queued| &queued.request))
+}
+
+pub(super) fn failure(queued: &QueuedRequest, error: &Error, may_have_run: bool) -> Event {
+    let outcome = Outcome::failed(error.clone(), may_have_run);
+    Event::Outcome(queued.request.tag.id, outcome)
+}
