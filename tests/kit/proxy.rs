@@ -192,3 +192,51 @@ async fn dropping_the_proxy_closes_its_connections_while_the_runtime_is_blocked(
     drop(link);
     expect_close(&connection.0);
 }
+
+#[test]
+fn a_throttle_is_shared_by_the_connections_in_each_direction() {
+    let link = Link::start();
+    let (first, second) = (link.connect(), link.connect());
+    link.proxy.throttle(100_000);
+    let bytes: Vec<u8> = (0..=255).cycle().take(15_000).collect();
+
+    for [(from, to), (other_from, other_to)] in [
+        [(&first.0, &first.1), (&second.0, &second.1)],
+        [(&first.1, &first.0), (&second.1, &second.0)],
+    ] {
+        let started = Instant::now();
+        send(from, &bytes);
+        send(other_from, &bytes);
+        expect(to, &bytes);
+        expect(other_to, &bytes);
+        // A link that has been idle lets 20 ms' worth through at once.
+        assert!(started.elapsed() >= Duration::from_millis(280));
+    }
+}
+
+#[test]
+fn a_throttled_transfer_holds_up_no_other_and_ends_when_the_link_is_restored() {
+    let link = Link::start();
+    let (client, server) = link.connect();
+    link.proxy.throttle(1000);
+    let minute = [7; 60_000];
+    send(&server, &minute);
+    expect(&client, &minute[..1]);
+
+    expect_round_trip(&link.connect());
+    link.proxy.restore();
+
+    expect(&client, &minute[1..]);
+}
+
+#[test]
+fn replies_to_a_client_that_has_gone_are_not_throttled() {
+    let link = Link::start();
+    let (client, mut server) = link.connect();
+    link.proxy.throttle(1000);
+    drop(client);
+
+    // More than the sockets can buffer.
+    server.set_write_timeout(Some(PATIENCE)).unwrap();
+    server.write_all(&vec![0; 64 << 20]).unwrap();
+}

@@ -178,6 +178,19 @@ async fn a_value_that_nobody_waits_for_any_more_does_not_keep_the_link() {
 }
 
 #[tokio::test]
+async fn an_invalidation_does_not_overtake_an_insert_that_was_dropped() {
+    let redis = Redis::start();
+    let (proxy, client) = redis.proxied_client().await;
+    let (cache, value) = (files(&client), vec![7; 200_000]);
+    proxy.throttle(TEN_MBIT);
+
+    assert!(cancel_at(1, cache.insert("0", &value)).await.is_none());
+    cache.invalidate("0").await.unwrap();
+
+    assert_eq!(cache.get("0").await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn a_dead_connection_for_values_is_replaced_within_the_call() {
     let redis = Redis::start();
     let (proxy, client) = behind_proxy(&redis, secs(3)).await;

@@ -10,6 +10,7 @@ mod sizes;
 
 use std::iter::Sum;
 use std::ops::{Add, Sub};
+use std::time::Duration;
 
 use self::queue::RequestQueue;
 use self::sizes::EntrySizes;
@@ -156,6 +157,16 @@ impl Backlog {
         self.at_server.into_iter().sum()
     }
 
+    /// The bytes in flight that had to find room in the window.
+    pub(super) fn paced_bytes(&self) -> usize {
+        let paced = (0..3).filter(|&priority| self.is_paced(priority));
+        paced.map(|priority| self.at_server[priority].bytes).sum()
+    }
+
+    fn is_paced(&self, priority: usize) -> bool {
+        priority != Priority::High as usize || self.traffic == Traffic::Bulk
+    }
+
     /// The oldest and the newest request of the lowest priority.
     pub(super) fn refusable(&self) -> Option<(&QueuedRequest, &QueuedRequest)> {
         self.queues[LOW].ends()
@@ -178,6 +189,11 @@ impl Backlog {
             self.queues[LOW].note_given_up(tag);
         }
         was_low || self.remove(tag).is_some()
+    }
+
+    /// How long senders wait, if they are giving up on queued requests.
+    pub(super) fn flood_patience(&self, now: Time) -> Option<Duration> {
+        self.queues[LOW].flood_patience(now)
     }
 
     /// Takes one step of removing what is not to be kept, and says whether it was the last.
@@ -247,15 +263,13 @@ impl Backlog {
         if at_server + MAX_PER_WRITE > MAX_IN_FLIGHT[priority] {
             return None;
         }
-        if priority == Priority::High as usize && self.traffic == Traffic::Control {
+        if !self.is_paced(priority) {
             return Some(MAX_WRITE_BYTES);
         }
         // Two writes to a window keep the server at work while a reply travels. Filling each small
         // gap would end the batching, and a priority that could have no write out would starve.
-        let (most, free) = (
-            MAX_WRITE_BYTES.min(window / 2),
-            window.saturating_sub(self.in_flight().bytes),
-        );
+        let most = MAX_WRITE_BYTES.min(window / 2);
+        let free = window.saturating_sub(self.in_flight().bytes);
         (free >= most / 2 || at_server == 0).then(|| free.clamp(most / 2, most))
     }
 

@@ -96,6 +96,11 @@ impl RequestQueue {
         self.given_up = (!self.is_empty()).then_some(tag.due);
     }
 
+    pub(super) fn flood_patience(&self, now: Time) -> Option<Duration> {
+        let flood = self.flood.as_ref().filter(|flood| now <= flood.ends)?;
+        Some(flood.patience)
+    }
+
     /// Filters a step's worth of those `after` this one, and says where to go on if there are more.
     pub(super) fn retain_some(
         &mut self,

@@ -18,7 +18,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{RedisResult, Value};
 
 use super::admission::Admission;
-use super::window::Window;
+use super::window::{Mark, Window};
 use crate::error::Error;
 use crate::net::backlog::{Backlog, Load, MAX_WRITE_BYTES, QueuedRequest, STEP, Sweep};
 use crate::net::dialer::Dialer;
@@ -37,7 +37,7 @@ pub(super) struct InFlight {
     /// Without the cache entries in its replies.
     pub(super) load: Load,
     pub(super) sent: Time,
-    pub(super) mark: u64,
+    pub(super) mark: Mark,
     pub(super) per_slot: bool,
     /// The `WAIT` that ends it.
     pub(super) confirmation: Option<ReplicaWait>,
@@ -125,7 +125,7 @@ impl Lane {
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
-        if self.generation == 0 && self.timeout == Duration::MAX && self.is_idle() {
+        if self.connection.is_none() && self.next_wake == Time::NEVER && self.is_idle() {
             return;
         }
         let mut has_more = false;
@@ -270,6 +270,9 @@ impl Lane {
             _ => return false,
         };
         let (before, replicas) = (self.writes_sent, self.endpoint.min_replicas);
+        if let Some(patience) = self.backlog.flood_patience(now) {
+            self.window.on_flood(patience, now);
+        }
         let mut to_confirm = Vec::new();
         while let Some(mut batches) =
             self.backlog
@@ -322,9 +325,12 @@ impl Lane {
             (number, replies)
         };
         self.replies.push(replies.boxed());
+        let requests = || batches.iter().flatten();
+        let expected = requests().map(|queued| queued.expected_bytes).sum();
+        let ahead = self.backlog.paced_bytes().saturating_sub(expected);
         let write = InFlight {
-            load: batches.iter().flatten().map(QueuedRequest::sent_load).sum(),
-            mark: self.window.mark(),
+            load: requests().map(QueuedRequest::sent_load).sum(),
+            mark: self.window.mark(ahead, confirmation.is_some()),
             batches,
             sent: now,
             per_slot: self.per_slot,

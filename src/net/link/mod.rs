@@ -3,7 +3,8 @@
 //! 1. Every request ends in one outcome: a reply, or a failure that says whether it may have run.
 //! 2. A request is sent again here only if the server said that it did not run.
 //! 3. Whatever may be large takes the bulk lane, so nothing on the control lane waits behind it.
-//!    The lanes keep no order between them. A claim needs none, having one request out at a time.
+//!    Between the lanes, only the writes of one cache entry keep their order. A claim needs none,
+//!    having one request out at a time.
 //! 4. The bulk lane does not stay with a server that the control lane has left. A deposed primary
 //!    would go on serving reads, and miss the invalidations.
 
@@ -12,16 +13,18 @@ mod lane;
 mod replies;
 mod rerouting;
 mod window;
+mod write_order;
 
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
 use self::lane::Lane;
+use self::write_order::WriteOrder;
 use super::backlog::QueuedRequest;
 use super::endpoint::Endpoint;
 use crate::error::Error;
-use crate::protocol::{Event, Keyspace, Request, RequestTag, Traffic};
+use crate::protocol::{Event, Id, Keyspace, Replay, Request, RequestTag, Traffic};
 use crate::runtime::Transport;
 use crate::time::Time;
 
@@ -29,6 +32,7 @@ pub(super) struct Link {
     pub(super) endpoint: Endpoint,
     control: Lane,
     bulk: Lane,
+    write_order: WriteOrder,
     /// How often the server has been reached: for the first time, and again after trouble.
     pub(super) generation: u64,
     /// There has been trouble since the last good reply.
@@ -45,6 +49,7 @@ impl Link {
         Self {
             control: Lane::new(Traffic::Control, endpoint.clone(), keyspace.clone()),
             bulk: Lane::new(Traffic::Bulk, endpoint.clone(), keyspace),
+            write_order: WriteOrder::default(),
             generation: 0,
             is_unhealthy: false,
             rediscovery_timeout: None,
@@ -55,10 +60,31 @@ impl Link {
     }
 
     pub(super) fn queue(&mut self, queued: QueuedRequest) {
-        match queued.request.op.properties().traffic {
-            Traffic::Control => self.control.queue(queued),
-            Traffic::Bulk => self.bulk.queue(queued),
+        let Request { op, tag, .. } = &queued.request;
+        let properties = op.properties();
+        let written = op
+            .key()
+            .filter(|_| properties.replay == Replay::WithReceipt);
+        match (properties.traffic, written.cloned()) {
+            (Traffic::Control, None) => self.control.queue(queued),
+            (Traffic::Control, Some(key)) => {
+                if let Some(queued) = self.write_order.admit(&key, queued) {
+                    self.control.queue(queued);
+                }
+            }
+            (Traffic::Bulk, written) => {
+                written.inspect(|key| self.write_order.begin(key, tag.id));
+                self.bulk.queue(queued);
+            }
         }
+    }
+
+    /// Takes note that a request is no longer in this link.
+    fn forget(&mut self, id: Id) {
+        self.write_order.end(id, |queued| {
+            self.control.queue(queued);
+            self.control.next_wake = Time::ZERO;
+        });
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -103,10 +129,18 @@ impl Transport for Link {
     }
 
     fn withdraw(&mut self, tag: RequestTag) -> bool {
-        self.control.backlog.withdraw(tag) || self.bulk.backlog.withdraw(tag)
+        if self.control.backlog.withdraw(tag) {
+            return true;
+        }
+        let was_unsent = self.bulk.backlog.withdraw(tag) || self.write_order.is_held_back(tag.id);
+        if was_unsent {
+            self.forget(tag.id);
+        }
+        was_unsent
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+        let earlier_events = events.len();
         if std::mem::take(&mut self.must_reconnect) {
             let error = Error::unavailable("its address is being looked up again");
             self.control.disconnect(&error, events);
@@ -124,6 +158,18 @@ impl Transport for Link {
         self.bulk.poll(cx, now, events);
         if self.bulk.generation > bulk && self.control.connection.is_none() {
             self.generation += 1;
+        }
+        if !self.write_order.is_empty() {
+            let answered = events[earlier_events..]
+                .iter()
+                .filter_map(|event| match event {
+                    Event::Outcome(id, _) => Some(*id),
+                    _ => None,
+                });
+            let redirected = self.bulk.redirects.iter().map(|it| it.1.request.tag.id);
+            for id in Vec::from_iter(answered.chain(redirected)) {
+                self.forget(id);
+            }
         }
         self.collect_reports();
     }

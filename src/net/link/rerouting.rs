@@ -17,9 +17,16 @@ impl Link {
         chosen: impl Fn(&Request) -> bool,
         into: &mut Vec<Request>,
     ) {
-        for lane in [&mut self.control, &mut self.bulk] {
-            lane.backlog.take_all(&chosen, into);
+        // Large writes first, so that the small ones find them ahead wherever they go.
+        let earlier = into.len();
+        self.bulk.backlog.take_all(&chosen, into);
+        let held_back = self.write_order.held_back().map(|queued| &queued.request);
+        into.extend(held_back.filter(|request| chosen(request)).cloned());
+        // In reverse, so that none is passed on to the control lane and taken again there.
+        for request in into[earlier..].iter().rev() {
+            self.forget(request.tag.id);
         }
+        self.control.backlog.take_all(&chosen, into);
     }
 
     /// Fails the requests in flight, which may have run, and gives back the others.

@@ -18,6 +18,15 @@ const STALE_AFTER: Duration = Duration::from_secs(1);
 /// A large value that takes longer than this says more of its size than of the distance.
 const LONG_TRIP: Duration = Duration::from_millis(100);
 
+/// How things stood when a write went out.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    delivered: u64,
+    /// The bytes in flight that a smaller window would have kept back.
+    ahead: usize,
+    waits_for_replicas: bool,
+}
+
 pub(super) struct Window {
     size: usize,
     /// How long a request may wait behind others that are in flight.
@@ -26,6 +35,10 @@ pub(super) struct Window {
     round_trip: Duration,
     /// The last such write: how long it took, and when it was answered.
     last_bare: (Duration, Time),
+    /// How much longer it takes if the replicas have to confirm it.
+    replication: Option<Duration>,
+    /// The round trip is being measured afresh, so little may be in flight.
+    is_probing: bool,
     /// All the bytes that have been answered.
     delivered: u64,
     answered_at: Time,
@@ -41,6 +54,8 @@ impl Window {
             }),
             round_trip: Duration::ZERO,
             last_bare: (Duration::ZERO, Time::ZERO),
+            replication: None,
+            is_probing: false,
             delivered: 0,
             answered_at: Time::ZERO,
         }
@@ -49,38 +64,63 @@ impl Window {
     /// For a new connection, whose `handshake` took at least one round trip.
     pub(super) fn restart(&mut self, handshake: Duration) {
         self.round_trip = handshake.min(LONG_TRIP);
-        (self.size, self.last_bare.0) = (INITIAL, handshake);
+        (self.size, self.last_bare.0, self.is_probing) = (INITIAL, handshake, false);
     }
 
     pub(super) fn size(&mut self, now: Time) -> usize {
         if now > self.answered_at + self.round_trip + STALE_AFTER {
             self.size = self.size.min(INITIAL);
         }
-        self.size
+        if self.is_probing { LEAST } else { self.size }
     }
 
-    /// What to give [`Self::on_reply`] for a write that goes out now.
-    pub(super) fn mark(&self) -> u64 {
-        self.delivered
+    /// Senders are giving up after this long. A round trip that was measured during a stall could be
+    /// why, and a connection that is kept full would never show a shorter one.
+    pub(super) fn on_flood(&mut self, patience: Duration, now: Time) {
+        let is_suspect = self.round_trip > self.slack && self.goal() > patience / 2;
+        self.is_probing |= is_suspect && now > self.last_bare.1 + 4 * self.goal();
     }
 
-    pub(super) fn on_reply(&mut self, write: Load, mark: u64, sent: Time, now: Time) {
+    /// How long a write should take when the window is full.
+    fn goal(&self) -> Duration {
+        2 * self.round_trip + self.slack
+    }
+
+    pub(super) fn mark(&self, ahead: usize, waits_for_replicas: bool) -> Mark {
+        Mark {
+            delivered: self.delivered,
+            ahead,
+            waits_for_replicas,
+        }
+    }
+
+    pub(super) fn on_reply(&mut self, write: Load, mark: Mark, sent: Time, now: Time) {
         (self.delivered, self.answered_at) = (self.delivered + write.bytes as u64, now);
         // The write itself, and all that was ahead of it.
-        let (carried, took) = ((self.delivered - mark) as usize, now.since(sent));
-        self.round_trip = self.round_trip.min(took);
-        // Each of the three priorities may have a write out, however small the window.
-        let was_bare = match self.size {
-            LEAST => carried <= 3 * write.bytes.max(LEAST),
-            _ => carried == write.bytes,
+        let (carried, took) = ((self.delivered - mark.delivered) as usize, now.since(sent));
+        // However small the window, each priority may have a write out, with one request of any size.
+        let is_small = write.bytes - write.bytes / write.requests <= LEAST;
+        let was_bare = match self.is_probing || self.size == LEAST {
+            true => is_small && mark.ahead <= 2 * write.bytes.max(LEAST),
+            false => is_small && carried == write.bytes,
         };
-        if was_bare && write.bytes <= LEAST {
-            self.on_bare_trip(took, sent, now);
-        } else if was_bare && write.requests == 1 {
-            self.on_bare_trip(took.min(LONG_TRIP), sent, now);
+        self.round_trip = self.round_trip.min(took);
+        let mut replication = Duration::ZERO;
+        if mark.waits_for_replicas {
+            let (extra, known) = (
+                took - self.round_trip,
+                self.replication.filter(|_| !was_bare),
+            );
+            replication = *self
+                .replication
+                .insert(known.map_or(extra, |it| it.min(extra)));
+        }
+        if was_bare {
+            let most = if write.bytes > LEAST { LONG_TRIP } else { took };
+            self.on_bare_trip((took - replication).min(most), sent, now);
         }
 
-        let goal = 2 * self.round_trip + self.slack;
+        let goal = self.goal() + 2 * replication;
         let fitting = (carried as f64 * goal.div_duration_f64(took)) as usize;
         if took <= goal {
             self.size = self.size.max(fitting.min(2 * carried)).min(MOST);
@@ -100,5 +140,6 @@ impl Window {
             self.size = self.size.max(INITIAL);
         }
         (self.round_trip, self.last_bare) = (round_trip, (took, now));
+        self.is_probing = false;
     }
 }
