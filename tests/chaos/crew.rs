@@ -6,7 +6,7 @@ use anyhow::Result;
 use leasehold::testing::{History, Holder, Program, Proxy};
 
 use crate::TTL;
-use crate::schedule::{LinkFault, ProcessFault, Timed};
+use crate::round::{LinkFault, ProcessFault, Timed};
 use crate::worker::{Brief, label};
 
 pub struct Worker<'a> {
@@ -65,6 +65,7 @@ pub fn break_links(history: &History, who: &str, links: &[Proxy], timed: Timed<L
             LinkFault::DelayThenSilence(_) => "link slow, then silent",
             LinkFault::DropReply => "reply dropped",
             LinkFault::Fragment => "link fragmented",
+            LinkFault::Throttle(_) => "link throttled",
         },
     );
     let each = |act: &dyn Fn(&Proxy)| links.iter().for_each(act);
@@ -80,6 +81,7 @@ pub fn break_links(history: &History, who: &str, links: &[Proxy], timed: Timed<L
         }
         LinkFault::DropReply => each(&Proxy::drop_next_reply),
         LinkFault::Fragment => each(&|link| link.fragment(7)),
+        LinkFault::Throttle(rate) => each(&|link| link.throttle(rate)),
     }
     sleep(timed.lasts);
     each(&Proxy::restore);

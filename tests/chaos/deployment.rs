@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use leasehold::testing::{Cluster, History, Proxy, Quorum, Sentinel, Server, revoke};
 use redis::{FromRedisValue, InfoDict};
 
-use crate::schedule::{ServerFault, Timed};
+use crate::nat::Nat;
+use crate::round::{ServerFault, Timed};
 use crate::settings::Layout;
 use crate::{TTL, upheaval, wait_until};
 
@@ -59,25 +60,34 @@ impl Deployment {
         self.servers().iter().chain(sentinels)
     }
 
-    /// A URL for one worker, and the proxies that it leads through. Sentinels and cluster nodes
-    /// give out the servers' own addresses, so there it has none.
-    pub fn link(&self) -> Result<(String, Vec<Proxy>)> {
-        let scheme = match self {
-            Self::Sentinel(sentinel) => return Ok((sentinel.url(), Vec::new())),
-            Self::Cluster(cluster) => return Ok((cluster.url(), Vec::new())),
-            Self::Single(_) => "redis",
-            Self::Quorum(_) => "redis+quorum",
+    /// For a deployment that gives out its servers' addresses.
+    pub fn nat(&self) -> Result<Option<Nat>> {
+        let is_needed = matches!(self, Self::Sentinel(_) | Self::Cluster(_));
+        let start = || Nat::start(self.everyone().map(Server::addr));
+        is_needed.then(start).transpose()
+    }
+
+    /// A URL for one worker, and its proxies: one for each of [`everyone`](Self::everyone).
+    pub fn link(&self, nat: Option<&Nat>) -> Result<(String, Vec<Proxy>)> {
+        let proxies = match nat {
+            Some(nat) => nat.links()?,
+            None => (self.everyone().map(|server| Proxy::start(server.addr())))
+                .collect::<Result<_, _>>()?,
         };
-        let proxies = self
-            .servers()
-            .iter()
-            .map(|server| Proxy::start(server.addr()));
-        let proxies = proxies.collect::<Result<Vec<_>, _>>()?;
-        let hosts: Vec<_> = proxies
-            .iter()
-            .map(|proxy| proxy.addr().to_string())
-            .collect();
-        Ok((format!("{scheme}://{}", hosts.join(",")), proxies))
+        let hosts = |proxies: &[Proxy]| {
+            let hosts: Vec<_> = proxies.iter().map(|it| it.addr().to_string()).collect();
+            hosts.join(",")
+        };
+        let url = match self {
+            Self::Single(_) => format!("redis://{}", hosts(&proxies)),
+            Self::Sentinel(sentinel) => {
+                let sentinels = hosts(&proxies[self.servers().len()..]);
+                format!("redis+sentinel://{sentinels}/{}", service(sentinel))
+            }
+            Self::Cluster(_) => format!("redis+cluster://{}", hosts(&proxies)),
+            Self::Quorum(_) => format!("redis+quorum://{}", hosts(&proxies)),
+        };
+        Ok((url, proxies))
     }
 
     /// The indexes of the servers that grant `name`.
@@ -177,6 +187,11 @@ impl Deployment {
             ServerFault::RestartEmpty => each(&|server| Ok(server.restart_empty()?)),
         }
     }
+}
+
+pub fn service(sentinel: &Sentinel) -> String {
+    let url = sentinel.url();
+    url.rsplit('/').next().unwrap_or_default().to_owned()
 }
 
 pub fn ask<T: FromRedisValue>(server: &Server, command: &[&str]) -> Result<T> {

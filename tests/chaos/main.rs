@@ -3,11 +3,16 @@
 
 mod crew;
 mod deployment;
+mod load;
+mod nat;
 mod register;
+mod reuse;
 mod rig;
+mod round;
 mod schedule;
 mod settings;
 mod stalls;
+mod undisturbed;
 mod upheaval;
 mod worker;
 mod workload;
@@ -20,7 +25,8 @@ use anyhow::{Context, Result, ensure};
 use leasehold::testing::{History, Program};
 
 use crate::rig::{MARGIN, Rig, Takeover};
-use crate::schedule::{Round, Schedule};
+use crate::round::Round;
+use crate::schedule::Schedule;
 use crate::settings::{Scenario, Settings};
 
 const WORKERS: usize = 5;
@@ -82,16 +88,20 @@ fn run(
 ) -> Result<()> {
     let started = Instant::now();
     let mut rig = Rig::start(program, history, settings, scenario)?;
-    let mut schedule = Schedule::new(settings.seed, scenario.layout);
+    let mut schedule = Schedule::new(settings.seed, scenario.layout, settings.only);
     let (mut faults, mut upheavals, mut takeovers) = (0, Vec::new(), Vec::new());
     rig.settle()?;
-    let mut rounds = 0;
-    // However slowly it starts, a run that is meant to last gets as far as its first failover.
-    while (started.elapsed() < settings.duration || rounds < 2 && !settings.duration.is_zero())
-        || faults < settings.faults
-        || rig.register.count("reads")? < settings.grants
-    {
-        let round = schedule.next_round();
+    let (mut rounds, mut strains, mut reuses) = (0, Vec::new(), 0);
+    loop {
+        // However slowly it starts, a run that is meant to last gets as far as its first failover.
+        let goes_on = (started.elapsed() < settings.duration
+            || rounds < 2 && !settings.duration.is_zero())
+            || faults < settings.faults
+            || rig.register.count("reads")? < settings.grants;
+        let next = goes_on.then(|| schedule.next_round());
+        let Some(round) = next.or_else(|| schedule.owed_round()) else {
+            break;
+        };
         rounds += 1;
         faults += round.faults();
         match &round {
@@ -100,6 +110,8 @@ fn run(
             Round::Upheaval(upheaval) => {
                 rig.upheaval(*upheaval).map(|()| upheavals.push(*upheaval))
             }
+            Round::Strain(strain) => rig.strain(*strain).map(|excused| strains.push(excused)),
+            Round::Reuse(reuse) => rig.reuse_address(*reuse).map(|()| reuses += 1),
         }
         .and_then(|()| rig.settle())
         .with_context(|| format!("after {:.1?}, in {round:?}", started.elapsed()))?;
@@ -139,8 +151,16 @@ fn run(
         started.elapsed()
     );
     if scenario.layout.has_replicas() {
-        report += &format!("\n  {} failovers or slot moves", upheavals.len());
+        report += &format!(
+            "\n  {} failovers or slot moves, and {reuses} reused addresses",
+            upheavals.len()
+        );
     }
+    report += &format!(
+        "\n  {} rounds of harmless load, in which stalls excused {} lost leases",
+        strains.len(),
+        strains.iter().sum::<usize>()
+    );
     report += &format!(
         "\n  the slowest of {} takeovers took {took:.0?} with a TTL of {TTL:?} and \
          {stalled:.0?} of stalls\n  {} needed more than the TTL and {MARGIN:?}",

@@ -1,12 +1,14 @@
 //! The resource that the lock protects, on a server that no fault touches. It also carries the
-//! run's orders to the workers.
+//! run's orders to the workers, and their reports back.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use redis::{Commands, Connection, FromRedisValue, Script};
+use serde::{Deserialize, Serialize};
 
-use crate::wait_until;
+use crate::load::Load;
+use crate::{WORKERS, wait_until};
 
 const KEY: &str = "register";
 
@@ -29,6 +31,14 @@ pub struct Reading {
     pub values: Vec<u64>,
     /// The run wants this reader to keep the lock for so long.
     pub long_hold: Option<Duration>,
+}
+
+/// A lease that ended while its holder was still at work.
+#[derive(Serialize, Deserialize)]
+pub struct Loss {
+    pub worker: usize,
+    pub ttl: Duration,
+    pub reason: String,
 }
 
 /// What the run wants of all workers.
@@ -114,6 +124,43 @@ impl Register {
             self.count("long-holder")? as usize,
             self.count("long-number")?,
         ))
+    }
+
+    /// `None` is the last order.
+    pub fn order_load(&mut self, worker: usize, load: Option<Load>) -> Result<()> {
+        let order = serde_json::to_string(&load)?;
+        Ok(self.connection.rpush(format!("load:{worker}"), order)?)
+    }
+
+    pub fn next_load(&mut self, worker: usize) -> Result<Option<Load>> {
+        let (_, order): (String, String) = self.connection.blpop(format!("load:{worker}"), 0.0)?;
+        Ok(serde_json::from_str(&order)?)
+    }
+
+    pub fn start_loads(&mut self) -> Result<()> {
+        let () = self.connection.hset(KEY, "loads-finished", 0)?;
+        (0..WORKERS).try_for_each(|it| Ok(self.connection.rpush(format!("start:{it}"), "")?))
+    }
+
+    pub fn wait_for_start(&mut self, worker: usize) -> Result<()> {
+        Ok(self.connection.blpop(format!("start:{worker}"), 0.0)?)
+    }
+
+    pub fn finish_load(&mut self) -> Result<()> {
+        Ok(self.connection.hincr(KEY, "loads-finished", 1)?)
+    }
+
+    pub fn report(&mut self, loss: &Loss) -> Result<()> {
+        Ok((self.connection).rpush("losses", serde_json::to_string(loss)?)?)
+    }
+
+    /// Those reported since the last call.
+    pub fn take_losses(&mut self) -> Result<Vec<Loss>> {
+        let mut losses = Vec::new();
+        while let Some(loss) = self.connection.lpop::<_, Option<String>>("losses", None)? {
+            losses.push(serde_json::from_str(&loss)?);
+        }
+        Ok(losses)
     }
 
     pub fn announce(&mut self, order: Order) -> Result<()> {

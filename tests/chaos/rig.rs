@@ -8,8 +8,10 @@ use leasehold::testing::{History, Program, Proxy, Server};
 
 use crate::crew::{Worker, break_links};
 use crate::deployment::{Deployment, ask, clients, info};
+use crate::nat::Nat;
 use crate::register::{Order, Register};
-use crate::schedule::Storm;
+use crate::reuse::Strangers;
+use crate::round::Storm;
 use crate::settings::{Layout, Scenario, Settings};
 use crate::worker::{Brief, label};
 use crate::{PATIENCE, TTL, WORKERS, stalls, wait_until};
@@ -19,12 +21,16 @@ pub const MARGIN: Duration = Duration::from_millis(100);
 /// A quorum's waiters pause for a random time: up to this after a split vote, or for four times
 /// as long as their last attempt took.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// What a flood leaves to expire by itself.
+const CACHE_KEYS: [&str; 2] = ["leasehold:cache:", "leasehold:receipt:"];
 
 pub struct Rig<'a> {
-    workers: Vec<Worker<'a>>,
+    pub workers: Vec<Worker<'a>>,
     /// Each worker's.
-    links: Vec<Vec<Proxy>>,
+    pub links: Vec<Vec<Proxy>>,
+    pub nat: Option<Nat>,
     pub deployment: Deployment,
+    pub strangers: Option<Strangers>,
     pub register: Register,
     register_server: Server,
     pub history: &'a History,
@@ -45,10 +51,11 @@ impl<'a> Rig<'a> {
         scenario: Scenario,
     ) -> Result<Self> {
         let deployment = Deployment::start(scenario.layout)?;
+        let nat = deployment.nat()?;
         let register_server = Server::start_with(&["--appendonly", "no"])?;
         let (mut workers, mut links) = (Vec::new(), Vec::new());
         for index in 0..WORKERS {
-            let (url, proxies) = deployment.link()?;
+            let (url, proxies) = deployment.link(nat.as_ref())?;
             let brief = Brief {
                 index,
                 scenario,
@@ -57,6 +64,7 @@ impl<'a> Rig<'a> {
                 history: history.path().to_owned(),
                 seed: settings.seed.wrapping_add(1 + index as u64),
                 work: settings.work,
+                crowd: settings.crowd,
             };
             workers.push(Worker::launch(program, brief)?);
             links.push(proxies);
@@ -64,6 +72,8 @@ impl<'a> Rig<'a> {
         Ok(Self {
             workers,
             links,
+            nat,
+            strangers: Strangers::start(&deployment)?,
             deployment,
             register: Register::connect(&register_server.url())?,
             register_server,
@@ -103,10 +113,17 @@ impl<'a> Rig<'a> {
     }
 
     /// An earlier silence may have left connections dead, whatever the clients did about it.
-    fn heal(&mut self) -> Result<()> {
+    pub fn heal(&mut self) -> Result<()> {
         self.links.iter().flatten().for_each(Proxy::cut);
         self.deployment.settle()?;
         self.settle()
+    }
+
+    /// The processes that any worker may wait for: the servers, and this one with its proxies.
+    pub fn shared_pids(&self) -> Result<Vec<u32>> {
+        let servers = (self.deployment.servers().iter()).chain([&self.register_server]);
+        let servers = servers.map(|server| info(server, "process_id"));
+        servers.chain([Ok(std::process::id())]).collect()
     }
 
     pub fn storm(&mut self, storm: &Storm) -> Result<()> {
@@ -140,16 +157,8 @@ impl<'a> Rig<'a> {
     /// at least. Gives nothing if a stall had cost the holder its lock before the kill.
     pub fn kill_holder(&mut self, waiters: usize) -> Result<Option<Takeover>> {
         self.heal()?;
-        let servers = self
-            .deployment
-            .servers()
-            .iter()
-            .chain([&self.register_server]);
-        let mut pids = servers
-            .map(|server| info(server, "process_id"))
-            .collect::<Result<Vec<_>>>()?;
+        let mut pids = self.shared_pids()?;
         pids.extend(self.workers.iter().map(|worker| worker.pid));
-        pids.push(std::process::id());
         let mut keys = Vec::new();
         for &name in self.names() {
             keys.extend(
@@ -215,6 +224,9 @@ impl<'a> Rig<'a> {
         self.heal()?;
         self.register.announce(Order::StopWorking)?;
         self.wait_for_all("idle")?;
+        self.strangers
+            .iter()
+            .try_for_each(Strangers::check_unused)?;
 
         let servers = self.deployment.servers();
         // One for each server, or for each slot.
@@ -227,6 +239,7 @@ impl<'a> Rig<'a> {
             let mut keys = Vec::<String>::new();
             wait_until("only fencing counters are left", || {
                 keys = ask(server, &["KEYS", "*"])?;
+                keys.retain(|key| !CACHE_KEYS.iter().any(|start| key.starts_with(start)));
                 let are_counters = keys.iter().all(|key| key.starts_with("leasehold:fence:"));
                 Ok((are_counters && keys.len() <= counters).then_some(()))
             })
@@ -252,7 +265,7 @@ impl<'a> Rig<'a> {
         })
     }
 
-    fn wait_for_all(&mut self, line: &str) -> Result<()> {
+    pub fn wait_for_all(&mut self, line: &str) -> Result<()> {
         for (index, worker) in self.workers.iter_mut().enumerate() {
             worker
                 .process

@@ -5,100 +5,21 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::settings::Layout;
+use crate::load::Load;
+use crate::round::{
+    Change, LinkFault, ProcessFault, Reuse, Round, ServerFault, Storm, Strain, Timed, Upheaval,
+};
+use crate::settings::{Drill, Layout};
 use crate::{TTL, WORKERS};
 
-#[derive(Debug)]
-pub enum Round {
-    /// Kill the holder, and this many waiters with it, and time the takeover.
-    KillHolder {
-        waiters: usize,
-    },
-    Storm(Box<Storm>),
-    Upheaval(Upheaval),
-}
-
-/// The lock gets another primary.
-#[derive(Clone, Copy, Debug)]
-pub struct Upheaval {
-    pub change: Change,
-    /// Whether the leases are long enough to outlast it.
-    pub long_leases: bool,
-    /// Whether one worker holds the lock through it.
-    pub long_hold: bool,
-    /// Whether the replica misses the last writes of a primary that is killed or frozen.
-    pub lag: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    Planned,
-    Kill,
-    Freeze,
-    MoveSlot,
-}
-
-/// Faults that overlap. Each has a process, a link or the server to itself.
-#[derive(Debug, Default)]
-pub struct Storm {
-    /// One worker first takes the lock for this long, and has place 0. Without that, the faults
-    /// fall among quick hand-offs.
-    pub long_hold: Option<Duration>,
-    pub processes: [Option<Timed<ProcessFault>>; WORKERS],
-    pub links: [Option<Timed<LinkFault>>; WORKERS],
-    pub server: Option<Timed<ServerFault>>,
-    /// The servers of a quorum that the server's fault strikes.
-    pub minority: Vec<usize>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Timed<F> {
-    pub fault: F,
-    pub after: Duration,
-    pub lasts: Duration,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum ProcessFault {
-    Kill,
-    Freeze,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum LinkFault {
-    Cut,
-    Silence,
-    Delay(Duration),
-    /// The last replies before the silence are late, which tempts a holder to count from them.
-    DelayThenSilence(Duration),
-    DropReply,
-    Fragment,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum ServerFault {
-    FlushScripts,
-    CutClients,
-    DeleteKey,
-    Freeze,
-    Restart,
-    RestartEmpty,
-}
-
-impl Round {
-    pub fn faults(&self) -> u64 {
-        let count = match self {
-            Self::KillHolder { waiters } => 1 + waiters,
-            Self::Upheaval(_) => 1,
-            Self::Storm(storm) => {
-                storm.processes.iter().flatten().count()
-                    + storm.links.iter().flatten().count()
-                    + storm.server.iter().count()
-            }
-        };
-        count as u64
-    }
-}
+/// Outlasts an [`aimed`] fault.
+const AIMED_HOLD: Duration = Duration::from_millis(TTL.as_millis() as u64 * 5 / 2);
+/// One round in this many is a drill.
+const DRILL_EVERY: u64 = 5;
+/// In bytes a second. A flood offers several times this, and renewals need a hundredth of it.
+const ROOMY: Range<u64> = 800_000..1_600_000;
+/// In bytes a second. A renewal takes from a moment to more than a TTL.
+const NARROW: Range<u64> = 100..3_000;
 
 pub struct Schedule {
     rng: Rng,
@@ -107,20 +28,34 @@ pub struct Schedule {
     is_upheaval_due: bool,
     /// Those that must still come before any comes again.
     changes: Vec<Change>,
+    /// Likewise.
+    drills: Vec<Drill>,
+    /// Those that have not come at all.
+    owed: Vec<Drill>,
+    only: Option<Drill>,
+    drawn: u64,
 }
 
 impl Schedule {
-    pub fn new(seed: u64, layout: Layout) -> Self {
+    pub fn new(seed: u64, layout: Layout, only: Option<Drill>) -> Self {
         Self {
             rng: Rng::with_seed(seed),
             layout,
             rounds: 0,
             is_upheaval_due: true,
             changes: Vec::new(),
+            drills: Vec::new(),
+            owed: only.map_or_else(|| layout.drills().to_vec(), |drill| vec![drill]),
+            only,
+            drawn: 0,
         }
     }
 
     pub fn next_round(&mut self) -> Round {
+        self.drawn += 1;
+        if self.only.is_some() || self.drawn.is_multiple_of(DRILL_EVERY) {
+            return self.next_drill();
+        }
         if self.layout.has_replicas() {
             self.is_upheaval_due = !self.is_upheaval_due;
             if self.is_upheaval_due {
@@ -132,6 +67,41 @@ impl Schedule {
             self.adapt(storm);
         }
         round
+    }
+
+    /// A drill that has not come yet, for a run that is otherwise over.
+    pub fn owed_round(&mut self) -> Option<Round> {
+        (!self.owed.is_empty()).then(|| self.next_drill())
+    }
+
+    fn next_drill(&mut self) -> Round {
+        if self.drills.is_empty() {
+            self.drills = self.layout.drills().to_vec();
+        }
+        let drill = self.drills.swap_remove(self.rng.usize(..self.drills.len()));
+        let drill = self.only.unwrap_or(drill);
+        self.owed.retain(|owed| *owed != drill);
+        let (first, rate) = (self.rng.usize(..WORKERS), self.rng.u64(ROOMY));
+        let strain = |load, is_throttled: bool| {
+            Round::Strain(Strain {
+                load,
+                loaded: [first, (first + 1) % WORKERS],
+                throttle: is_throttled.then_some(rate),
+            })
+        };
+        match drill {
+            Drill::Flood => {
+                let mostly_writes = self.rng.u8(..3) == 0;
+                strain(Load::Flood { mostly_writes }, true)
+            }
+            Drill::Crowd if self.layout == Layout::Quorum => strain(Load::Waiters, self.rng.bool()),
+            Drill::Crowd => strain(self.pick([Load::Waiters, Load::Readers]), self.rng.bool()),
+            Drill::Throttle => at_the_holder(LinkFault::Throttle(self.rng.u64(NARROW))),
+            Drill::Silence => at_the_holder(LinkFault::Silence),
+            Drill::Delay => at_the_holder(LinkFault::Delay(self.ttls(0.3..1.2))),
+            Drill::Peer => Round::Reuse(Reuse::Peer(self.rng.usize(..3))),
+            Drill::Primary => Round::Reuse(Reuse::Primary),
+        }
     }
 
     fn upheaval(&mut self) -> Upheaval {
@@ -164,14 +134,10 @@ impl Schedule {
             }
         }
         if self.layout.has_replicas() {
-            // There are no proxies here, and a primary is killed only in a round of its own.
-            let link = std::mem::take(&mut storm.links)
-                .into_iter()
-                .flatten()
-                .next();
-            if storm.server.is_none() && link.is_some() {
+            if storm.server.is_none() && self.rng.bool() {
                 storm.server = self.timed(CutClients);
             }
+            // A primary is killed only in a round of its own.
             if let Some(Timed {
                 fault: fault @ (Restart | RestartEmpty),
                 ..
@@ -185,27 +151,15 @@ impl Schedule {
     fn round_for_one_server(&mut self) -> Round {
         self.rounds += 1;
         // Two storms test the most, and chance alone would leave them out of many short runs.
-        let (after, lasts) = (Duration::ZERO, TTL * 3 / 2);
-        let mut aimed = Storm {
-            long_hold: Some(TTL * 5 / 2),
-            ..Storm::default()
-        };
         if self.rounds % 10 == 6 {
-            let fault = LinkFault::DelayThenSilence(self.ttls(0.18..0.24));
-            aimed.links[0] = Some(Timed {
-                fault,
-                after,
-                lasts,
-            });
-            return Round::Storm(Box::new(aimed));
+            return at_the_holder(LinkFault::DelayThenSilence(self.ttls(0.18..0.24)));
         }
         if self.rounds % 10 == 9 {
-            aimed.server = Some(Timed {
-                fault: ServerFault::DeleteKey,
-                after,
-                lasts,
-            });
-            return Round::Storm(Box::new(aimed));
+            return Round::Storm(Box::new(Storm {
+                long_hold: Some(AIMED_HOLD),
+                server: aimed(ServerFault::DeleteKey),
+                ..Storm::default()
+            }));
         }
         if self.rng.u8(..5) == 0 {
             return Round::KillHolder {
@@ -244,6 +198,7 @@ impl Schedule {
                         DelayThenSilence(short),
                         DropReply,
                         Fragment,
+                        Throttle(self.rng.u64(NARROW)),
                     ];
                     let fault = self.pick(faults);
                     storm.links[place] = self.timed(fault);
@@ -280,4 +235,22 @@ impl Schedule {
     fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
         choices[self.rng.usize(..N)]
     }
+}
+
+fn at_the_holder(fault: LinkFault) -> Round {
+    let mut storm = Storm {
+        long_hold: Some(AIMED_HOLD),
+        ..Storm::default()
+    };
+    storm.links[0] = aimed(fault);
+    Round::Storm(Box::new(storm))
+}
+
+/// A fault that begins with a long hold, and outlasts its lease.
+fn aimed<F>(fault: F) -> Option<Timed<F>> {
+    Some(Timed {
+        fault,
+        after: Duration::ZERO,
+        lasts: TTL * 3 / 2,
+    })
 }

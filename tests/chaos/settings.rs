@@ -28,6 +28,21 @@ pub enum Layout {
     Quorum,
 }
 
+/// A kind of round that every run has at least once, if its deployment allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Drill {
+    Flood,
+    Crowd,
+    Throttle,
+    Silence,
+    Delay,
+    /// A stranger has the address of a sentinel, or of a cluster's replica.
+    Peer,
+    /// A stranger has the address of the primary.
+    Primary,
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Scenario {
     pub lock: Kind,
@@ -43,6 +58,9 @@ pub struct Settings {
     pub faults: u64,
     pub grants: u64,
     pub work: Duration,
+    pub crowd: usize,
+    /// In place of all other rounds.
+    pub only: Option<Drill>,
     pub svg: Option<PathBuf>,
 }
 
@@ -67,6 +85,13 @@ impl Settings {
             svg.is_none() || scenarios.len() == 1,
             "a timeline shows one run: pick a lock or a deployment"
         );
+        let only = choice("CHAOS_ONLY")?;
+        for scenario in &scenarios {
+            ensure!(
+                only.is_none_or(|drill| scenario.layout.drills().contains(&drill)),
+                "{scenario}: a flood needs a cache, and a reused address needs Sentinel or Cluster"
+            );
+        }
         Ok(Self {
             scenarios,
             seed,
@@ -74,6 +99,8 @@ impl Settings {
             faults: faults.unwrap_or(0),
             grants: grants.unwrap_or(0),
             work: Duration::from_millis(number("CHAOS_WORK_MS")?.unwrap_or(work_ms)),
+            crowd: number("CHAOS_CROWD")?.unwrap_or(2000),
+            only,
             svg,
         })
     }
@@ -86,9 +113,13 @@ impl fmt::Display for Settings {
         write!(f, "--seed {} --seconds {seconds} ", self.seed)?;
         write!(
             f,
-            "--faults {} --grants {} --work-ms {work}",
-            self.faults, self.grants
-        )
+            "--faults {} --grants {} --work-ms {work} --crowd {}",
+            self.faults, self.grants, self.crowd
+        )?;
+        match self.only {
+            Some(drill) => f.write_str(&format!(" --only {drill:?}").to_lowercase()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -139,6 +170,17 @@ impl Scenario {
 impl Layout {
     pub fn has_replicas(self) -> bool {
         matches!(self, Self::Sentinel | Self::Cluster)
+    }
+
+    pub fn drills(self) -> &'static [Drill] {
+        use Drill::*;
+        match self {
+            Self::Single => &[Flood, Crowd, Throttle, Silence, Delay],
+            Self::Sentinel | Self::Cluster => {
+                &[Flood, Crowd, Throttle, Silence, Delay, Peer, Primary]
+            }
+            Self::Quorum => &[Crowd, Throttle, Silence, Delay],
+        }
     }
 }
 

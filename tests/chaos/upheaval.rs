@@ -17,10 +17,10 @@ use std::thread::sleep;
 use anyhow::{Result, bail};
 use leasehold::testing::Fault;
 
-use crate::deployment::{Deployment, ask, clients};
+use crate::deployment::{Deployment, ask, clients, service};
 use crate::register::Order;
 use crate::rig::Rig;
-use crate::schedule::{Change, Upheaval};
+use crate::round::{Change, Upheaval};
 use crate::{LONG_TTL, TTL, wait_until};
 
 /// Failovers happen only when the run says so. One that a stall of the machine had caused would
@@ -28,8 +28,7 @@ use crate::{LONG_TTL, TTL, wait_until};
 pub fn allow_failover(deployment: &Deployment, allowed: bool) -> Result<()> {
     match deployment {
         Deployment::Sentinel(sentinel) => {
-            let url = sentinel.url();
-            let service = url.rsplit('/').next().unwrap_or_default();
+            let service = &service(sentinel);
             let ms = if allowed { "1500" } else { "600000" };
             let command = ["SENTINEL", "SET", service, "down-after-milliseconds", ms];
             sentinel
@@ -51,7 +50,8 @@ pub fn allow_failover(deployment: &Deployment, allowed: bool) -> Result<()> {
 
 impl Rig<'_> {
     pub fn upheaval(&mut self, upheaval: Upheaval) -> Result<()> {
-        self.deployment.settle()?;
+        // A connection that a silence has left dead would stay on the old primary for good.
+        self.heal()?;
         if upheaval.long_leases {
             self.register.announce(Order::OutlastAFailover)?;
             // The first may be served by requests from before the order.

@@ -1,18 +1,20 @@
 //! A worker process: lock, read, work, write, release, and again.
 
+use std::pin::pin;
 use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use leasehold::testing::{History, Hold};
-use leasehold::{Client, Error, ErrorKind, Lease};
+use leasehold::{Client, Error, ErrorKind, Lease, LossReason};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::register::{Order, Pass, Register};
+use crate::register::{Loss, Order, Pass, Register};
 use crate::settings::{Layout, Scenario};
 use crate::workload::{Ask, Grant};
-use crate::{LONG_TTL, TTL, stalls, wait_until};
+use crate::{LONG_TTL, TTL, load, stalls, wait_until};
 
 /// Some errors come at once, and asking again at once would take a whole core.
 const PAUSE_AFTER_AN_ERROR: Duration = Duration::from_millis(50);
@@ -27,6 +29,7 @@ pub struct Brief {
     pub history: String,
     pub seed: u64,
     pub work: Duration,
+    pub crowd: usize,
 }
 
 pub fn label(index: usize) -> String {
@@ -34,7 +37,7 @@ pub fn label(index: usize) -> String {
 }
 
 pub async fn main(brief: &str) -> Result<()> {
-    let threads = || stalls::threads(std::process::id()).count();
+    let threads = || stalls::threads(process::id()).count();
     let threads_before = threads();
     let brief: Brief = serde_json::from_str(brief)?;
     let history = History::open(&brief.history)?;
@@ -44,13 +47,23 @@ pub async fn main(brief: &str) -> Result<()> {
         .min_replicas(brief.scenario.min_replicas)
         // Lazy, because a worker may start in the middle of a storm.
         .connect_lazy()?;
+    let (its_brief, its_client) = (brief.clone(), client.clone());
+    let loads = thread::spawn(move || {
+        if let Err(error) = load::serve(&its_brief, &its_client) {
+            eprintln!("Error: {error:?}");
+            process::exit(1);
+        }
+    });
     let mut worker = Worker {
+        ttl: TTL,
         register: Register::connect(&brief.register)?,
         rng: Rng::with_seed(brief.seed),
         brief,
     };
-    println!("started {}", std::process::id());
+    println!("started {}", process::id());
     worker.work(&client, &history).await?;
+    worker.register.order_load(worker.brief.index, None)?;
+    ensure!(loads.join().is_ok(), "the load panicked");
 
     // The client lives on for now, so that anything it still renews shows on the server.
     println!("idle");
@@ -77,6 +90,8 @@ struct Worker {
     brief: Brief,
     register: Register,
     rng: Rng,
+    /// That of the latest request.
+    ttl: Duration,
 }
 
 impl Worker {
@@ -89,6 +104,7 @@ impl Worker {
                 Order::TakeOver => (TTL, true),
                 Order::StopWorking | Order::ShutDown => return Ok(()),
             };
+            self.ttl = ttl;
             let ask = Ask {
                 client,
                 history,
@@ -101,7 +117,7 @@ impl Worker {
                 Err(None) => continue,
                 Err(Some(error)) if error.kind() == ErrorKind::Timeout => continue,
                 Err(Some(error)) => {
-                    self.tolerate(error)?;
+                    tolerate(&self.brief, error)?;
                     sleep(PAUSE_AFTER_AN_ERROR).await;
                 }
             }
@@ -115,7 +131,7 @@ impl Worker {
     async fn spend(&mut self, grant: Grant) -> Result<()> {
         let released = match grant {
             Grant::Whole(hold, downgrade) => {
-                self.increment(&hold, &[hold.lease()]).await?;
+                self.increment(&hold, hold.lost(), &[hold.lease()]).await?;
                 match downgrade {
                     Some(lock) => match hold.downgrade(&lock).await {
                         Ok(hold) => self.share(hold).await?,
@@ -126,18 +142,18 @@ impl Worker {
             }
             Grant::Part(hold) => self.share(hold).await?,
             Grant::Names(hold) => {
-                self.increment(&hold, hold.leases()).await?;
+                self.increment(&hold, hold.lost(), hold.leases()).await?;
                 self.let_go(hold.release()).await
             }
         };
         match released {
-            Err(error) if error.kind() != ErrorKind::Lost => self.tolerate(error),
+            Err(error) if error.kind() != ErrorKind::Lost => tolerate(&self.brief, error),
             _ => Ok(()),
         }
     }
 
     async fn share(&mut self, hold: Hold) -> Result<Result<(), Error>> {
-        self.increment(&hold, &[]).await?;
+        self.increment(&hold, hold.lost(), &[]).await?;
         Ok(self.let_go(hold.release()).await)
     }
 
@@ -154,7 +170,12 @@ impl Worker {
     }
 
     /// Adds one to the value of each name that the worker has to itself.
-    async fn increment<G>(&mut self, hold: &Hold<G>, leases: &[Lease]) -> Result<()> {
+    async fn increment<G>(
+        &mut self,
+        hold: &Hold<G>,
+        lost: impl Future<Output = LossReason>,
+        leases: &[Lease],
+    ) -> Result<()> {
         let token = |lease: &Lease| (lease.name().to_owned(), lease.fencing_token());
         let pass = Pass {
             worker: self.brief.index,
@@ -164,10 +185,13 @@ impl Worker {
         let Some(reading) = self.register.read(&pass)? else {
             return Ok(());
         };
-        match reading.long_hold {
-            Some(length) => sleep(length).await,
-            None if !pass.is_whole && self.register.order()? == Order::TakeOver => {}
-            None => sleep(self.brief.work.mul_f64(self.rng.f64())).await,
+        let length = match reading.long_hold {
+            Some(length) => Some(length),
+            None if !pass.is_whole && self.register.order()? == Order::TakeOver => None,
+            None => Some(self.brief.work.mul_f64(self.rng.f64())),
+        };
+        if let Some(length) = length {
+            keep(&self.brief, self.ttl, lost, sleep(length)).await?;
         }
         if leases.is_empty() {
             return Ok(());
@@ -185,14 +209,36 @@ impl Worker {
         };
         hold.write(write).await.err().flatten().map_or(Ok(()), Err)
     }
+}
 
-    fn tolerate(&self, error: Error) -> Result<()> {
-        let is_explained = match error.kind() {
-            ErrorKind::Unavailable => true,
-            ErrorKind::NotReplicated => self.brief.scenario.min_replicas > 0,
-            _ => false,
-        };
-        ensure!(is_explained, "no fault explains this error: {error:?}");
-        Ok(())
-    }
+/// Does `work` to its end, and tells the run at once if the lease is `lost` meanwhile.
+pub async fn keep<T>(
+    brief: &Brief,
+    ttl: Duration,
+    lost: impl Future<Output = LossReason>,
+    work: impl Future<Output = T>,
+) -> Result<T> {
+    let mut work = pin!(work);
+    let reason = tokio::select! {
+        biased;
+        reason = lost => format!("{reason:?}"),
+        done = &mut work => return Ok(done),
+    };
+    let worker = brief.index;
+    Register::connect(&brief.register)?.report(&Loss {
+        worker,
+        ttl,
+        reason,
+    })?;
+    Ok(work.await)
+}
+
+pub fn tolerate(brief: &Brief, error: Error) -> Result<()> {
+    let is_explained = match error.kind() {
+        ErrorKind::Unavailable => true,
+        ErrorKind::NotReplicated => brief.scenario.min_replicas > 0,
+        _ => false,
+    };
+    ensure!(is_explained, "no fault explains this error: {error:?}");
+    Ok(())
 }
