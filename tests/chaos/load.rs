@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use leasehold::{Cache, Client, Error, ErrorKind, LockGuard};
+use leasehold::{Cache, Client, Codec, Error, ErrorKind, LockGuard};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
@@ -40,6 +40,16 @@ pub enum Load {
     Readers,
 }
 
+/// How far a worker is with its load.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    /// It holds its locks, and waits for the start.
+    Ready,
+    /// It makes no more calls.
+    Over,
+    Answered,
+}
+
 /// Carries out the run's orders until there are no more.
 #[tokio::main(flavor = "current_thread")]
 pub async fn serve(brief: &Brief, client: &Client) -> Result<()> {
@@ -58,7 +68,9 @@ pub async fn serve(brief: &Brief, client: &Client) -> Result<()> {
             brief,
             running: JoinSet::new(),
         };
-        let cache = client.cache("flood").ttl(Duration::from_secs(60));
+        let cache = client
+            .cache_with_codec("flood", Bytes)
+            .ttl(Duration::from_secs(60));
         let (mutex, rwlock) = (client.mutex(&crowded), client.rwlock(&crowded));
         let (mutex, rwlock) = (mutex.ttl(ttl), rwlock.ttl(ttl));
         let blocker = match load {
@@ -68,7 +80,7 @@ pub async fn serve(brief: &Brief, client: &Client) -> Result<()> {
             Load::Readers => Some(insist(brief, || rwlock.write()).await?),
         };
         let side = insist(brief, || side.lock()).await?;
-        println!("ready");
+        register.reach(Stage::Ready)?;
         register.wait_for_start(brief.index)?;
 
         let work = async {
@@ -93,9 +105,9 @@ pub async fn serve(brief: &Brief, client: &Client) -> Result<()> {
         let work = async { tokio::join!(work, sleep(LOAD_LASTS)).0 };
         keep(brief, ttl, side.lost(), work).await??;
         drop(side);
-        register.finish_load()?;
+        register.reach(Stage::Over)?;
         calls.finish().await?;
-        println!("unloaded");
+        register.reach(Stage::Answered)?;
     }
     Ok(())
 }
@@ -113,14 +125,29 @@ where
     }
 }
 
+/// In a debug build, JSON would fill a core before it filled the link.
+struct Bytes;
+
+type CodecError = Box<dyn std::error::Error + Send + Sync>;
+
+impl Codec<Vec<u8>> for Bytes {
+    fn encode(&self, value: &Vec<u8>) -> Result<Vec<u8>, CodecError> {
+        Ok(value.clone())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, CodecError> {
+        Ok(bytes.to_vec())
+    }
+}
+
 struct Calls<'a> {
     brief: &'a Brief,
     running: JoinSet<Result<(), Error>>,
 }
 
 impl Calls<'_> {
-    async fn fill(&self, cache: &Cache<String>) -> Result<()> {
-        let value = "x".repeat(VALUE_BYTES);
+    async fn fill(&self, cache: &Cache<Vec<u8>>) -> Result<()> {
+        let value = vec![b'x'; VALUE_BYTES];
         for key in 0..KEYS {
             let stored = cache.insert(&format!("{TAG}{key}"), &value).await;
             stored.or_else(|error| tolerate(self.brief, error))?;
@@ -129,14 +156,14 @@ impl Calls<'_> {
     }
 
     /// Makes calls at a fixed rate, whether or not the earlier ones have been answered.
-    async fn flood(&mut self, cache: &Cache<String>, mostly_writes: bool, rng: &mut Rng) {
+    async fn flood(&mut self, cache: &Cache<Vec<u8>>, mostly_writes: bool, rng: &mut Rng) {
         let (end, mut ticks) = (Instant::now() + LOAD_LASTS, interval(FLOOD_INTERVAL));
         while ticks.tick().await < end {
             let (cache, key) = (cache.clone(), format!("{TAG}{}", rng.usize(..KEYS)));
             let writes = mostly_writes == (rng.u8(..10) > 0);
             self.running.spawn(async move {
                 if writes {
-                    cache.insert(&key, &"x".repeat(VALUE_BYTES)).await
+                    cache.insert(&key, &vec![b'x'; VALUE_BYTES]).await
                 } else {
                     cache.get(&key).await.map(drop)
                 }

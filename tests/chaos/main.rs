@@ -88,7 +88,7 @@ fn run(
 ) -> Result<()> {
     let started = Instant::now();
     let mut rig = Rig::start(program, history, settings, scenario)?;
-    let mut schedule = Schedule::new(settings.seed, scenario.layout, settings.only);
+    let mut schedule = Schedule::new(settings.seed, scenario, settings.only);
     let (mut faults, mut upheavals, mut takeovers) = (0, Vec::new(), Vec::new());
     rig.settle()?;
     let (mut rounds, mut strains, mut reuses) = (0, Vec::new(), 0);

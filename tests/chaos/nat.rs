@@ -19,6 +19,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
+/// A longer line is a cache's value, and searching those would take much of a core.
+const LONGEST_WITH_A_PORT: usize = 4096;
+
 pub struct Nat {
     runtime: Runtime,
     /// For each server, where its address leads now.
@@ -126,7 +129,7 @@ impl PortRewriter {
 
     fn rewrite(&mut self, line: &mut [u8]) {
         // A string's length stands between a host and its port.
-        if line.starts_with(b"$") {
+        if line.starts_with(b"$") || line.len() > LONGEST_WITH_A_PORT {
             return;
         }
         let words = line.split_mut(|&byte| !byte.is_ascii_alphanumeric() && byte != b'.');

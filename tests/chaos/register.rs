@@ -7,7 +7,7 @@ use anyhow::Result;
 use redis::{Commands, Connection, FromRedisValue, Script};
 use serde::{Deserialize, Serialize};
 
-use crate::load::Load;
+use crate::load::{Load, Stage};
 use crate::{WORKERS, wait_until};
 
 const KEY: &str = "register";
@@ -138,7 +138,6 @@ impl Register {
     }
 
     pub fn start_loads(&mut self) -> Result<()> {
-        let () = self.connection.hset(KEY, "loads-finished", 0)?;
         (0..WORKERS).try_for_each(|it| Ok(self.connection.rpush(format!("start:{it}"), "")?))
     }
 
@@ -146,8 +145,14 @@ impl Register {
         Ok(self.connection.blpop(format!("start:{worker}"), 0.0)?)
     }
 
-    pub fn finish_load(&mut self) -> Result<()> {
-        Ok(self.connection.hincr(KEY, "loads-finished", 1)?)
+    pub fn reach(&mut self, stage: Stage) -> Result<()> {
+        Ok(self.connection.hincr(KEY, format!("{stage:?}"), 1)?)
+    }
+
+    /// True once for each load.
+    pub fn have_all_reached(&mut self, stage: Stage) -> Result<bool> {
+        let field = format!("{stage:?}");
+        Ok(self.count(&field)? == WORKERS as u64 && self.connection.hdel(KEY, field)?)
     }
 
     pub fn report(&mut self, loss: &Loss) -> Result<()> {

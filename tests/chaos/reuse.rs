@@ -57,11 +57,11 @@ impl Strangers {
         .map(drop)
     }
 
-    /// Every grant leaves a fencing counter behind.
+    /// Every grant leaves a fencing counter behind. Other keys may be from a client's look at the server.
     pub fn check_unused(&self) -> Result<()> {
         let keys: Vec<String> = ask(&self.primary, &["KEYS", "*"])?;
         ensure!(
-            keys.is_empty(),
+            !keys.iter().any(|key| key.starts_with("leasehold:fence:")),
             "foreign grant: the workers left {keys:?} on a server of another deployment"
         );
         Ok(())

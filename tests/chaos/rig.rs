@@ -265,7 +265,7 @@ impl<'a> Rig<'a> {
         })
     }
 
-    pub fn wait_for_all(&mut self, line: &str) -> Result<()> {
+    fn wait_for_all(&mut self, line: &str) -> Result<()> {
         for (index, worker) in self.workers.iter_mut().enumerate() {
             worker
                 .process

@@ -21,9 +21,8 @@ pub enum Round {
 #[derive(Clone, Copy, Debug)]
 pub struct Strain {
     pub load: Load,
-    /// The workers that bear it.
-    pub loaded: [usize; 2],
-    /// Of their links, in bytes a second.
+    pub worker: usize,
+    /// Of that worker's links, in bytes a second.
     pub throttle: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! Which faults come when. It depends on the seed and the deployment alone.
+//! Which faults come when. It depends on the seed, the lock and the deployment alone.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::load::Load;
 use crate::round::{
     Change, LinkFault, ProcessFault, Reuse, Round, ServerFault, Storm, Strain, Timed, Upheaval,
 };
-use crate::settings::{Drill, Layout};
+use crate::settings::{Drill, Layout, Scenario};
 use crate::{TTL, WORKERS};
 
 /// Outlasts an [`aimed`] fault.
@@ -28,24 +28,26 @@ pub struct Schedule {
     is_upheaval_due: bool,
     /// Those that must still come before any comes again.
     changes: Vec<Change>,
-    /// Likewise.
+    /// Likewise, once none is owed.
     drills: Vec<Drill>,
-    /// Those that have not come at all.
+    /// Those that must still come before the run ends.
     owed: Vec<Drill>,
     only: Option<Drill>,
     drawn: u64,
 }
 
 impl Schedule {
-    pub fn new(seed: u64, layout: Layout, only: Option<Drill>) -> Self {
+    pub fn new(seed: u64, scenario: Scenario, only: Option<Drill>) -> Self {
+        let Scenario { lock, layout, .. } = scenario;
         Self {
-            rng: Rng::with_seed(seed),
+            // Runs side by side would otherwise all want their load at the same time.
+            rng: Rng::with_seed(seed ^ ((lock as u64) << 32)),
             layout,
             rounds: 0,
             is_upheaval_due: true,
             changes: Vec::new(),
             drills: Vec::new(),
-            owed: only.map_or_else(|| layout.drills().to_vec(), |drill| vec![drill]),
+            owed: only.map_or_else(|| scenario.owed_drills(), |drill| vec![drill]),
             only,
             drawn: 0,
         }
@@ -78,14 +80,18 @@ impl Schedule {
         if self.drills.is_empty() {
             self.drills = self.layout.drills().to_vec();
         }
-        let drill = self.drills.swap_remove(self.rng.usize(..self.drills.len()));
+        let deck = if self.owed.is_empty() {
+            &mut self.drills
+        } else {
+            &mut self.owed
+        };
+        let drill = deck.swap_remove(self.rng.usize(..deck.len()));
         let drill = self.only.unwrap_or(drill);
-        self.owed.retain(|owed| *owed != drill);
-        let (first, rate) = (self.rng.usize(..WORKERS), self.rng.u64(ROOMY));
+        let (worker, rate) = (self.rng.usize(..WORKERS), self.rng.u64(ROOMY));
         let strain = |load, is_throttled: bool| {
             Round::Strain(Strain {
                 load,
-                loaded: [first, (first + 1) % WORKERS],
+                worker,
                 throttle: is_throttled.then_some(rate),
             })
         };

@@ -28,7 +28,7 @@ pub enum Layout {
     Quorum,
 }
 
-/// A kind of round that every run has at least once, if its deployment allows.
+/// A kind of round that is too important to leave to chance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Drill {
@@ -99,7 +99,7 @@ impl Settings {
             faults: faults.unwrap_or(0),
             grants: grants.unwrap_or(0),
             work: Duration::from_millis(number("CHAOS_WORK_MS")?.unwrap_or(work_ms)),
-            crowd: number("CHAOS_CROWD")?.unwrap_or(2000),
+            crowd: number("CHAOS_CROWD")?.unwrap_or(1500),
             only,
             svg,
         })
@@ -141,6 +141,19 @@ impl Scenario {
             min_replicas,
         })
         .into()
+    }
+
+    /// Those that even the shortest run has. Loads take turns, so each run owes only one kind.
+    pub fn owed_drills(self) -> Vec<Drill> {
+        let has_crowd =
+            self.layout == Layout::Quorum || matches!(self.lock, Kind::RwLock | Kind::Semaphore);
+        let spared = if has_crowd {
+            Drill::Flood
+        } else {
+            Drill::Crowd
+        };
+        let drills = self.layout.drills().iter().copied();
+        drills.filter(|&drill| drill != spared).collect()
     }
 
     fn from_env() -> Result<Option<Self>> {

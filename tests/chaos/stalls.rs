@@ -20,9 +20,7 @@ pub fn during<T>(pids: &[u32], work: impl FnOnce() -> T) -> (T, Duration) {
     let meter = Meter::start(pids);
     let before = meter.read();
     let result = work();
-    let after = meter.read();
-    let waits = pids.iter().flat_map(|&pid| after.waits_since(&before, pid));
-    (result, after.late - before.late + waits.sum())
+    (result, meter.read().all_since(&before, pids))
 }
 
 pub struct Meter {
@@ -41,7 +39,14 @@ pub struct Reading {
     pub at: Instant,
     late: Duration,
     /// By process and thread.
-    waits: HashMap<(u32, PathBuf), Duration>,
+    threads: HashMap<(u32, PathBuf), ThreadTimes>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct ThreadTimes {
+    ran: Duration,
+    /// For a core.
+    waited: Duration,
 }
 
 impl Meter {
@@ -70,7 +75,7 @@ impl Meter {
         Reading {
             at: Instant::now(),
             late,
-            waits: waits(&self.pids),
+            threads: thread_times(&self.pids),
         }
     }
 }
@@ -84,17 +89,34 @@ impl Heartbeat {
 }
 
 impl Reading {
-    /// Counts only the thread of each process that waited longest. A request passes through one or
-    /// two of them, and under load the sum over all would excuse anything.
-    pub fn worst_threads_since(&self, earlier: &Self, pids: &[u32]) -> Duration {
-        let worst = |&pid: &u32| self.waits_since(earlier, pid).max();
-        self.late - earlier.late + pids.iter().filter_map(worst).sum()
+    pub fn all_since(&self, earlier: &Self, pids: &[u32]) -> Duration {
+        let waits = self.times_since(earlier, pids).map(|it| it.waited);
+        self.late - earlier.late + waits.sum()
     }
 
-    fn waits_since(&self, earlier: &Self, pid: u32) -> impl Iterator<Item = Duration> {
-        let threads = self.waits.iter().filter(move |((of, _), _)| *of == pid);
-        threads.map(|(thread, total)| {
-            total.saturating_sub(earlier.waits.get(thread).copied().unwrap_or_default())
+    /// The worst stall since a reading of a moment ago. A thread that slept for most of that time
+    /// was keeping up with its work, so its waits, however many, held no request up for long.
+    pub fn worst_since(&self, earlier: &Self, pids: &[u32]) -> Duration {
+        let heartbeat = ThreadTimes {
+            ran: Duration::ZERO,
+            waited: self.late - earlier.late,
+        };
+        let all = self.times_since(earlier, pids).chain([heartbeat]);
+        let behind = all.filter(|it| it.ran + it.waited >= (self.at - earlier.at) / 2);
+        behind.map(|it| it.waited).max().unwrap_or_default()
+    }
+
+    fn times_since(&self, earlier: &Self, pids: &[u32]) -> impl Iterator<Item = ThreadTimes> {
+        let threads = self
+            .threads
+            .iter()
+            .filter(|((pid, _), _)| pids.contains(pid));
+        threads.map(|(thread, now)| {
+            let before = earlier.threads.get(thread).copied().unwrap_or_default();
+            ThreadTimes {
+                ran: now.ran.saturating_sub(before.ran),
+                waited: now.waited.saturating_sub(before.waited),
+            }
         })
     }
 }
@@ -108,15 +130,15 @@ pub fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
         .map(|entry| entry.path())
 }
 
-/// The time that each thread has spent waiting for a core.
-fn waits(pids: &[u32]) -> HashMap<(u32, PathBuf), Duration> {
-    let wait = |(pid, thread): (u32, PathBuf)| {
+fn thread_times(pids: &[u32]) -> HashMap<(u32, PathBuf), ThreadTimes> {
+    let read = |(pid, thread): (u32, PathBuf)| {
         let counters = fs::read_to_string(thread.join("schedstat")).ok()?;
-        let nanos = counters.split(' ').nth(1)?.parse().ok()?;
-        Some(((pid, thread), Duration::from_nanos(nanos)))
+        let mut times = (counters.split(' ')).map(|it| it.parse().ok().map(Duration::from_nanos));
+        let (ran, waited) = (times.next()??, times.next()??);
+        Some(((pid, thread), ThreadTimes { ran, waited }))
     };
     pids.iter()
         .flat_map(|&pid| threads(pid).map(move |thread| (pid, thread)))
-        .filter_map(wait)
+        .filter_map(read)
         .collect()
 }

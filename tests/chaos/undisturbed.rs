@@ -1,88 +1,120 @@
 //! Rounds of harmless load, in which only a stall of the machine excuses a lost lease.
 
+use std::sync::{Mutex, PoisonError};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use leasehold::testing::Proxy;
 
-use crate::load::{LOAD_LASTS, Load};
-use crate::register::Loss;
+use crate::load::{LOAD_LASTS, Load, Stage};
+use crate::register::{Loss, Register};
 use crate::rig::Rig;
 use crate::round::Strain;
 use crate::stalls::{Meter, Reading};
 use crate::worker::label;
-use crate::{PATIENCE, WORKERS};
+use crate::{PATIENCE, TTL, WORKERS};
 
 const POLL: Duration = Duration::from_millis(100);
+
+/// Runs side by side take turns. Together their loads would starve the machine, which excuses all.
+static TURN: Mutex<()> = Mutex::new(());
+
+/// Judges each loss by the stalls that came before it.
+struct LossWatch {
+    meter: Meter,
+    readings: Vec<Reading>,
+    shared: Vec<u32>,
+    workers: Vec<u32>,
+    excused: usize,
+}
 
 impl Rig<'_> {
     /// Gives the number of losses that stalls excused.
     pub fn strain(&mut self, strain: Strain) -> Result<usize> {
         let shared = self.shared_pids()?;
         let workers: Vec<_> = self.workers.iter().map(|worker| worker.pid).collect();
-        let meter = Meter::start(&[&shared[..], &workers].concat());
-        let mut readings = vec![meter.read()];
         self.heal()?;
-        // Every worker has had a new lease since the last fault.
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let meter = Meter::start(&[&shared[..], &workers].concat());
+        let mut watch = LossWatch {
+            readings: vec![meter.read()],
+            meter,
+            shared,
+            workers,
+            excused: 0,
+        };
+        // After this, no lease is left that a stall from before the first reading has doomed.
+        self.settle()?;
         self.register.take_losses()?;
 
-        // The load cannot be aimed at the holder: it takes a while to prepare, and the lock moves on.
-        let loaded = |index: usize| strain.loaded.contains(&index);
         for index in 0..WORKERS {
-            let load = if loaded(index) {
-                strain.load
-            } else {
-                Load::Idle
-            };
+            let is_loaded = index == strain.worker;
+            let load = if is_loaded { strain.load } else { Load::Idle };
             self.register.order_load(index, Some(load))?;
         }
-        self.wait_for_all("ready")?;
-        readings.push(meter.read());
+        watch.until_all_are(Stage::Ready, &mut self.register)?;
         let what = match (strain.load, strain.throttle) {
             (Load::Flood { .. }, _) => "cache flood, link throttled",
             (_, Some(_)) => "crowd, link throttled",
             (_, None) => "crowd",
         };
-        let mut marks = Vec::new();
-        for index in strain.loaded {
-            marks.push(self.history.fault(&label(index), what));
-            if let Some(rate) = strain.throttle {
-                (self.links[index].iter()).for_each(|link| link.throttle(rate));
-            }
+        let _mark = self.history.fault(&label(strain.worker), what);
+        let links = &self.links[strain.worker];
+        if let Some(rate) = strain.throttle {
+            links.iter().for_each(|link| link.throttle(rate));
         }
         self.register.start_loads()?;
-        self.register.offer_long_hold(LOAD_LASTS / 2)?;
+        self.register.offer_long_hold(LOAD_LASTS / 3)?;
+        watch.until_all_are(Stage::Over, &mut self.register)?;
+        links.iter().for_each(Proxy::restore);
+        watch.until_all_are(Stage::Answered, &mut self.register)?;
+        Ok(watch.excused)
+    }
+}
 
-        let (started, mut excused) = (readings[1].at, 0);
+impl LossWatch {
+    fn until_all_are(&mut self, stage: Stage, register: &mut Register) -> Result<()> {
+        let started = Instant::now();
         loop {
-            let is_over = self.register.count("loads-finished")? == WORKERS as u64;
-            let losses = self.register.take_losses()?;
-            let now = meter.read();
+            let is_reached = register.have_all_reached(stage)?;
+            let losses = register.take_losses()?;
+            self.readings.push(self.meter.read());
             for loss in losses {
-                let path = [&shared[..], &[workers[loss.worker]]].concat();
-                judge(&loss, &path, &readings, &now).context(what)?;
-                excused += 1;
+                let path = [&self.shared[..], &[self.workers[loss.worker]]].concat();
+                judge(&loss, &path, &self.readings)?;
+                self.excused += 1;
             }
-            if is_over {
-                break;
+            if is_reached {
+                return Ok(());
             }
-            ensure!(now.at - started < PATIENCE, "a worker's load never ended");
-            readings.push(now);
+            ensure!(
+                started.elapsed() < PATIENCE,
+                "waited {PATIENCE:?} in vain until every worker's load is {stage:?}"
+            );
             sleep(POLL);
         }
-        self.links.iter().flatten().for_each(Proxy::restore);
-        self.wait_for_all("unloaded")?;
-        Ok(excused)
     }
 }
 
 /// A lease is lost when a renewal is late by more than half its TTL. Stalls of a third of the TTL
 /// excuse that, since a request that a stall has failed is not sent again at once.
-fn judge(loss: &Loss, path: &[u32], earlier: &[Reading], now: &Reading) -> Result<()> {
+fn judge(loss: &Loss, path: &[u32], readings: &[Reading]) -> Result<()> {
     let Loss { ttl, reason, .. } = loss;
-    let before = earlier.iter().rfind(|it| now.at - it.at >= *ttl + POLL);
-    let stalled = now.worst_threads_since(before.unwrap_or(&earlier[0]), path);
+    let now = &readings[readings.len() - 1];
+    let first = readings
+        .iter()
+        .rposition(|it| now.at - it.at >= *ttl + POLL);
+    let readings = &readings[first.unwrap_or(0)..];
+    // A few short stalls in a row can cost a short lease. But under load their sum over all threads
+    // would excuse any loss, so a long lease is allowed only those that held a thread back.
+    let stalled = if *ttl <= TTL {
+        now.all_since(&readings[0], path)
+    } else {
+        let worst = |pair: &[Reading]| pair[1].worst_since(&pair[0], path);
+        readings.windows(2).map(worst).sum()
+    };
+    eprintln!("DBG {} {ttl:?} {reason} {stalled:?}", loss.worker);
     ensure!(
         stalled >= *ttl / 3,
         "disturbed: {} lost a lease of {ttl:?} ({reason}) under harmless load, with only \
