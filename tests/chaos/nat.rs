@@ -69,6 +69,7 @@ async fn serve(listener: TcpListener, route: watch::Receiver<SocketAddr>, rewrit
         let server = *route.borrow_and_update();
         tokio::spawn(async move {
             tokio::select! {
+                biased;
                 _ = route.changed() => {}
                 _ = relay(client, server, rewriter) => {}
             }

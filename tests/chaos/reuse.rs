@@ -81,24 +81,29 @@ impl Rig<'_> {
 
         self.register.order_long_hold(TTL * 3)?;
         let mark = self.history.fault(&who, "address reused");
+        let mut unheard = Vec::new();
+        if let (Reuse::Primary, Deployment::Sentinel(ours)) = (reuse, &self.deployment) {
+            // A server at an address that the sentinels vouch for is the primary, restarted.
+            let to_sentinels = self
+                .links
+                .iter()
+                .map(|links| &links[ours.servers().len()..]);
+            unheard.extend(to_sentinels.flatten());
+        }
+        unheard.iter().for_each(|link| link.silence());
         nat.route(address, stranger);
-        // A cluster's client asks the other nodes only when its primary gives trouble.
-        if matches!(
-            (reuse, &self.deployment),
-            (Reuse::Peer(_), Deployment::Cluster(_))
-        ) {
-            let _mark = self
-                .history
-                .fault(&self.deployment.label(primary), "frozen");
-            let server = &self.deployment.servers()[primary];
-            server.freeze()?;
+        if let (Reuse::Peer(_), Deployment::Cluster(ours)) = (reuse, &self.deployment) {
+            // A cluster's client asks the other nodes only when its primary gives trouble.
+            let _mark = (self.history).fault(&self.deployment.label(primary), "frozen");
+            ours.servers()[primary].freeze()?;
             sleep(TTL * 2);
-            server.thaw()?;
+            ours.servers()[primary].thaw()?;
         } else {
             sleep(TTL * 2);
         }
         sleep(TTL * 2);
         nat.route(address, address);
+        unheard.iter().for_each(|link| link.restore());
         drop(mark);
         strangers.check_unused()
     }
