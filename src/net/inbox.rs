@@ -10,6 +10,9 @@ use super::endpoint::Endpoint;
 use super::subscriber::{Notification, Subscriber};
 use crate::protocol::{Event, Message, Outcome, Response};
 
+/// Bounds the messages that the engine has to take before it gets to its timers.
+const MAX_PER_POLL: usize = 1024;
+
 pub(super) struct Inbox {
     channel: String,
     pub(super) endpoints: Vec<Endpoint>,
@@ -54,10 +57,16 @@ impl Inbox {
 
     /// To be called after the links have added their outcomes to `events`.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) {
+        let mut room = MAX_PER_POLL;
         while let Some((_, heard)) = &mut self.subscriber
-            && let Poll::Ready(1..) = heard.poll_recv_many(cx, events, 1024)
+            && let Poll::Ready(count @ 1..) = heard.poll_recv_many(cx, events, room)
         {
             self.pass_pongs(events);
+            room -= count;
+            if room == 0 {
+                cx.waker().wake_by_ref();
+                break;
+            }
         }
         if let Some((pongs, limit)) = &mut self.pongs {
             pongs.extend(events.extract_if(.., |event| match event {

@@ -23,7 +23,7 @@ static RELEASE: &Script = claim_script!("release", "shared", "redisson");
 pub(super) static LINGER: &Script = claim_script!("linger", "mutex", "shared", "redisson");
 #[rustfmt::skip]
 pub(super) static STATUS: &Script =
-    script!("inspect_status", "call", "owner", "foreign", "look", "redisson");
+    script!("inspect_status", "call", "owner", "foreign", "look", "queue", "redisson");
 pub(super) static BREAK: &Script =
     claim_script!("inspect_break", "look", "mutex", "shared", "redisson");
 

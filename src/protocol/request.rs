@@ -162,7 +162,7 @@ impl Op {
                 priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
             Self::CachePut(..) => Properties {
-                script: Some(script!("cache_put", "call", "owner", "entry")), batch: None,
+                script: Some(script!("cache_put", "call", "owner", "entry", "rights")), batch: None,
                 priority: Low, replay: WithReceipt, waits_for_replicas: false, called: "the cache",
             },
             Self::CacheEvict(..) => Properties {

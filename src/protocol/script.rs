@@ -31,7 +31,10 @@ macro_rules! script {
 /// A script that acquires or releases, with the modules of the kinds that it serves.
 macro_rules! claim_script {
     ($main:literal, $($module:literal),*) => {
-        script!($main, "call", "claim", "owner", "queue", "foreign", $($module),*)
+        script!(
+            $main, "call", "claim", "owner", "queue", "budget", $($module,)* "turn", "wait",
+            "rights", "foreign", "sweep", "aside", "resume", "clock"
+        )
     };
 }
 

@@ -26,7 +26,7 @@ if resent then
   redis.call('SET', receipt, '', 'PX', RECEIPT_MS)
 end
 local grant = redis.call('MGET', load)[1]
-entry.wake_all(load, waiters)
+entry.wake(load, waiters)
 if grant then
   owner.tell(owner.parse_grant(grant), 'check', '')
 end

@@ -23,6 +23,6 @@ return require('call').each(function(i)
     claim.release(i)
     error(problem, 0)
   end
-  entry.wake_all(load, waiters)
+  entry.wake(load, waiters)
   return 1
 end)

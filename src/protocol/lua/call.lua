@@ -3,6 +3,8 @@
 -- For n claims, KEYS holds n lock keys, their n queues, then the counter. ARGV holds one argument
 -- a claim, then those that they share. The last of these starts the name of every inbox.
 
+---@class Call
+---@field at_end fun()? runs when every claim has been served
 local call = { count = math.floor((#KEYS - 1) / 2) }
 
 local counter = KEYS[2 * call.count + 1]
@@ -59,6 +61,9 @@ function call.each(serve, replies)
   end
   if last then
     redis.call('SET', counter, call.digits(last))
+  end
+  if call.at_end then
+    call.at_end()
   end
   return replies
 end

@@ -1,5 +1,6 @@
 -- Acquiring and releasing in the order of arrival, for any kind of lock.
 
+local budget = require('budget')
 local call = require('call')
 local owner = require('owner')
 local queue = require('queue')
@@ -10,18 +11,27 @@ local queue = require('queue')
 ---@field must_ask boolean? whether only a waiter's own request can grant it the lock
 ---@field token_of fun(claim: Owner): number? the token of the claim's grant, if it has one
 ---@field fits fun(claim: Owner): boolean whether the claim could be granted beside the holders
+---@field may_fit (fun(claim: Owner): boolean)? whether it might, once all expired holders are gone
 ---@field grant fun(claim: Owner, token: number, expiry: number) adds a grant, or extends it
 ---@field revoke fun(claim: Owner) removes a grant that is there
 ---@field close fun() finishes writing
 ---@field expiry fun(): number the soonest that a holder could be gone unannounced
+---@field rewind (fun(): boolean?)? cuts grants back to their TTL, and says if more may need it
 ---@field announce fun()? has waiters that are not in the queue look at the key again
 
 local claim = {}
+
+-- The keys that have had their own share of the budget.
+local opened = {}
 
 ---@param index integer
 ---@param asker Owner
 ---@return Lock
 local function open(index, asker)
+  if not opened[KEYS[index]] then
+    opened[KEYS[index]] = true
+    budget.top_up()
+  end
   return owner.module_of(asker).open(KEYS[index], asker)
 end
 
@@ -31,52 +41,35 @@ local function begin_writing(index)
   redis.call('PEXPIRE', KEYS[index], call.digits(math.max(redis.call('PTTL', KEYS[index]), 1)))
 end
 
--- Grants the lock to waiters for as long as the first one fits. A grant ends when its waiter's
--- lease would have, so dead waiters use up their time side by side, not one after another.
+-- Has others carry on if the budget ran out, and if expired holders may be what keeps them waiting.
 ---@param lock Lock
----@param waiters string
----@param asker Owner
----@return Waiter? first the first that still waits
----@return boolean moved whether the line moved
-local function hand_off(lock, waiters, asker)
-  local first, second = queue.first(waiters)
-  local moved = false
-  while first and first.kind == asker.kind and lock.fits(first) do
-    local token = call.draw()
-    queue.leave(waiters, first)
-    lock.grant(first, token, first.expiry)
-    if first.text ~= asker.text then
-      owner.tell(first, 'grant', ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token))
-    end
-    first, second, moved = second, nil, true
-    if not first then
-      first, second = queue.first(waiters)
-    end
-  end
-  return first, moved
-end
-
--- The first in line must be awake when a holder expires. One that has just become first is told to
--- check in, unless its next renewal comes in time anyway.
----@param lock Lock
----@param first Waiter?
-local function alert(lock, first)
-  if first and (lock.conflict or first.expiry - queue.lease(first) * 2 / 3 > lock.expiry()) then
-    owner.tell(first, 'check', '')
+---@param line Queue
+---@param first Owner?
+---@param reply number[]?
+local function carry_on(lock, line, first, reply)
+  if line.unfinished or first and lock.may_fit and not lock.fits(first) and lock.may_fit(first) then
+    require('resume').later(line.key, reply)
   end
 end
 
--- Replies with the token, with 0 if busy, or with {ticket, position, ms until it should check in}.
+-- Replies with the token, with 0 if busy, with -1 if it must be asked again to tell, or with
+-- {ticket, position, ms until it should check in}.
 ---@param index integer
 ---@param wait boolean
 ---@return number|number[]
 function claim.acquire(index, wait)
-  local asker, waiters = owner.parse(ARGV[index]), KEYS[call.count + index]
+  local asker, line = owner.parse(ARGV[index]), { key = KEYS[call.count + index] }
   local lock = open(index, asker)
   if lock.conflict then
     error('CONFLICT ' .. lock.conflict, 0)
   end
-  local first, moved = hand_off(lock, waiters, asker)
+  local first, second = queue.first(line)
+  local ticket = line.exists and tonumber(redis.call('ZSCORE', line.key, asker.text)) or nil
+  if ticket and ticket >= 2 ^ 53 then
+    ticket = require('aside').restore(line, asker, ticket)
+    first, second = queue.first(line)
+  end
+  first = first and require('turn').hand_off(lock, line, asker, true, first, second)
   local token = lock.token_of(asker)
   if not token and first and first.kind ~= asker.kind then
     local kind = require('foreign').describe(first.kind)
@@ -84,28 +77,27 @@ function claim.acquire(index, wait)
   end
   if token then
     begin_writing(index)
+  elseif not (first or line.is_hidden) and lock.fits(asker) and not queue.is_turn_kept(line) then
+    token = call.draw()
   end
-  token = token or not first and lock.fits(asker) and call.draw() or nil
+  local is_rewinding = not token and lock.rewind and lock.rewind()
   if token then
     lock.grant(asker, token, call.now() + asker.ttl)
   end
   lock.close()
-  local behind = first and first.text ~= asker.text
-  if moved and behind then
-    alert(lock, first)
-  end
-  if token then
-    return token
+  if line.moved and first and first.text ~= asker.text then
+    if lock.must_ask and lock.fits(first) then
+      owner.tell(first, 'check', '')
+    else
+      require('turn').alert(lock, line, first)
+    end
   end
 
-  -- One that would fit beside the holders is kept out only by those ahead of it.
-  local room_at = lock.fits(asker) and 0 or lock.expiry()
-  local soonest = math.max(room_at, first and behind and first.expiry or 0, call.now())
-  if not wait then
-    return 0
-  end
-  local ticket, position = queue.join(waiters, asker)
-  return { ticket, position, soonest - call.now() + 1 }
+  local queued = not token and wait and require('wait').join(lock, line, asker, first, ticket) or nil
+  local reply = token or queued or require('wait').refuse(lock, line, asker, first)
+  line.unfinished = line.unfinished or is_rewinding
+  carry_on(lock, line, first or queued and asker, queued)
+  return reply
 end
 
 -- Writes a grant to a held key without regard to the queue. It may end sooner than the first waiter
@@ -117,10 +109,15 @@ end
 ---@param ms number
 ---@return number token
 local function set_grant(index, lock, asker, token, ms)
+  local line = { key = KEYS[call.count + index] }
   begin_writing(index)
   lock.grant(asker, token, call.now() + ms)
   lock.close()
-  alert(lock, queue.first(KEYS[call.count + index]))
+  local first = queue.first(line)
+  if first then
+    require('turn').alert(lock, line, first)
+  end
+  carry_on(lock, line, first)
   return token
 end
 
@@ -144,8 +141,15 @@ end
 function claim.linger(index, ms)
   local asker, token = owner.parse_grant(ARGV[index])
   local lock = open(index, asker)
-  if not token or lock.token_of(asker) ~= token then
+  -- A TTL of 0 marks a grant that is meant to outlast its TTL, so that it is never cut back.
+  local lasting = lock.rewind and owner.parse((string.gsub(asker.text, '^(%d+:%x+:)%d+', '%10')))
+  if token and lasting and lock.token_of(lasting) == token then
+    asker = lasting
+  elseif not token or lock.token_of(asker) ~= token then
     return 0
+  elseif lasting and ms > asker.ttl then
+    lock.revoke(asker)
+    asker = lasting
   end
   set_grant(index, lock, asker, token, ms)
   if lock.announce then
@@ -167,18 +171,28 @@ function claim.give_up(index, what, waiters)
   local found = granted and (not token or granted == token)
   if found then
     lock.revoke(asker)
+    budget.top_up()
   end
   -- The grant goes even if the queue cannot be served.
   local ok, problem = pcall(function()
-    local was_first = false
+    local line, was_first = { key = waiters }, false
     if not token then
-      local first = queue.first(waiters)
+      local first = queue.first(line)
       was_first = first ~= nil and first.text == asker.text
       queue.leave(waiters, asker)
+      if line.kept_until then
+        require('aside').tidy(line)
+      end
     end
-    local first, moved = hand_off(lock, waiters, asker)
-    if moved or was_first or lock.must_ask then
-      alert(lock, first)
+    local first, second = queue.first(line)
+    first = first and require('turn').hand_off(lock, line, asker, false, first, second)
+    if first and (line.moved or was_first or lock.must_ask) then
+      require('turn').alert(lock, line, first)
+    end
+    carry_on(lock, line, first)
+    -- The absent have no place to keep in a line that has otherwise ended.
+    if found and line.only_aside and not queue.is_turn_kept(line) then
+      require('aside').drop(line)
     end
   end)
   lock.close()

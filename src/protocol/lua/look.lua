@@ -2,9 +2,10 @@
 
 local call = require('call')
 local owner = require('owner')
+local queue = require('queue')
 
 -- Bounds the waiters that one look passes over, dead ones included.
-local MOST_READ = '1000'
+local MOST_READ = 1000
 
 -- An owner ('' if unknown), its token or ticket (0 if unknown), and the ms left (-1 if unlimited).
 ---@alias Line {[1]: string, [2]: number, [3]: number}
@@ -65,17 +66,15 @@ end
 ---@param lines Line[]
 ---@return integer count
 function look.waiters(key, limit, lines)
-  local full = #lines + limit
-  for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'LIMIT', '0', MOST_READ)) do
-    local scores = redis.call('ZMSCORE', key, text, '~' .. owner.parse(text).text)
-    if -scores[2] > call.now() then
-      lines[#lines + 1] = { text, scores[1] + 0, -scores[2] - call.now() }
-    end
-    if #lines == full then
-      break
+  local full, now = #lines + limit, call.now()
+  for _, waiter in ipairs(queue.front(key, MOST_READ, '+inf')) do
+    if waiter.expiry > now and #lines < full then
+      local ticket = waiter.ticket / (waiter.ticket >= 2 ^ 53 and queue.ASIDE_FACTOR or 1)
+      lines[#lines + 1] = { waiter.text, ticket, waiter.expiry - now }
     end
   end
-  return redis.call('ZCOUNT', key, '-inf', '(' .. call.digits(-call.now()))
+  local kept_until = -(redis.call('ZSCORE', key, '~' .. queue.KEPT_TURN) or 0)
+  return redis.call('ZCOUNT', key, '-inf', queue.living()) - (kept_until > now and 1 or 0)
 end
 
 return look

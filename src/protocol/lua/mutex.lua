@@ -19,6 +19,18 @@ function mutex.open(key)
     expiry, conflict = require('foreign').judge(key, false)
   end
 
+  ---@return number ms
+  local function ends_at()
+    if not expiry then
+      local ttl = redis.call('PTTL', key)
+      if ttl == -1 then
+        error('CONFLICT its key has no TTL, so it would never come free', 0)
+      end
+      expiry = call.now() + ttl
+    end
+    return expiry
+  end
+
   return {
     conflict = conflict,
     token_of = function(claim)
@@ -41,15 +53,12 @@ function mutex.open(key)
         redis.call('DEL', key)
       end
     end,
-    expiry = function()
-      if not expiry then
-        local ttl = redis.call('PTTL', key)
-        if ttl == -1 then
-          error('CONFLICT its key has no TTL, so it would never come free', 0)
-        end
-        expiry = call.now() + ttl
+    expiry = ends_at,
+    rewind = function()
+      local ttl = holder and tonumber(string.match(holder, '^%d+:%x+:(%d+):'))
+      if ttl and ends_at() > call.now() + ttl then
+        expiry = require('clock').rewind_mutex(key, holder, ends_at())
       end
-      return expiry
     end,
   }
 end

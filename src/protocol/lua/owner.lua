@@ -47,8 +47,25 @@ end
 ---@param to Owner
 ---@param verb string
 ---@param rest string
+---@return boolean was_heard on this server, by anybody
 function owner.tell(to, verb, rest)
-  redis.pcall('PUBLISH', ARGV[#ARGV] .. to.client, verb .. ' ' .. to.number .. rest)
+  local count = redis.pcall('PUBLISH', ARGV[#ARGV] .. to.client, verb .. ' ' .. to.number .. rest)
+  return type(count) == 'number' and count > 0
+end
+
+-- For each client, how many subscribe to its inbox, or the error of asking.
+local listeners = {}
+
+-- Whether the claim's client is subscribed on this very server. It may be on another of a cluster.
+---@param claim Owner
+---@return boolean? nil if the user may not find out
+function owner.listens(claim)
+  local count = listeners[claim.client]
+    or require('rights').count_listeners(ARGV[#ARGV] .. claim.client)
+  listeners[claim.client] = count
+  if type(count) == 'number' then
+    return count > 0
+  end
 end
 
 return owner

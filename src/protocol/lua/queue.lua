@@ -1,78 +1,148 @@
 -- The waiters for one lock: a sorted set with two members each.
 --
 --   owner        its ticket, which gives the order of arrival
---   '~' owner    minus the time, in ms, at which its waiting lease ends
+--   '~' owner    minus the time, in ms, at which its waiting lease ends, and minus a further
+--                quarter if its client listened on this server when it last asked
+--
+-- `aside.lua` moves some tickets, and keeps a lease that has no waiter.
 
 local call = require('call')
 local owner = require('owner')
 
-local MAX_LEASE_MS = 10000
--- Bounds the arguments of one command.
-local SWEEP = '400'
-
 ---@class Waiter: Owner
 ---@field ticket number
 ---@field expiry number ms
+---@field listened boolean
 
-local queue = {}
+-- A queue, and what one claim has learnt of it.
+---@class Queue
+---@field key string
+---@field exists boolean?
+---@field moved boolean? somebody has left the front
+---@field unfinished boolean? the budget ran out before the work did
+---@field is_hidden boolean? there are living waiters, but the first is not known yet
+---@field only_aside boolean? all that are left have been set aside
+---@field kept_until number? the end of the turn that was last kept for those
+
+local queue = {
+  MAX_LEASE_MS = 10000,
+  -- No ticket is as high as this, 2^53, unless it has been set aside.
+  ASIDE = '9007199254740992',
+  ASIDE_FACTOR = 1024,
+  -- The owner whose lease says how long a turn is kept.
+  KEPT_TURN = '0:0:0:turn:0:',
+}
 
 ---@param claim Owner
 ---@return number ms
 function queue.lease(claim)
-  return math.min(claim.ttl, MAX_LEASE_MS)
+  return math.min(claim.ttl, queue.MAX_LEASE_MS)
 end
 
--- Removes waiters whose lease has ended, in bulk, so that many dead cost little more than one.
+-- The highest score of a lease that has not ended.
+---@return string
+function queue.living()
+  return call.digits(-call.now() - 1)
+end
+
+-- A server that is out of memory allows this write, and then the rest of the script's.
 ---@param key string
-local function sweep(key)
-  local since = call.digits(-call.now())
-  local dead = redis.call('ZRANGEBYSCORE', key, since, '(0', 'LIMIT', '0', SWEEP)
-  for i = 1, #dead do
-    dead[#dead + 1] = owner.parse(string.sub(dead[i], 2)).text
+function queue.begin_writing(key)
+  redis.call('PEXPIRE', key, call.digits(queue.MAX_LEASE_MS))
+end
+
+---@param text string
+---@param ticket string
+---@param lease string
+---@return Waiter
+function queue.read(text, ticket, lease)
+  local waiter = owner.parse(text) --[[@as Waiter]]
+  waiter.ticket, waiter.expiry = ticket + 0, math.floor(-lease)
+  waiter.listened = waiter.expiry < -lease
+  return waiter
+end
+
+-- The score of a lease that starts now.
+---@param claim Owner
+---@param listens boolean
+---@return string
+function queue.new_lease(claim, listens)
+  return call.digits(-call.now() - queue.lease(claim)) .. (listens and '.25' or '')
+end
+
+-- Up to `count` waiters from the front, living or dead.
+---@param key string
+---@param count integer
+---@param highest string the bound of their scores
+---@return Waiter[]
+function queue.front(key, count, highest)
+  local found = redis.call('ZRANGEBYSCORE', key, '0', highest, 'WITHSCORES', 'LIMIT', '0',
+    call.digits(count))
+  local waiters = {}
+  for i = 1, #found / 2 do
+    waiters[i] = '~' .. found[2 * i - 1]
   end
-  redis.call('ZREM', key, unpack(dead))
+  for i, lease in ipairs(#waiters > 0 and redis.call('ZMSCORE', key, unpack(waiters)) or {}) do
+    waiters[i] = queue.read(found[2 * i - 1], found[2 * i], lease)
+  end
+  return waiters
 end
 
 -- The first waiter that is alive, and the one behind it if that is alive too.
----@param key string
+---@param line Queue
 ---@return Waiter?
 ---@return Waiter?
-function queue.first(key)
-  while true do
+function queue.first(line)
+  local key = line.key
+  while not line.unfinished do
     local front = redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'WITHSCORES', 'LIMIT', '0', '2')
+    line.only_aside = false
     if not front[1] then
       return nil
     end
-    local ends = redis.call('ZMSCORE', key, '~' .. front[1], '~' .. (front[3] or ''))
-    local alive = {}
-    for i = 1, #front / 2 do
-      local waiter = owner.parse(front[2 * i - 1]) --[[@as Waiter]]
-      waiter.ticket, waiter.expiry = tonumber(front[2 * i]) --[[@as number]], -ends[i]
-      alive[i] = waiter.expiry > call.now() and waiter or nil
+    local leases = redis.call('ZMSCORE', key, '~' .. front[1], '~' .. (front[3] or ''),
+      '~' .. queue.KEPT_TURN)
+    local first, now = queue.read(front[1], front[2], leases[1]), call.now()
+    line.exists, line.kept_until = true, leases[3] and -leases[3] or nil
+    if first.ticket >= 2 ^ 53 then
+      line.only_aside = true
+      return nil
+    elseif first.expiry <= now then
+      if not require('sweep').front(line) then
+        return nil
+      end
+    elseif first.expiry <= now + queue.lease(first) then
+      local second = front[3] and queue.read(front[3], front[4], leases[2])
+      local left = second and second.ticket < 2 ^ 53 and second.expiry - now or 0
+      return first, left > 0 and left <= queue.lease(second) and second or nil
+    else
+      require('clock').rewind_waiters(line, first)
     end
-    if alive[1] then
-      return alive[1], alive[2]
-    end
-    sweep(key)
   end
+end
+
+-- Whether the turn is being kept for one that is set aside, ahead of this waiter or of a newcomer.
+---@param line Queue
+---@param waiter Waiter?
+---@return boolean
+function queue.is_turn_kept(line, waiter)
+  return line.kept_until ~= nil and require('aside').has_turn(line, waiter and waiter.ticket)
 end
 
 -- Adds a waiter at the back, or renews its lease where it stands.
 ---@param key string
 ---@param claim Owner
+---@param ticket number? the one that it has
 ---@return number ticket
 ---@return number position
-function queue.join(key, claim)
-  local ticket = tonumber(redis.call('ZSCORE', key, claim.text))
-  local keep = call.digits(MAX_LEASE_MS)
+function queue.join(key, claim, ticket)
   if ticket then
-    -- A server that is out of memory allows this write, and then the rest of the script's.
-    redis.call('PEXPIRE', key, keep)
+    queue.begin_writing(key)
   end
   ticket = ticket or call.draw()
-  local score, expiry = call.digits(ticket), call.digits(-call.now() - queue.lease(claim))
-  if redis.call('ZADD', key, score, claim.text, expiry, '~' .. claim.text) > 0 then
-    redis.call('PEXPIRE', key, keep)
+  local score, lease = call.digits(ticket), queue.new_lease(claim, owner.listens(claim) == true)
+  if redis.call('ZADD', key, score, claim.text, lease, '~' .. claim.text) > 0 then
+    queue.begin_writing(key)
   end
   return ticket, redis.call('ZCOUNT', key, '0', score)
 end

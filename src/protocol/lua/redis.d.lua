@@ -17,6 +17,9 @@ function redis.call(...) end
 ---@return any
 function redis.pcall(...) end
 
+---@type (fun(...: string): boolean)?
+redis.acl_check_cmd = nil
+
 ---@param text string
 ---@return string
 function redis.sha1hex(text) end

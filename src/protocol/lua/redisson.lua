@@ -25,9 +25,8 @@ local function announce(key)
 end
 
 ---@param key string
----@param asker Owner
 ---@return Lock
-function redisson.open(key, asker)
+function redisson.open(key)
   local field = redis.pcall('HRANDFIELD', key)
   local free, revoked = not field, false
   ---@type number?, string?
@@ -43,9 +42,8 @@ function redisson.open(key, asker)
       local is_its = type(field) == 'string' and string.sub(field, 1, #uuid) == uuid
       return is_its and tonumber(string.sub(field, #uuid + 1)) or nil
     end,
-    -- Java's waiters are not in the queue. A hand-off would starve them, so each waiter has to ask.
-    fits = function(claim)
-      return free and not revoked and claim.text == asker.text
+    fits = function()
+      return free
     end,
     grant = function(claim, token, ends)
       field, free, expiry = uuid_of(claim) .. call.digits(token), false, call.now()
@@ -53,7 +51,7 @@ function redisson.open(key, asker)
       redis.call('PEXPIREAT', key, call.digits(ends))
     end,
     revoke = function()
-      field, revoked = nil, true
+      field, free, revoked = nil, true, true
     end,
     close = function()
       if revoked then
@@ -67,6 +65,7 @@ function redisson.open(key, asker)
     announce = function()
       announce(key)
     end,
+    -- Java's waiters are not in the queue. A hand-off would starve them, so each waiter has to ask.
     must_ask = true,
   }
 end

@@ -16,9 +16,20 @@ local shared = {}
 -- Nothing may be written after this: a server whose clock runs on during a script deletes the key
 -- here if its last holder has just run out.
 ---@param key string
-local function live_as_long_as_holders(key)
-  local last = redis.call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
-  redis.call('PEXPIREAT', key, call.digits(last + 0))
+---@param is_large boolean whether it has more expired holders than one call may remove
+local function live_as_long_as_holders(key, is_large)
+  local last = redis.call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2] + 0
+  if is_large and last <= call.now() then
+    require('rights').unlink(key)
+  else
+    redis.call('PEXPIREAT', key, call.digits(last))
+  end
+end
+
+---@param key string
+---@return integer
+local function count_living(key)
+  return redis.call('ZCOUNT', key, '(' .. call.digits(call.now()), '+inf')
 end
 
 ---@param key string
@@ -31,12 +42,30 @@ local function lock(key, kind, foreign_until, conflict, counted)
   local header = 'leasehold:1:' .. kind
   local limit = tonumber(string.match(kind, '^semaphore/(%d+)$')) or RWLOCK_PERMITS
   local ours, is_new = not foreign_until and not conflict, not counted
-  local used, ttl_is_stale = counted or 0, false
+  -- The permits of an expired holder count as used until it is removed.
+  local used, has_expired, ttl_is_stale = counted or 0, false, false
+  if counted and redis.call('ZCOUNT', key, '1', call.digits(call.now())) > 0 then
+    used, has_expired = require('sweep').holders(key, header, used)
+    ttl_is_stale = used < counted
+    if has_expired and count_living(key) == 0 and require('rights').unlink(key) then
+      used, has_expired, is_new, ttl_is_stale = 0, false, true, false
+    end
+  end
+
+  ---@param claim Owner
+  local function revoke(claim)
+    redis.call('ZREM', key, claim.text, '~' .. claim.text)
+    used, ttl_is_stale = used - claim.permits, true
+    redis.call('ZADD', key, call.digits(-used), header)
+  end
 
   ---@param claim Owner
   ---@return number?
   local function token_of(claim)
     local score = ours and used > 0 and redis.call('ZSCORE', key, '~' .. claim.text)
+    if score and has_expired and redis.call('ZSCORE', key, claim.text) + 0 <= call.now() then
+      return revoke(claim)
+    end
     return score and -score or nil
   end
 
@@ -46,8 +75,12 @@ local function lock(key, kind, foreign_until, conflict, counted)
     fits = function(claim)
       return ours and used + claim.permits <= limit
     end,
+    may_fit = has_expired and function(claim)
+      return count_living(key) + claim.permits <= limit
+    end or nil,
     grant = function(claim, token, ends)
-      local total = token_of(claim) and used or used + claim.permits
+      local is_held = token_of(claim)
+      local total = is_held and used or used + claim.permits
       redis.call('ZADD', key, call.digits(-total), header, call.digits(ends), claim.text,
         call.digits(-token), '~' .. claim.text)
       if is_new then
@@ -55,38 +88,36 @@ local function lock(key, kind, foreign_until, conflict, counted)
       end
       used, is_new, ttl_is_stale = total, false, not is_new or ends ~= call.now() + claim.ttl
     end,
-    revoke = function(claim)
-      redis.call('ZREM', key, claim.text, '~' .. claim.text)
-      used, ttl_is_stale = used - claim.permits, true
-      redis.call('ZADD', key, call.digits(-used), header)
-    end,
+    revoke = revoke,
     close = function()
       if ttl_is_stale and used == 0 then
         redis.call('DEL', key)
       elseif ttl_is_stale then
-        live_as_long_as_holders(key)
+        live_as_long_as_holders(key, has_expired)
       end
     end,
     expiry = function()
+      local from = has_expired and '(' .. call.digits(call.now()) or '1'
       local first = foreign_until
-        or redis.call('ZRANGEBYSCORE', key, '1', '+inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
+        or redis.call('ZRANGEBYSCORE', key, from, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')[2]
       return tonumber(first) or call.now()
+    end,
+    rewind = function()
+      local has_changed = ours and used > 0 and require('clock').rewind_holders(key)
+      ttl_is_stale = ttl_is_stale or has_changed
+      return has_changed
     end,
   }
 end
 
--- Opens the key, and drops the holders whose grants have ended.
+-- Opens the key, and drops holders whose grants have ended.
 ---@param key string
 ---@param asker Owner
 ---@return Lock
 function shared.open(key, asker)
   local score = redis.pcall('ZSCORE', key, 'leasehold:1:' .. asker.kind)
   if type(score) == 'string' then
-    local opened = lock(key, asker.kind, nil, nil, -score)
-    for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '1', call.digits(call.now()))) do
-      opened.revoke(owner.parse(text))
-    end
-    return opened
+    return lock(key, asker.kind, nil, nil, -score)
   end
   local foreign_until, conflict
   if redis.call('EXISTS', key) == 1 then
@@ -100,7 +131,9 @@ end
 ---@param token string
 ---@return boolean
 function shared.has_grant(key, token)
-  return redis.pcall('ZCOUNT', key, '-' .. token, '-' .. token) == 1
+  local score = '-' .. token
+  local member = redis.pcall('ZRANGEBYSCORE', key, score, score, 'LIMIT', '0', '1')[1]
+  return member ~= nil and redis.call('ZSCORE', key, string.sub(member, 2)) + 0 > call.now()
 end
 
 ---@param key string
