@@ -184,7 +184,7 @@ impl Op {
                 traffic: Bulk, priority: High, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
             Self::CachePut(_, entry) => Properties {
-                script: Some(script!("cache_put", "call", "owner", "entry")), batch: None,
+                script: Some(script!("cache_put", "call", "owner", "entry", "rights")), batch: None,
                 traffic: if entry.value.is_some() { Bulk } else { Control },
                 priority: Low, replay: WithReceipt, waits_for_replicas: false, called: "the cache",
             },
