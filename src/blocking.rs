@@ -1,5 +1,11 @@
 //! The way in for synchronous code.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll};
+
+use crate::runtime::KnownExecutor;
+
 /// Blocks this thread until a future of this crate is done, so that synchronous code can connect,
 /// lock and release.
 ///
@@ -27,5 +33,16 @@
 pub fn block_on<F: Future>(future: F) -> F::Output {
     // Called by mistake in a task that has used up its turn, tokio's channels would wait for ever
     // for that task to yield.
-    pollster::block_on(tokio::task::unconstrained(future))
+    let (mut future, mut output) = (pin!(tokio::task::unconstrained(future)), None);
+    poll_until_ready(&mut |cx| future.as_mut().poll(cx).map(|it| output = Some(it)));
+    output.expect("the future was ready")
+}
+
+/// Not generic, so that every call has the same kind of waker.
+#[inline(never)]
+fn poll_until_ready(poll: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>) {
+    pollster::block_on(poll_fn(|cx| {
+        KnownExecutor::BlockOn.learn(cx.waker());
+        poll(cx)
+    }));
 }

@@ -24,6 +24,9 @@ use crate::runtime::Watchdog;
 /// Clones, lock handles and guards all keep the client alive. Dropping the last of them blocks, for
 /// a second at most, until pending releases are confirmed. A client in a `static` is never dropped,
 /// so call [`shutdown`](Self::shutdown) on it before the process exits.
+///
+/// A client does not survive a fork. In the child its calls give [`Closed`](crate::ErrorKind::Closed),
+/// its leases are not held, and dropping them releases nothing. Connect a new one there.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) watchdog: Arc<Watchdog>,
@@ -124,5 +127,46 @@ impl fmt::Debug for Client {
             .field("prefix", &self.keyspace.prefix())
             .field("ttl", &self.ttl)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::testing::Server;
+    use crate::{Client, ErrorKind, LossReason};
+
+    #[tokio::test]
+    async fn if_the_thread_dies_every_lease_and_call_gives_the_panics_message() {
+        let server = Server::start().unwrap();
+        let client = Client::builder(server.url()).request_timeout(Duration::from_secs(8));
+        let client = client.connect().await.unwrap();
+        let (mutex, other) = (client.mutex("job"), client.mutex("other"));
+        let (guard, running) = (mutex.lock().await.unwrap(), other.lock().await.unwrap());
+        let token = guard.cancellation_token();
+
+        let (waiter, work, ()) = tokio::join!(
+            biased;
+            mutex.lock(),
+            running.run(|_| std::future::pending::<()>()),
+            async { client.watchdog.panic("out of cheese") },
+        );
+
+        assert_eq!(guard.lost().await, LossReason::Shutdown);
+        assert!(token.is_cancelled());
+        assert!(format!("{guard:?}").contains("out of cheese"));
+        for (result, kind) in [
+            (waiter.map(drop), ErrorKind::Closed),
+            (work, ErrorKind::Lost),
+            (guard.release().await, ErrorKind::Lost),
+            (mutex.try_lock().await.map(drop), ErrorKind::Closed),
+            (client.ping().await, ErrorKind::Closed),
+        ] {
+            let error = result.unwrap_err();
+            assert_eq!(error.kind(), kind);
+            assert!(error.to_string().contains("out of cheese"), "{error}");
+        }
+        client.shutdown().await;
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::io::Errno;
+
 /// The error of every fallible call in this crate.
 ///
 /// Branch on [`kind`](Self::kind). The message names the lock, the cause and the remedy, and never
@@ -46,7 +48,8 @@ pub enum ErrorKind {
     NotReplicated,
     /// This server, deployment or build cannot do what was asked.
     Unsupported,
-    /// The client has been shut down.
+    /// The client has been shut down, its thread has panicked, or it belongs to the process that
+    /// this one was forked from.
     Closed,
 }
 
@@ -62,7 +65,7 @@ pub enum LossReason {
     MaxHold,
     /// The lease was not touched for its `idle_timeout`.
     Idle,
-    /// The client was shut down.
+    /// The client was [closed](ErrorKind::Closed), as by a shutdown.
     Shutdown,
     /// The guard was released or dropped.
     Released,
@@ -119,6 +122,25 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client has been shut down", remedy)
     }
 
+    pub(crate) fn forked() -> Self {
+        let cause = "the client belongs to the process that this one was forked from";
+        let remedy = "connect a new client after the fork";
+        Self::new(ErrorKind::Closed, cause, remedy)
+    }
+
+    pub(crate) fn panicked(message: &str) -> Self {
+        let cause = format!("the client's thread has panicked: {message}");
+        let remedy = "connect a new client, and report this as a bug in leasehold";
+        Self::new(ErrorKind::Closed, cause, remedy)
+    }
+
+    /// A lease that ended because the client failed in this way.
+    pub(crate) fn into_loss(self) -> Self {
+        let cause = format!("the lease was lost: {}", self.cause_text());
+        Self::new(ErrorKind::Lost, cause, self.remedy())
+            .with(|detail| detail.loss = Some(LossReason::Shutdown))
+    }
+
     pub(crate) fn lost(reason: LossReason) -> Self {
         let cause = format!("the lease was lost: {reason}");
         let remedy = "treat the work as unprotected, and take the lock again to repeat it";
@@ -153,16 +175,31 @@ impl Error {
         self.with(|detail| detail.cause = format!("{effect}: {}", detail.cause))
     }
 
+    /// A lack of file descriptors has the same remedy, whatever it got in the way of.
     pub(crate) fn caused_by(
         self,
         source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
     ) -> Self {
-        self.with(|detail| detail.source = Some(Arc::from(source.into())))
+        let source = source.into();
+        self.with(|detail| {
+            if source.downcast_ref().is_some_and(is_out_of_descriptors) {
+                detail.remedy = "raise the limit on file descriptors (ulimit -n), or close some";
+            }
+            detail.source = Some(Arc::from(source));
+        })
     }
 
     fn with(mut self, change: impl FnOnce(&mut Detail)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+}
+
+pub(crate) fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    match Errno::from_io_error(error) {
+        #[cfg(unix)]
+        Some(Errno::NFILE) => true,
+        errno => errno == Some(Errno::MFILE),
     }
 }
 

@@ -133,9 +133,12 @@ async fn until_time_is_up<T>(leases: &[Lease], work: impl Future<Output = T>) ->
     // The watchdog keeps the time, so this needs no timer of the caller's.
     let alarms = leases.iter().map(|lease| lease.state.time_is_up.notified());
     let (mut work, mut alarms) = (pin!(work), alarms.collect::<FuturesUnordered<_>>());
+    let mut shield = leases[0].thread.shield();
     poll_fn(|cx| {
         // The clock is asked too: after a pause, this task may run before the watchdog does.
-        if alarms.poll_next_unpin(cx).is_ready() || leases.iter().any(Lease::must_stop) {
+        if leases.iter().any(Lease::must_stop)
+            || shield.poll(cx, |cx| alarms.poll_next_unpin(cx)).is_ready()
+        {
             return Poll::Ready(None);
         }
         work.as_mut().poll(cx).map(Some)

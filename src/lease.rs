@@ -1,15 +1,19 @@
 //! A holder's view of its grant.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Deadline, LeaseState};
+use crate::engine::{Deadline, LeaseState, LossTokens};
 use crate::error::{Error, LossReason};
-use crate::runtime::Clock;
+use crate::runtime::{Clock, ThreadState, contain};
 use crate::time::Time;
+
+/// The longest that a caller who has seen a loss waits for the lease's tokens to show it too.
+const TOKEN_WAIT: Duration = Duration::from_secs(1);
 
 /// Says whether a lock is still held, without holding it.
 ///
@@ -19,6 +23,7 @@ use crate::time::Time;
 pub struct Lease {
     pub(crate) state: Arc<LeaseState>,
     pub(crate) clock: Clock,
+    pub(crate) thread: Arc<ThreadState>,
 }
 
 impl Lease {
@@ -48,7 +53,7 @@ impl Lease {
 
     /// How long the lease would last if it were never renewed or touched again. Zero once it is lost.
     pub fn remaining(&self) -> Duration {
-        self.update(Deadline::remaining)
+        self.update(Deadline::remaining).unwrap_or_default()
     }
 
     /// Waits until the lease ends, and says why.
@@ -60,54 +65,109 @@ impl Lease {
         loop {
             match self.loss() {
                 Some(reason) => return reason,
-                None => self.state.lost.cancelled().await,
+                None => _ = self.thread.wait(pin!(self.state.lost.cancelled())).await,
             }
         }
     }
 
     /// A token that is cancelled when the lease ends. Cancelling it does not touch the lock.
     pub fn cancellation_token(&self) -> CancellationToken {
-        // Looking at the clock sends the signal, if it is due.
-        self.loss();
-        self.state.lost.child_token()
+        let new_tokens = || {
+            let thread = self.thread.clone();
+            LossTokens::new(move |token| thread.cancel_in_pool(token))
+        };
+        let token = match self.is_held() {
+            true => self.state.tokens().get_or_init(new_tokens).issue(),
+            false => CancellationToken::new(),
+        };
+        // A loss may have come too early to find this token.
+        if self.update(|it, now| it.loss(now).is_none()) != Some(true) {
+            token.cancel();
+        }
+        token
     }
 
     /// Reports progress, which starts the [`idle_timeout`](crate::Mutex::idle_timeout) afresh.
     pub fn touch(&self) {
-        self.state.touch(self.clock.now());
+        if !self.thread.is_forked() {
+            self.state.touch(self.clock.now());
+        }
     }
 
     pub(crate) fn loss(&self) -> Option<LossReason> {
-        self.state.loss(self.clock.now())
+        let Some(loss) = self.update(Deadline::loss) else {
+            return Some(LossReason::Shutdown);
+        };
+        let reason = loss?.reason;
+        self.wait_for_tokens();
+        Some(reason)
+    }
+
+    /// Whoever sees a loss expects the tokens to be cancelled. They are before their wakers run, so
+    /// this waits only for a thread of the pool to start on them.
+    fn wait_for_tokens(&self) {
+        let Some(tokens) = self.state.tokens().get() else {
+            return;
+        };
+        let (parents, started) = (tokens.parents(), Instant::now());
+        while !parents.iter().all(CancellationToken::is_cancelled) {
+            if started.elapsed() > TOKEN_WAIT {
+                return cancel_here(tokens.take_parents());
+            }
+            std::thread::sleep(Duration::from_micros(50));
+        }
     }
 
     /// Fails if the lease has ended.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.loss().map_or(Ok(()), |it| Err(self.state.error(it)))
+        self.loss().map_or(Ok(()), |it| Err(self.error(it)))
+    }
+
+    pub(crate) fn error(&self, reason: LossReason) -> Error {
+        let error = match self.thread.failure() {
+            Some(failure) if self.thread.is_forked() => failure,
+            Some(failure) if reason == LossReason::Shutdown => failure.into_loss(),
+            _ => return self.state.error(reason),
+        };
+        error.about(self.name())
     }
 
     /// Ends the lease because its holder is done, and says why it really ended.
     pub(crate) fn end(&self) -> LossReason {
-        self.update(|it, now| it.lose(now, LossReason::Released).reason)
+        let tokens = (self.state.tokens().get()).filter(|_| !self.thread.is_forked());
+        // The holder cancels its own tokens, which spares a release the trip to another thread.
+        let tokens = tokens.map(|it| it.take_parents()).unwrap_or_default();
+        let reason = self.update(|it, now| it.lose(now, LossReason::Released).reason);
+        cancel_here(tokens);
+        reason.unwrap_or(LossReason::Shutdown)
     }
 
     /// Whether the lease is lost and the work has had its time to wind down.
     pub(crate) fn must_stop(&self) -> bool {
-        self.update(|it, now| it.loss(now).is_some_and(|loss| now >= loss.stop_by))
+        self.update(|it, now| it.loss(now).is_some_and(|loss| now >= loss.stop_by)) != Some(false)
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Deadline, Time) -> T) -> T {
-        let now = self.clock.now();
-        self.state.update(now, |deadline| change(deadline, now))
+    /// Gives `None` in a forked child, where the lease is the parent's.
+    fn update<T>(&self, change: impl FnOnce(&mut Deadline, Time) -> T) -> Option<T> {
+        let now = (!self.thread.is_forked()).then(|| self.clock.now())?;
+        Some(self.state.update(now, |deadline| change(deadline, now)))
     }
 
     pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(what)
+        let mut fields = f.debug_struct(what);
+        fields
             .field("name", &self.state.key.name())
             .field("fencing_token", &self.state.token)
-            .field("lost", &self.loss())
-            .finish()
+            .field("lost", &self.loss());
+        if let Some(failure) = self.thread.failure() {
+            fields.field("client", &failure.cause_text());
+        }
+        fields.finish()
     }
+}
+
+fn cancel_here(tokens: Vec<CancellationToken>) {
+    tokens.iter().for_each(|token| contain(|| token.cancel()));
 }
 
 impl fmt::Debug for Lease {

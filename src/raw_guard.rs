@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use scopeguard::ScopeGuard;
-use tokio::sync::oneshot;
 
-use crate::engine::{Acquisition, LeaseState, LockOptions, Release, Wait};
+use crate::engine::{Acquisition, LeaseState, LockOptions, Wait};
 use crate::error::{Error, LossReason};
 use crate::lease::Lease;
 use crate::protocol::Op;
@@ -31,7 +30,13 @@ impl RawGuard {
             if !options.min_hold.is_zero() {
                 state.start_min_hold(options, clock.now());
             }
-            let lease = scopeguard::guard(Lease { state, clock }, end);
+            let thread = watchdog.state.clone();
+            let lease = Lease {
+                state,
+                clock,
+                thread,
+            };
+            let lease = scopeguard::guard(lease, end);
             Self { lease, claim }
         };
         watchdog.acquire(options, wait, guard).await
@@ -39,6 +44,9 @@ impl RawGuard {
 
     /// Makes grants stand and fall together, with the limits of `options` counted from now.
     pub(crate) fn join(guards: &[Self], options: &LockOptions) {
+        if guards[0].lease.thread.is_forked() {
+            return;
+        }
         let states: Vec<_> = guards.iter().map(|guard| &guard.lease.state).collect();
         LeaseState::join(&states, options, guards[0].lease.clock.now());
         guards.iter().for_each(|guard| guard.claim.limits_changed());
@@ -47,20 +55,14 @@ impl RawGuard {
     /// Releases the grant, by a request that also writes if one is given.
     pub(crate) async fn release(mut self, with_write: Option<Box<Op>>) -> Result<(), Error> {
         let lease = ScopeGuard::into_inner(self.lease);
-        let (reason, (answer_to, answer)) = (lease.end(), oneshot::channel());
-        self.claim.end(Some(Release {
-            answer_to,
-            with_write,
-        }));
+        let reason = lease.end();
+        let answer = self.claim.release(with_write);
         match reason {
-            LossReason::Released => {
-                let closed = |_| Err(Error::closed().about(lease.name()));
-                return answer.await.unwrap_or_else(closed);
-            }
+            LossReason::Released => return answer.await.map_err(|it| it.about(lease.name()))?,
             // The server is out of reach or the key is gone, so there is nothing to wait for.
             LossReason::Expired | LossReason::Vanished => {}
             _ => _ = answer.await,
         }
-        Err(lease.state.error(reason))
+        Err(lease.error(reason))
     }
 }

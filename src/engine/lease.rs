@@ -6,6 +6,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::deadline::Deadline;
+use super::loss_tokens::LossTokens;
 use super::options::LockOptions;
 use crate::error::{Error, LossReason};
 use crate::protocol::{ClaimKind, Id, Key};
@@ -19,12 +20,20 @@ pub(crate) struct LeaseState {
     pub(crate) kind: ClaimKind,
     pub(crate) token: u64,
     deadline: Mutex<Deadline>,
-    /// Cancelled when the lease ends.
+    /// Cancelled when the lease ends. No waker of the application's may wait directly on this or on
+    /// `time_is_up`, since the client's thread would run it.
     pub(crate) lost: CancellationToken,
     /// Notified when it has ended and the work has had its time to wind down.
     pub(crate) time_is_up: Notify,
-    /// The grants that stand and fall with this one, itself among them.
-    group: OnceLock<Arc<[Weak<LeaseState>]>>,
+    group: OnceLock<Arc<LeaseGroup>>,
+    tokens: OnceLock<Box<LossTokens>>,
+}
+
+/// Grants that stand and fall together.
+#[derive(Debug)]
+struct LeaseGroup {
+    members: Vec<Weak<LeaseState>>,
+    tokens: OnceLock<Box<LossTokens>>,
 }
 
 impl LeaseState {
@@ -38,12 +47,16 @@ impl LeaseState {
             lost: CancellationToken::new(),
             time_is_up: Notify::new(),
             group: OnceLock::new(),
+            tokens: OnceLock::new(),
         }
     }
 
     /// Makes one lease of several grants, with the limits of `options` counted from `now`.
     pub(crate) fn join(members: &[&Arc<Self>], options: &LockOptions, now: Time) {
-        let group: Arc<[_]> = members.iter().copied().map(Arc::downgrade).collect();
+        let group = Arc::new(LeaseGroup {
+            members: members.iter().copied().map(Arc::downgrade).collect(),
+            tokens: OnceLock::new(),
+        });
         for member in members {
             let _ = member.group.set(group.clone());
         }
@@ -57,8 +70,17 @@ impl LeaseState {
     }
 
     pub(super) fn group(&self) -> impl Iterator<Item = Arc<Self>> {
-        let members = self.group.get().into_iter().flat_map(|group| group.iter());
+        let members = self
+            .group
+            .get()
+            .into_iter()
+            .flat_map(|group| &group.members);
         members.filter_map(Weak::upgrade)
+    }
+
+    /// The members of a group share theirs.
+    pub(crate) fn tokens(&self) -> &OnceLock<Box<LossTokens>> {
+        self.group.get().map_or(&self.tokens, |group| &group.tokens)
     }
 
     pub(crate) fn update<T>(&self, now: Time, change: impl FnOnce(&mut Deadline) -> T) -> T {
@@ -66,6 +88,9 @@ impl LeaseState {
         if let Some(reason) = ended {
             for member in self.group() {
                 member.update_alone(|deadline| deadline.lose(now, reason));
+            }
+            if let Some(tokens) = self.tokens().get() {
+                tokens.cancel_all();
             }
         }
         result

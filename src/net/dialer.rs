@@ -30,16 +30,20 @@ pub(super) struct Dialer {
     last_started: Option<Time>,
     /// The least time that a connection has taken to open.
     quickest: Option<Duration>,
+    /// The last attempt to end was a failure.
+    has_failed: bool,
 }
 
 impl Dialer {
-    pub(super) fn new(endpoint: Endpoint) -> Self {
+    pub(super) fn new(mut endpoint: Endpoint) -> Self {
+        endpoint.resolver.keep_spares();
         Self {
             endpoint,
             attempts: Vec::new(),
             attempts_started: 0,
             last_started: None,
             quickest: None,
+            has_failed: false,
         }
     }
 
@@ -59,7 +63,10 @@ impl Dialer {
         }
         self.last_started = Some(now);
         self.attempts.truncate(1);
-        let endpoint = self.endpoint.clone();
+        let mut endpoint = self.endpoint.clone();
+        // Well before the attempt is restarted.
+        endpoint.resolver.patience = Some(timeout.min(endpoint.timeout) / 3);
+        endpoint.resolver.moves_on = self.has_failed || !self.attempts.is_empty();
         self.attempts_started += 1;
         self.attempts.push(Dial {
             number: self.attempts_started,
@@ -75,6 +82,7 @@ impl Dialer {
                 continue;
             };
             let dial = self.attempts.remove(index);
+            self.has_failed = result.is_err();
             if result.is_ok() {
                 let took = now.since(dial.started);
                 self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));

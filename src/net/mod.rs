@@ -17,15 +17,18 @@ mod discovery;
 mod endpoint;
 mod inbox;
 mod link;
+mod lookup;
 mod progress;
 mod pubsub;
 mod replication;
+mod reserve;
 mod resolver;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;
 mod single;
 mod socket;
 mod subscriber;
+mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 mod topology;

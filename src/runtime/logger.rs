@@ -1,7 +1,8 @@
 //! Calls the application's `tracing` subscriber on behalf of the client's thread.
 //!
-//! A subscriber may block, on a full pipe or a locked stderr, and renewals must not wait for it. So
-//! that thread hands its events to a second one, which starts when there is first something to log.
+//! A subscriber may block, on a full pipe or a locked stderr, or panic, and renewals must not suffer.
+//! So that thread hands its events to a second one, which starts when there is first something to
+//! log. Cloning or dropping a span runs a subscriber's code too, and so can dropping a `Dispatch`.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -9,13 +10,21 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
+use tracing::dispatcher::{self, DefaultGuard, WeakDispatch};
 use tracing::level_filters::LevelFilter;
-use tracing::{Dispatch, Level, Span, dispatcher};
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, Level, Span};
 
-/// Events beyond this many are dropped while the subscriber is behind.
+use super::pool::contain;
+
+/// While this many jobs wait for the subscriber, events are dropped and new claims get no span. Only
+/// the spans of claims that were open by then can still join the backlog.
 const MAX_BACKLOG: usize = 10_000;
 /// How long a client that stops waits for its last events to be written.
 const LAST_FLUSH: Duration = Duration::from_millis(100);
+
+/// Where `tracing` keeps the default of a thread that has set none. That one is never dropped.
+static GLOBAL_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
 type LogJob = Box<dyn FnOnce() + Send>;
 
@@ -23,114 +32,198 @@ thread_local! {
     static LOGGER: RefCell<Option<Logger>> = const { RefCell::new(None) };
 }
 
+/// How many jobs wait for one client's logging thread.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LogBacklog(Arc<AtomicUsize>);
+
+impl LogBacklog {
+    fn is_full(&self) -> bool {
+        self.0.load(Relaxed) >= MAX_BACKLOG
+    }
+}
+
 struct Logger {
-    jobs: Sender<LogJob>,
-    backlog: Arc<AtomicUsize>,
+    /// Where the events about the client as a whole go.
+    client: LogTarget,
+    backlog: LogBacklog,
     dropped: usize,
-    /// Disconnects when the thread has done its last job.
-    done: Receiver<()>,
+    /// The thread's jobs, and a channel that disconnects when it has done the last.
+    thread: Option<(Sender<LogJob>, Receiver<()>)>,
 }
 
 impl Logger {
-    fn start() -> Self {
+    fn start_thread(&self) -> Option<(Sender<LogJob>, Receiver<()>)> {
         let ((jobs, inbound), (working, done)) = (channel::<LogJob>(), channel());
-        let backlog = Arc::new(AtomicUsize::new(0));
-        let left = backlog.clone();
-        // Without the thread, jobs are dropped, which is all that could be done with them.
-        let _ = std::thread::Builder::new()
-            .name("leasehold-log".into())
-            .spawn(move || {
-                for job in inbound {
-                    job();
-                    left.fetch_sub(1, Relaxed);
-                }
-                drop(working);
-            });
-        Self {
-            jobs,
-            backlog,
-            dropped: 0,
-            done,
-        }
+        let backlog = self.backlog.clone();
+        let thread = std::thread::Builder::new().name("leasehold-log".into());
+        let started = thread.spawn(move || {
+            find_global();
+            for job in inbound {
+                contain(job);
+                backlog.0.fetch_sub(1, Relaxed);
+            }
+            drop(working);
+        });
+        started.ok().map(|_| (jobs, done))
     }
 
-    fn push(&self, job: impl FnOnce() + Send + 'static) {
-        self.backlog.fetch_add(1, Relaxed);
-        let _ = self.jobs.send(Box::new(job));
+    /// Gives the job back if the process is out of threads.
+    fn push(&mut self, job: LogJob) -> Result<(), LogJob> {
+        self.thread = self.thread.take().or_else(|| self.start_thread());
+        let Some((jobs, _)) = &self.thread else {
+            return Err(job);
+        };
+        self.backlog.0.fetch_add(1, Relaxed);
+        jobs.send(job).map_err(|unsent| unsent.0)
+    }
+
+    fn write(&mut self, target: LogTarget, event: impl FnOnce() + Send + 'static) {
+        let dropped = self.dropped;
+        let job = move || {
+            if dropped > 0 {
+                let message = "events were dropped while the subscriber was behind";
+                target.call(|| tracing::warn!(dropped, "{message}"));
+            }
+            target.call(event);
+        };
+        let is_queued = !self.backlog.is_full() && self.push(Box::new(job)).is_ok();
+        self.dropped = if is_queued { 0 } else { dropped + 1 };
     }
 }
 
 fn with_logger(act: impl FnOnce(&mut Logger)) {
-    LOGGER.with_borrow_mut(|logger| act(logger.get_or_insert_with(Logger::start)));
+    let _ = LOGGER.try_with(|logger| logger.borrow_mut().as_mut().map(act));
 }
 
 fn is_enabled(level: Level) -> bool {
     level <= LevelFilter::current()
 }
 
+fn address(dispatch: &Dispatch) -> usize {
+    std::ptr::from_ref(dispatch).addr()
+}
+
+/// To be called on a thread that has set no default.
+fn find_global() {
+    GLOBAL_ADDRESS.store(dispatcher::get_default(address), Relaxed);
+}
+
+/// Makes this a client's thread, whose [`log`] goes to `client`. Dropping the result flushes it.
+pub(super) fn install(client: Trace, backlog: LogBacklog) -> impl Sized {
+    find_global();
+    LOGGER.set(Some(Logger {
+        client: client.0.clone(),
+        backlog,
+        dropped: 0,
+        thread: None,
+    }));
+    scopeguard::guard(client, |client| {
+        with_logger(|logger| logger.client = LogTarget::Global);
+        drop(client);
+        if let Some((jobs, done)) = LOGGER.take().and_then(|logger| logger.thread) {
+            drop(jobs);
+            let _ = done.recv_timeout(LAST_FLUSH);
+        }
+    })
+}
+
+/// Keeps the global subscriber from hearing what a dependency such as rustls logs on this thread.
+///
+/// It waits until there is a subscriber, since a default turns off `tracing`'s fallback to `log`.
+/// Under `tokio_unstable`, tokio's own spans would be disabled here for the whole process.
+#[allow(unexpected_cfgs)]
+pub(super) fn mute_dependencies() -> Option<DefaultGuard> {
+    (is_enabled(Level::ERROR) && !cfg!(tokio_unstable)).then(|| {
+        find_global();
+        dispatcher::set_default(&Dispatch::none())
+    })
+}
+
 /// Logs something about the client as a whole. `event` is one call of `tracing`, at `level`.
 pub(crate) fn log(level: Level, event: impl FnOnce() + Send + 'static) {
     if is_enabled(level) {
-        write(dispatcher::get_default(Dispatch::clone), event);
+        with_logger(|logger| logger.write(logger.client.clone(), event));
     }
 }
 
-fn write(dispatch: Dispatch, event: impl FnOnce() + Send + 'static) {
-    with_logger(|logger| {
-        if logger.backlog.load(Relaxed) >= MAX_BACKLOG {
-            logger.dropped += 1;
-            return;
-        }
-        let dropped = std::mem::take(&mut logger.dropped);
-        logger.push(move || {
-            dispatcher::with_default(&dispatch, || {
-                if dropped > 0 {
-                    tracing::warn!(
-                        dropped,
-                        "events were dropped while the subscriber was behind"
-                    );
+/// Cloning this runs no code of the subscriber's, and nor does dropping it before its [`Trace`].
+#[derive(Clone)]
+enum LogTarget {
+    Global,
+    Scoped(Arc<(Span, Dispatch)>),
+    /// A subscriber that was behind, and so is owed no closing.
+    Weak(WeakDispatch),
+}
+
+impl LogTarget {
+    fn call(&self, event: impl FnOnce()) {
+        match self {
+            Self::Global => contain(event),
+            Self::Weak(weak) => {
+                if let Some(dispatch) = weak.upgrade() {
+                    dispatcher::with_default(&dispatch, || contain(event));
                 }
-                event();
-            });
-        });
-    });
-}
-
-/// Ends this thread's logger.
-pub(super) fn flush() {
-    if let Some(Logger { jobs, done, .. }) = LOGGER.take() {
-        drop(jobs);
-        let _ = done.recv_timeout(LAST_FLUSH);
+            }
+            // A guard would exit the span during a panic, where a second one aborts the process.
+            Self::Scoped(scope) => dispatcher::with_default(&scope.1, || {
+                contain(|| _ = scope.0.with_subscriber(|(id, it)| it.enter(id)));
+                contain(event);
+                contain(|| _ = scope.0.with_subscriber(|(id, it)| it.exit(id)));
+            }),
+        }
     }
 }
 
-/// A claim's span and its caller's subscriber, which the client's thread would not otherwise have.
-pub(super) struct Trace {
-    span: Span,
-    dispatch: Dispatch,
-}
+/// A caller's subscriber and span, which the client's thread would not otherwise have.
+pub(super) struct Trace(LogTarget);
 
 impl Trace {
-    pub(super) fn under_caller(lock: &str) -> Self {
-        Self {
-            span: tracing::debug_span!("claim", lock).or_current(),
-            dispatch: dispatcher::get_default(Dispatch::clone),
+    pub(super) fn of_client() -> Self {
+        Self::new(Span::none())
+    }
+
+    pub(super) fn of_claim(lock: &str, backlog: &LogBacklog) -> Self {
+        match backlog.is_full() {
+            true => Self(LogTarget::Weak(dispatcher::get_default(
+                Dispatch::downgrade,
+            ))),
+            false => Self::new(tracing::debug_span!("claim", lock).or_current()),
         }
     }
 
-    /// As [`log`], inside the claim's span.
+    fn new(span: Span) -> Self {
+        let is_global = |it: &Dispatch| address(it) == GLOBAL_ADDRESS.load(Relaxed);
+        if span.is_disabled() && dispatcher::get_default(is_global) {
+            return Self(LogTarget::Global);
+        }
+        let dispatch = dispatcher::get_default(Dispatch::clone);
+        if span.is_disabled() && !is_enabled(Level::ERROR) && dispatch.is::<NoSubscriber>() {
+            return Self(LogTarget::Global);
+        }
+        Self(LogTarget::Scoped(Arc::new((span, dispatch))))
+    }
+
+    /// As [`log`], inside the span.
     pub(super) fn log(&self, level: Level, event: impl FnOnce() + Send + 'static) {
         if is_enabled(level) {
-            let span = self.span.clone();
-            write(self.dispatch.clone(), move || span.in_scope(event));
+            with_logger(|logger| logger.write(self.0.clone(), event));
         }
     }
+}
 
-    /// Closing a span calls the subscriber too.
-    pub(super) fn close(&mut self) {
-        if !self.span.is_disabled() {
-            let span = std::mem::replace(&mut self.span, Span::none());
-            with_logger(|logger| logger.push(move || drop(span)));
-        }
+impl Drop for Trace {
+    /// Closes the span after its events, and under its own subscriber: a registry closes the span's
+    /// parent through the default one.
+    fn drop(&mut self) {
+        let LogTarget::Scoped(scope) = std::mem::replace(&mut self.0, LogTarget::Global) else {
+            return;
+        };
+        let close: LogJob = Box::new(move || {
+            let dispatch = scope.1.clone();
+            dispatcher::with_default(&dispatch, || contain(|| drop(scope)));
+        });
+        let mut unsent = Some(close);
+        with_logger(|logger| unsent = unsent.take().and_then(|job| logger.push(job).err()));
+        unsent.into_iter().for_each(contain);
     }
 }

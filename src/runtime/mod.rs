@@ -2,14 +2,20 @@
 //!
 //! The thread is the client's own, so nothing that the application does to its runtime can delay a
 //! renewal or a release. It also keeps every deadline, so the callers' futures need no timer.
+//! It runs none of the application's code, which could block or panic.
 
 mod clock;
 mod logger;
 mod metrics;
+mod pool;
+#[cfg(feature = "metrics")]
+mod samples;
 mod spin;
+mod state;
 mod telemetry;
 mod thread;
 mod transport;
+mod wakers;
 mod watchdog;
 
 pub(crate) use self::clock::Clock;
@@ -17,5 +23,8 @@ pub(crate) use self::logger::log;
 pub(crate) use self::metrics::Metrics;
 #[cfg(feature = "cache")]
 pub(crate) use self::metrics::report_cache_request;
+pub(crate) use self::pool::contain;
+pub(crate) use self::state::ThreadState;
 pub(crate) use self::transport::Transport;
+pub(crate) use self::wakers::KnownExecutor;
 pub(crate) use self::watchdog::{ClaimHandle, Watchdog};

@@ -1,20 +1,65 @@
 //! Turns a claim's events into logs and metrics.
 
+#[cfg(feature = "metrics")]
+use std::sync::Arc;
+
 use tracing::Level;
 
-use super::logger::Trace;
+use super::logger::{LogBacklog, Trace};
 use super::metrics::Metrics;
+#[cfg(feature = "metrics")]
+use super::samples::{ClaimSamples, SampleQueue};
+use super::state::ThreadState;
 use crate::engine::{Acquisition, ClaimEvent, Observer};
 use crate::error::{Error, LossReason};
-use crate::protocol::Lock;
+use crate::protocol::{Id, Lock};
 
-pub(super) struct Telemetry(pub(super) Trace, pub(super) Metrics);
+/// What the claims of one client share for their logs and metrics.
+#[derive(Clone)]
+pub(super) struct Reporter {
+    pub(super) backlog: LogBacklog,
+    #[cfg(feature = "metrics")]
+    pub(super) samples: Arc<SampleQueue>,
+}
+
+#[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+impl Reporter {
+    pub(super) fn new(metrics: Metrics, thread: &ThreadState) -> Self {
+        Self {
+            backlog: LogBacklog::default(),
+            #[cfg(feature = "metrics")]
+            samples: SampleQueue::new(metrics, thread.pool.clone()),
+        }
+    }
+
+    /// To be called on the thread of the claim's caller.
+    pub(super) fn observer(&self, id: Id, lock: &str) -> Telemetry {
+        Telemetry {
+            trace: Trace::of_claim(lock, &self.backlog),
+            #[cfg(feature = "metrics")]
+            samples: ClaimSamples::new(id, self.samples.clone()),
+        }
+    }
+
+    /// To be called by a claim's caller when it has had an answer.
+    pub(super) fn answered(&self, id: Id) {
+        #[cfg(feature = "metrics")]
+        self.samples.record_own(id);
+    }
+}
+
+pub(super) struct Telemetry {
+    trace: Trace,
+    #[cfg(feature = "metrics")]
+    samples: ClaimSamples,
+}
 
 impl Observer for Telemetry {
     #[inline]
     fn observe(&self, lock: &Lock, event: ClaimEvent<'_>) {
-        let Self(trace, metrics) = self;
-        metrics.report(lock, event);
+        #[cfg(feature = "metrics")]
+        self.samples.push(lock, event);
+        let trace = &self.trace;
         let warn = |token: u64, error: &Error, message: &'static str| {
             let (key, error) = (lock.key.clone(), error.clone());
             let event = move || tracing::warn!(lock = key.name(), token, %error, "{message}");
@@ -43,9 +88,5 @@ impl Observer for Telemetry {
             }
             _ => {}
         }
-    }
-
-    fn close(&mut self) {
-        self.0.close();
     }
 }

@@ -1,20 +1,26 @@
 //! The client's thread: one task that feeds the engine with events, the time and commands.
 
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::thread::ThreadId;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tracing::Level;
 
 use super::clock::Clock;
-use super::logger;
+use super::logger::{self, Trace};
 use super::spin::{Spinner, Work};
-use super::telemetry::Telemetry;
+use super::state::ThreadState;
+use super::telemetry::{Reporter, Telemetry};
 use super::transport::Transport;
+use super::wakers::KnownExecutor;
 use crate::engine::{Command, Engine};
 use crate::time::Time;
 
@@ -28,20 +34,24 @@ pub(super) enum ThreadCommand {
     Engine(Command<Telemetry>),
     /// Work that needs a runtime, but not the engine.
     Spawn(BoxFuture<'static, ()>),
+    /// Runs between two steps of the engine.
+    Call(Box<dyn FnOnce() + Send>),
 }
 
 pub(super) struct Driver {
     pub(super) engine: Engine<Telemetry>,
     pub(super) transports: Vec<Box<dyn Transport>>,
     pub(super) clock: Clock,
+    pub(super) state: Arc<ThreadState>,
+    pub(super) reporter: Reporter,
 }
 
 impl Driver {
-    /// Starts the thread, which calls `stopped` when it has closed its connections.
+    /// Starts the thread, which drops `exit` when it has closed its connections.
     pub(super) fn spawn(
         self,
         commands: UnboundedReceiver<ThreadCommand>,
-        stopped: impl FnOnce() + Send + 'static,
+        exit: impl Send + 'static,
     ) -> std::io::Result<ThreadId> {
         // The blocking threads serve only DNS look-ups, which are limited for each host.
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -52,26 +62,52 @@ impl Driver {
             .build()?;
         // A plain drop would wait for those look-ups, and would panic inside the caller's runtime.
         let runtime = scopeguard::guard(runtime, Runtime::shutdown_background);
-        let caller = tracing::dispatcher::get_default(tracing::Dispatch::clone);
+        let trace = Trace::of_client();
         let builder = std::thread::Builder::new().name("leasehold".into());
         let thread = builder.spawn(move || {
-            scopeguard::defer!(stopped());
-            let is_set = !caller.is::<tracing::subscriber::NoSubscriber>();
-            let _subscriber = is_set.then(|| tracing::dispatcher::set_default(&caller));
+            let (state, reporter) = (self.state.clone(), self.reporter.clone());
+            scopeguard::defer! {
+                state.pool.close();
+                state.stopped.cancel();
+                drop(exit);
+            }
+            let _logger = logger::install(trace, reporter.backlog.clone());
+            (runtime.handle()).block_on(learn(KnownExecutor::TokioMultiThreadBlockOn));
+            runtime.block_on(learn(KnownExecutor::TokioCurrentThreadBlockOn));
+            #[cfg(feature = "metrics")]
+            runtime.spawn(reporter.samples.clone().sweep());
             // Waking a spawned task from its own thread costs no system call, unlike `block_on`'s.
-            let _ = runtime.block_on(runtime.spawn(self.serve(commands)));
+            let _ = runtime.block_on(runtime.spawn(self.run(commands)));
             drop(runtime);
-            logger::flush();
+            #[cfg(feature = "metrics")]
+            reporter.samples.flush();
         })?;
         Ok(thread.thread().id())
     }
 
-    async fn serve(mut self, mut inbound: UnboundedReceiver<ThreadCommand>) {
+    async fn run(mut self, mut inbound: UnboundedReceiver<ThreadCommand>) {
+        learn(KnownExecutor::TokioTask).await;
+        // Caught while the engine is still there, since dropping that is what tells the callers.
+        let serving = AssertUnwindSafe(self.serve(&mut inbound));
+        if let Err(payload) = serving.catch_unwind().await {
+            let panic = self.state.record_panic(&*payload).to_owned();
+            let event = move || tracing::error!(panic, "the client's thread has panicked");
+            logger::log(Level::ERROR, event);
+        }
+        // Merely dropping the receiver would strand a command that is being sent at this moment,
+        // and with it the caller that waits for its answer.
+        inbound.close();
+        while inbound.recv().await.is_some() {}
+    }
+
+    async fn serve(&mut self, inbound: &mut UnboundedReceiver<ThreadCommand>) {
+        let mut muted = None;
         let (mut commands, mut events) = (Vec::new(), vec![Vec::new(); self.transports.len()]);
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
         let (mut alarm_at, mut spinner) = (Time::NEVER, Spinner::default());
 
         poll_fn(|cx| {
+            muted = muted.take().or_else(logger::mute_dependencies);
             // The time is read first, and replies come before timers, so that nothing is given up
             // on without a look at what has arrived by then.
             let (now, mut work) = (self.clock.now(), None);
@@ -96,6 +132,7 @@ impl Driver {
                     ThreadCommand::Engine(it) => self.engine.on_command(now, it, outbox),
                     ThreadCommand::Spawn(_) if self.engine.is_closing() => {}
                     ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
+                    ThreadCommand::Call(call) => call(),
                 }
             }
             let mut wake = self.engine.next_wake();
@@ -132,10 +169,13 @@ impl Driver {
             Poll::Pending
         })
         .await;
-
-        // Merely dropping the receiver would strand a command that is being sent at this moment,
-        // and with it the caller that waits for its answer.
-        inbound.close();
-        while inbound.recv().await.is_some() {}
     }
+}
+
+async fn learn(executor: KnownExecutor) {
+    poll_fn(|cx| {
+        executor.learn(cx.waker());
+        Poll::Ready(())
+    })
+    .await;
 }

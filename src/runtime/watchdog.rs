@@ -1,16 +1,18 @@
 //! The handle through which every other thread reaches the client's.
 
+use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 
 use super::clock::Clock;
-use super::logger::Trace;
 use super::metrics::Metrics;
-use super::telemetry::Telemetry;
+use super::state::ThreadState;
+use super::telemetry::{Reporter, Telemetry};
 use super::thread::{Driver, ThreadCommand};
 use super::transport::Transport;
 use crate::engine::{Acquisition, Command, Engine, EngineOptions, LeaseState, LockOptions};
@@ -22,15 +24,14 @@ use crate::protocol::{Id, Op, Response};
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 /// A client's thread. Dropping this flushes the pending releases and stops the thread.
-#[derive(Debug)]
 pub(crate) struct Watchdog {
     pub(crate) clock: Clock,
     /// The longest that a key may be given to live.
     pub(crate) max_ttl: Duration,
-    metrics: Metrics,
+    pub(crate) state: Arc<ThreadState>,
+    reporter: Reporter,
     commands: mpsc::UnboundedSender<ThreadCommand>,
     next_id: AtomicU64,
-    stopped: CancellationToken,
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
     thread: std::thread::ThreadId,
@@ -45,27 +46,30 @@ impl Watchdog {
     ) -> Result<Arc<Self>, Error> {
         let (commands, inbound) = mpsc::unbounded_channel();
         let (exit, exited) = std::sync::mpsc::channel();
-        let stopped = CancellationToken::new();
-        let signals = (stopped.clone().drop_guard(), exit);
+        let cannot_start = |error| {
+            let cause = format!("cannot start the client's thread: {error}");
+            let remedy = "raise the process's limits, or share one client";
+            Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
+        };
+        let state = Arc::new(ThreadState::new().map_err(cannot_start)?);
+        let reporter = Reporter::new(metrics, &state);
         let max_ttl = (options.redlock.as_ref()).map_or(Duration::MAX, |it| it.max_ttl);
         let engine = Engine::new(options);
         let driver = Driver {
             engine,
             transports,
             clock,
+            state: state.clone(),
+            reporter: reporter.clone(),
         };
-        let thread = driver.spawn(inbound, || drop(signals)).map_err(|error| {
-            let cause = format!("cannot start the client's thread: {error}");
-            let remedy = "raise the process's limits, or share one client";
-            Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
-        })?;
+        let thread = driver.spawn(inbound, exit).map_err(cannot_start)?;
         Ok(Arc::new(Self {
             clock,
             max_ttl,
-            metrics,
+            state,
+            reporter,
             commands,
             next_id: AtomicU64::new(1),
-            stopped,
             exited: Mutex::new(exited),
             thread,
         }))
@@ -78,9 +82,11 @@ impl Watchdog {
         wait: Wait,
         guard: impl FnOnce(Arc<LeaseState>, ClaimHandle) -> T,
     ) -> Result<Acquisition<T>, Error> {
+        self.check_process()
+            .map_err(|it| it.about(options.name()))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
-        let telemetry = Telemetry(Trace::under_caller(options.name()), self.metrics);
+        let telemetry = self.reporter.observer(id, options.name());
         let claim = NewClaim {
             id,
             options: options.clone(),
@@ -89,8 +95,8 @@ impl Watchdog {
         };
         self.send(Command::Acquire(Box::new((claim, telemetry))));
         let mut handle = ClaimHandle(self.clone(), Some(id));
-        let closed = |_| Err(Error::closed().about(options.name()));
-        let over = match answer.await.unwrap_or_else(closed) {
+        let answer = self.receive(answer, Some(id)).await;
+        let over = match answer.unwrap_or_else(|it| Err(it.about(options.name()))) {
             Ok(Acquisition::Granted(lease)) => {
                 return Ok(Acquisition::Granted(guard(lease, handle)));
             }
@@ -106,7 +112,7 @@ impl Watchdog {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
         self.send(Command::Query(id, Box::new(op), answer_to));
-        answer.await.unwrap_or_else(|_| Err(Error::closed()))
+        self.receive(answer, None).await?
     }
 
     /// Runs `work` on the client's thread, so that the caller needs no runtime. Dropping the future
@@ -122,8 +128,14 @@ impl Watchdog {
                 () = answer_to.closed() => {}
             }
         });
-        let _ = self.commands.send(ThreadCommand::Spawn(task));
-        answer.await.map_err(|_| Error::closed())
+        self.send_to_thread(ThreadCommand::Spawn(task));
+        // Dropping the receiver wakes the task.
+        let mut answer = scopeguard::guard(answer, |answer| {
+            if self.state.is_forked() {
+                std::mem::forget(answer);
+            }
+        });
+        self.receive(&mut *answer, None).await
     }
 
     /// Drops `work` once the `limit` has passed on the client's thread, so that the caller needs no
@@ -149,23 +161,75 @@ impl Watchdog {
 
     pub(crate) async fn shutdown(&self) {
         self.send(Command::Shutdown(Duration::MAX));
-        self.stopped.cancelled().await;
+        if !self.state.is_forked() {
+            self.state.wait(pin!(self.state.stopped.cancelled())).await;
+        }
     }
 
-    /// A command for a thread that has stopped is dropped, which its listener hears as `Closed`.
+    /// Fails in a child of the process that made the client.
+    pub(crate) fn check_process(&self) -> Result<(), Error> {
+        match self.state.is_forked() {
+            true => Err(Error::forked()),
+            false => Ok(()),
+        }
+    }
+
+    /// Waits for the thread's answer to a command, which may be about a `claim`.
+    async fn receive<T>(
+        &self,
+        answer: impl Future<Output = Result<T, RecvError>> + Unpin,
+        claim: Option<Id>,
+    ) -> Result<T, Error> {
+        let Some(Ok(answer)) = self.state.wait(answer).await else {
+            return Err(Box::pin(self.why_closed()).await);
+        };
+        claim.into_iter().for_each(|id| self.reporter.answered(id));
+        Ok(answer)
+    }
+
+    async fn why_closed(&self) -> Error {
+        // A panic drops the answers in its way before it is caught, and later commands after that.
+        let (reached, has_reached) = oneshot::channel::<()>();
+        self.send_to_thread(ThreadCommand::Call(Box::new(|| drop(reached))));
+        self.state.wait(has_reached).await;
+        self.state.failure().unwrap_or_else(Error::closed)
+    }
+
     fn send(&self, command: Command<Telemetry>) {
-        let _ = self.commands.send(ThreadCommand::Engine(command));
+        self.send_to_thread(ThreadCommand::Engine(command));
+    }
+
+    /// A command for a thread that is not there is dropped, which its listener hears as `Closed`.
+    fn send_to_thread(&self, command: ThreadCommand) {
+        if !self.state.is_forked() {
+            let _ = self.commands.send(command);
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn panic(&self, message: &'static str) {
+        self.send_to_thread(ThreadCommand::Call(Box::new(move || panic!("{message}"))));
     }
 }
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
+        if self.state.is_forked() {
+            // Dropping the last sender would wake the parent's thread.
+            return std::mem::forget(self.commands.clone());
+        }
         self.send(Command::Shutdown(LAST_FLUSH * 9 / 10));
-        // A waker that owns the last handle may be dropped on the thread itself.
+        // Work that was spawned on the thread may own the last handle.
         if std::thread::current().id() != self.thread {
             let exited = self.exited.get_mut();
             let _ = (exited.unwrap_or_else(PoisonError::into_inner)).recv_timeout(LAST_FLUSH);
         }
+    }
+}
+
+impl fmt::Debug for Watchdog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Watchdog").field(&self.state).finish()
     }
 }
 
@@ -178,7 +242,20 @@ impl ClaimHandle {
         (self.1.iter()).for_each(|&id| self.0.send(Command::LimitsChanged(id)));
     }
 
-    pub(crate) fn end(&mut self, release: Option<Release>) {
+    /// Ends the claim at once. The future says how its release went.
+    pub(crate) fn release(
+        &mut self,
+        with_write: Option<Box<Op>>,
+    ) -> impl Future<Output = Result<Result<(), Error>, Error>> {
+        let (id, (answer_to, answer)) = (self.1, oneshot::channel());
+        self.end(Some(Release {
+            answer_to,
+            with_write,
+        }));
+        self.0.receive(answer, id)
+    }
+
+    fn end(&mut self, release: Option<Release>) {
         if let Some(id) = self.1.take() {
             self.0.send(Command::End(id, release));
         }

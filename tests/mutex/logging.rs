@@ -2,9 +2,13 @@
 
 use std::error::Error as _;
 use std::iter::successors;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use leasehold::{Error, LossReason};
-use tracing::{Instrument, Level, info_span};
+use tracing::instrument::WithSubscriber;
+use tracing::{Id, Instrument, Level, Subscriber, info_span};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::support::*;
 
@@ -221,4 +225,29 @@ async fn a_subscriber_that_blocks_delays_no_renewal() {
     drop(blocked);
 
     assert!(was_kept);
+}
+
+#[tokio::test]
+async fn spans_close_under_their_own_scoped_subscriber() {
+    if ran_in_own_process() {
+        return;
+    }
+    struct Closings(Arc<AtomicUsize>);
+    impl<S: Subscriber> Layer<S> for Closings {
+        fn on_close(&self, _: Id, _: Context<'_, S>) {
+            self.0.fetch_add(1, SeqCst);
+        }
+    }
+    let (redis, closed) = (Redis::start(), Arc::new(AtomicUsize::new(0)));
+    let mutex = redis.client().await.mutex("job");
+    let subscriber = tracing_subscriber::registry().with(Closings(closed.clone()));
+    let locking = async { hold(&mutex).instrument(info_span!("caller")).await };
+    let guard = locking.with_subscriber(subscriber).await;
+
+    guard.release().await.unwrap();
+
+    eventually("the claim's span and its parent to close", || {
+        closed.load(SeqCst) == 2
+    })
+    .await;
 }

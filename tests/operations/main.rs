@@ -1,5 +1,6 @@
 //! Metrics, and use from synchronous code.
 
+mod bad_recorder;
 mod blocking;
 mod metrics;
 #[path = "../support/mod.rs"]
