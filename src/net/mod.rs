@@ -22,15 +22,18 @@ mod known_cluster;
 #[cfg(feature = "sentinel")]
 mod known_primary;
 mod link;
+mod lookup;
 mod progress;
 mod pubsub;
 mod replication;
+mod reserve;
 mod resolver;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod router;
 mod single;
 mod socket;
 mod subscriber;
+mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 mod topology;
