@@ -14,7 +14,6 @@ mod claim;
 mod command;
 mod context;
 mod deadline;
-
 mod input;
 mod lease;
 mod lines;
@@ -34,7 +33,6 @@ use indexmap::IndexMap;
 use self::broadcast::{Broadcasts, News};
 use self::claim::Claim;
 use self::context::{ClientState, Context};
-
 use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;

@@ -10,7 +10,6 @@ use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, Pipeline, RedisConnectionInfo, RedisResult, Value,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
@@ -18,8 +17,8 @@ use tracing::Level;
 use super::known_cluster::KnownCluster;
 #[cfg(feature = "sentinel")]
 use super::known_primary::KnownPrimary;
-use super::progress::Progress;
 use super::resolver::Resolver;
+use super::socket::{Activity, Socket};
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
 use super::url::Target;
@@ -82,7 +81,7 @@ pub(super) struct Connection {
     pub(super) per_slot: bool,
     /// Different names are known to lead to one server, as far as `per_slot` allows.
     pub(super) may_batch: bool,
-    pub(super) progress: Progress,
+    pub(super) activity: Activity,
     driver: AbortOnDropHandle<()>,
 }
 
@@ -149,6 +148,38 @@ impl Endpoint {
         }
     }
 
+    pub(super) async fn socket(&self) -> Result<(Box<dyn Socket>, Activity), Error> {
+        let activity = Activity::new();
+        let opening = async {
+            std::io::Result::<Box<dyn Socket>>::Ok(match self.address() {
+                ConnectionAddr::Tcp(host, port) => {
+                    let socket = self.resolver.connect(host, *port).await?;
+                    socket.set_nodelay(true)?;
+                    let socket = activity.watch(socket);
+                    #[cfg(feature = "tls")]
+                    if let Some(tls) = &self.tls {
+                        return Ok(Box::new(tls.secure(host, socket).await?) as Box<dyn Socket>);
+                    }
+                    Box::new(socket)
+                }
+                #[cfg(unix)]
+                ConnectionAddr::Unix(path) => {
+                    Box::new(activity.watch(tokio::net::UnixStream::connect(path).await?))
+                }
+                _ => return Err(std::io::ErrorKind::Unsupported.into()),
+            })
+        };
+        let socket = opening.await.map_err(|error| {
+            #[cfg(feature = "tls")]
+            if let Some(refusal) = tls::refusal(self.address(), &error) {
+                return refusal;
+            }
+            Error::unavailable(format!("cannot connect to {}: {error}", self.address()))
+                .caused_by(error)
+        })?;
+        Ok((socket, activity))
+    }
+
     /// Connects and logs in, with no limit on the time.
     pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
         self.log_in_on(self.socket().await?, config).await
@@ -156,10 +187,7 @@ impl Endpoint {
 
     pub(super) async fn log_in_on(
         &self,
-        (socket, progress): (
-            impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-            Progress,
-        ),
+        (socket, activity): (Box<dyn Socket>, Activity),
         config: AsyncConnectionConfig,
     ) -> Result<Connection, Error> {
         let config = config.set_response_timeout(None);
@@ -171,7 +199,7 @@ impl Endpoint {
             run_id: None,
             per_slot: self.role == ExpectedRole::Shard,
             may_batch: true,
-            progress,
+            activity,
             driver,
         })
     }

@@ -75,7 +75,7 @@ impl Endpoint {
             // A proxy that answers for itself may have a route for names that the probe has not tried.
             let is_proxy = role_in(about).is_none();
             connection.may_batch = !is_proxy && sighting.placement != Placement::Unknown;
-            connection.per_slot = sighting.placement == Placement::PerSlot || !connection.may_batch;
+            connection.per_slot = sighting.placement == Placement::PerSlot;
             process = process.or(sighting.process);
         }
         #[cfg(feature = "cluster")]

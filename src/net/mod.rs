@@ -23,7 +23,6 @@ mod known_cluster;
 mod known_primary;
 mod link;
 mod lookup;
-mod progress;
 mod pubsub;
 mod replication;
 mod reserve;
@@ -37,6 +36,8 @@ mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 mod topology;
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+mod unrouted;
 mod url;
 
 pub(crate) use admin::{AdminConnection, Node, NodeRole};

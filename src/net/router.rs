@@ -8,21 +8,21 @@
 //! 3. No reply counts from a server that is known to be deposed. Its link is dropped, and what was
 //!    in flight has an unknown outcome. Every claim then asks the successor how it stands.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Context;
 
 use redis::ConnectionAddr;
 use tracing::Level;
 
-use super::backlog::QueuedRequest;
+use super::backlog::{QueuedRequest, STEP};
 use super::channels::Subscriptions;
 use super::discovery::{Discovery, SLOTS, SlotMap};
 use super::endpoint::Endpoint;
 use super::inbox::Inbox;
 use super::link::Link;
+use super::unrouted::Unrouted;
 use crate::error::Error;
-use crate::protocol::{Event, Key, Keyspace, Outcome, Request, RequestTag};
+use crate::protocol::{Event, Key, Keyspace, Replay, Request, RequestTag};
 use crate::runtime::{Transport, log};
 use crate::time::Time;
 
@@ -36,8 +36,9 @@ pub(super) struct Router {
     owners: Vec<Option<u16>>,
     /// What `owners` was made from, unless a redirection has changed it since.
     slot_map: SlotMap,
-    /// Requests whose slot has no known primary.
-    unrouted: BTreeMap<RequestTag, Request>,
+    unrouted: Unrouted,
+    /// Why discovery's last attempt failed, if it did.
+    discovery_error: Option<Error>,
     inbox: Inbox,
     subscriptions: Subscriptions,
     /// Differs between clients, to spread their inboxes over the nodes.
@@ -56,7 +57,8 @@ impl Router {
             nodes: Vec::new(),
             owners: vec![None; SLOTS],
             slot_map: SlotMap::new(),
-            unrouted: BTreeMap::new(),
+            unrouted: Unrouted::default(),
+            discovery_error: None,
         }
     }
 
@@ -77,13 +79,47 @@ impl Router {
         })
     }
 
-    /// Routes what is not in flight afresh.
-    fn reroute(&mut self) {
-        let mut requests: Vec<_> = std::mem::take(&mut self.unrouted).into_values().collect();
+    /// Gives the request back if its slot has no known primary, which discovery is then asked for.
+    fn route(&mut self, mut queued: QueuedRequest) -> Option<QueuedRequest> {
+        let owner = match queued.request.op.key() {
+            Some(key) => self.owners[usize::from(key.slot())].map(usize::from),
+            None => {
+                // If this node refuses, the request stays queued and moves to another.
+                queued.request.is_retry |= self.nodes.len() > 1;
+                self.by_health().first().copied()
+            }
+        };
+        let Some(index) = owner else {
+            self.discovery.ask(queued.request.timeout);
+            return Some(queued);
+        };
+        self.nodes[index].queue(queued);
+        None
+    }
+
+    /// Has what is not in flight routed afresh.
+    fn displace_unsent(&mut self) {
         for node in &mut self.nodes {
-            node.take_unsent(|_| true, &mut requests);
+            self.unrouted.displace(node.take_unsent());
         }
-        requests.into_iter().for_each(|request| self.send(request));
+    }
+
+    /// Takes one step, and fails the requests that should not wait for discovery's next attempt.
+    fn route_displaced(&mut self, events: &mut Vec<Event>) {
+        for _ in 0..STEP {
+            let Some(queued) = self.unrouted.next_displaced() else {
+                return;
+            };
+            let Some(queued) = self.route(QueuedRequest::new(queued.request)) else {
+                continue;
+            };
+            let uncovered = || Error::unavailable("no node of the cluster serves its slot");
+            let error = self.discovery_error.clone().unwrap_or_else(uncovered);
+            match queued.outlasts(&error) {
+                true => self.unrouted.strand(queued),
+                false => events.push(queued.failure(&error, false)),
+            }
+        }
     }
 
     fn adopt(&mut self, slot_map: SlotMap, events: &mut Vec<Event>) {
@@ -104,8 +140,7 @@ impl Router {
                     tracing::info!(server, "no longer a primary")
                 });
                 let error = Error::unavailable(format!("{address} is no longer a primary"));
-                let queued = node.close(&error, events).into_iter();
-                (self.unrouted).extend(queued.map(|request| (request.tag, request)));
+                self.unrouted.displace(node.close(&error, events));
                 any_deposed = true;
             }
         }
@@ -117,20 +152,8 @@ impl Router {
             }
         }
         self.slot_map = slot_map;
-        self.reroute();
+        self.displace_unsent();
         events.extend(any_deposed.then_some(Event::Failover));
-    }
-
-    /// Fails the unrouted requests that should not wait for discovery's next attempt.
-    fn fail_unrouted(&mut self, error: &Error, events: &mut Vec<Event>) {
-        self.unrouted.retain(|tag, request| {
-            let stays = request.is_retry && error.is_transient();
-            if !stays {
-                let outcome = Outcome::failed(error.clone(), false);
-                events.push(Event::Outcome(tag.id, outcome));
-            }
-            stays
-        });
     }
 
     fn follow(&mut self, to: &ConnectionAddr, queued: QueuedRequest) {
@@ -161,11 +184,7 @@ impl Router {
             self.inbox.listen_at(endpoints.collect(), events);
         }
         if !is_current {
-            let mut keyless = Vec::new();
-            for node in &mut self.nodes {
-                node.take_unsent(|request| request.op.key().is_none(), &mut keyless);
-            }
-            keyless.into_iter().for_each(|request| self.send(request));
+            self.displace_unsent();
         }
     }
 
@@ -195,54 +214,46 @@ impl Router {
 }
 
 impl Transport for Router {
-    fn send(&mut self, mut request: Request) {
-        let owner = match request.op.key() {
-            Some(key) => self.owners[usize::from(key.slot())].map(usize::from),
-            None => {
-                // If this node refuses, the request stays queued and moves to another.
-                request.is_retry |= self.nodes.len() > 1;
-                self.by_health().first().copied()
-            }
+    fn send(&mut self, request: Request) {
+        // The writes of a cache entry keep their order.
+        let queued = match request.op.properties().replay {
+            Replay::WithReceipt => self.unrouted.follow_displaced(QueuedRequest::new(request)),
+            _ => Some(QueuedRequest::new(request)),
         };
-        match owner {
-            Some(index) => self.nodes[index].send(request),
-            None => {
-                self.discovery.ask(request.timeout);
-                self.unrouted.insert(request.tag, request);
-            }
+        if let Some(queued) = queued.and_then(|it| self.route(it)) {
+            self.unrouted.strand(queued);
         }
     }
 
     fn withdraw(&mut self, tag: RequestTag) -> bool {
-        self.unrouted.remove(&tag).is_some() || self.nodes.iter_mut().any(|node| node.withdraw(tag))
+        self.unrouted.withdraw(tag) || self.nodes.iter_mut().any(|node| node.withdraw(tag))
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
         // Discovery is heard first, so that a deposed primary's replies are not.
         while let Some(result) = self.discovery.poll(cx) {
-            let error = match result {
-                Ok(slot_map) => {
-                    if slot_map != self.slot_map {
-                        self.adopt(slot_map, events);
-                        self.prefer_healthy_nodes(false, events);
-                    }
-                    None
-                }
-                Err(error) => Some(error),
-            };
-            if let Some(timeout) = self.unrouted.values().map(|r| r.timeout).min() {
-                let uncovered = || Error::unavailable("no node of the cluster serves its slot");
-                self.fail_unrouted(&error.unwrap_or_else(uncovered), events);
-                self.discovery.ask(timeout);
+            self.discovery_error = result.as_ref().err().cloned();
+            if let Some(slot_map) = result.ok().filter(|it| *it != self.slot_map) {
+                self.adopt(slot_map, events);
+                self.prefer_healthy_nodes(false, events);
+            }
+            self.unrouted.retry();
+        }
+        loop {
+            self.route_displaced(events);
+            if !self.poll_links(cx, now, events) {
+                break;
             }
         }
-        while self.poll_links(cx, now, events) {}
         self.inbox.poll(cx, events);
         self.subscriptions.poll(cx, events);
         self.discovery.dispatch(now);
     }
 
     fn next_wake(&self) -> Time {
+        if self.unrouted.has_displaced() {
+            return Time::ZERO;
+        }
         let links = self.nodes.iter().map(|node| node.next_wake());
         links.fold(self.discovery.next_wake(), Time::min)
     }

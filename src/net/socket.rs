@@ -1,45 +1,94 @@
-//! Opens the stream of bytes under a connection.
+//! The stream of bytes under a connection, watched to tell one that is slow from one that is silent.
 
-use redis::ConnectionAddr;
-use tokio::io::{AsyncRead, AsyncWrite};
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
-use super::endpoint::Endpoint;
-use super::progress::Progress;
-use crate::error::Error;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-impl Endpoint {
-    pub(super) async fn socket(&self) -> Result<(Box<dyn Socket>, Progress), Error> {
-        let progress = Progress::new();
-        let opening = async {
-            std::io::Result::<Box<dyn Socket>>::Ok(match self.address() {
-                ConnectionAddr::Tcp(host, port) => {
-                    let socket = self.resolver.connect(host, *port).await?;
-                    socket.set_nodelay(true)?;
-                    let socket = progress.watch(socket);
-                    #[cfg(feature = "tls")]
-                    if let Some(tls) = &self.tls {
-                        return Ok(Box::new(tls.secure(host, socket).await?) as Box<dyn Socket>);
-                    }
-                    Box::new(socket)
-                }
-                #[cfg(unix)]
-                ConnectionAddr::Unix(path) => {
-                    Box::new(progress.watch(tokio::net::UnixStream::connect(path).await?))
-                }
-                _ => return Err(std::io::ErrorKind::Unsupported.into()),
-            })
-        };
-        let socket = opening.await.map_err(|error| {
-            #[cfg(feature = "tls")]
-            if let Some(refusal) = super::tls::refusal(self.address(), &error) {
-                return refusal;
-            }
-            Error::unavailable(format!("cannot connect to {}: {error}", self.address()))
-                .caused_by(error)
-        })?;
-        Ok((socket, progress))
+/// When the other end of one socket last sent bytes, or made room for more of ours.
+#[derive(Clone)]
+pub(super) struct Activity {
+    opened: Instant,
+    /// In microseconds since then.
+    moved: Arc<AtomicU64>,
+}
+
+impl Activity {
+    pub(super) fn new() -> Self {
+        Self {
+            opened: Instant::now(),
+            moved: Arc::default(),
+        }
+    }
+
+    pub(super) fn watch<S: Socket>(&self, socket: S) -> impl Socket + use<S> {
+        WatchedSocket {
+            socket,
+            activity: self.clone(),
+            was_full: false,
+        }
+    }
+
+    /// How long ago the socket began to connect.
+    pub(super) fn age(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    pub(super) fn still_for(&self) -> Duration {
+        (self.age()).saturating_sub(Duration::from_micros(self.moved.load(Relaxed)))
+    }
+
+    fn note(&self) {
+        self.moved.store(self.age().as_micros() as u64, Relaxed);
+    }
+}
+
+struct WatchedSocket<S> {
+    socket: S,
+    activity: Activity,
+    /// A dead socket takes bytes too, until its buffer is full. Only a live one takes more then.
+    was_full: bool,
+}
+
+impl<S: Socket> AsyncRead for WatchedSocket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        if read.is_ready() {
+            self.activity.note();
+        }
+        read
+    }
+}
+
+impl<S: Socket> AsyncWrite for WatchedSocket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.socket).poll_write(cx, bytes);
+        if std::mem::replace(&mut self.was_full, written.is_pending()) && written.is_ready() {
+            self.activity.note();
+        }
+        written
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -8,13 +8,16 @@ mod heads;
 mod queue;
 mod sizes;
 
+use std::collections::BTreeMap;
 use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use self::queue::RequestQueue;
 use self::sizes::EntrySizes;
-use crate::protocol::{Key, Payload, Priority, Request, RequestTag, Response, Traffic};
+use crate::error::Error;
+use crate::protocol::{Event, Key, Outcome, Payload, Priority};
+use crate::protocol::{Request, RequestTag, Response, Traffic};
 use crate::time::Time;
 
 /// The most requests in one write, and so in one script call.
@@ -27,6 +30,8 @@ const MAX_IN_FLIGHT: [usize; 3] = [2048, 1024, 1024];
 pub(super) const STEP: usize = 1024;
 const LOW: usize = Priority::Low as usize;
 
+pub(super) type Requests = BTreeMap<RequestTag, QueuedRequest>;
+
 pub(super) struct QueuedRequest {
     pub(super) request: Request,
     pub(super) payload: Payload,
@@ -34,7 +39,7 @@ pub(super) struct QueuedRequest {
     pub(super) expected_bytes: usize,
     /// How many attempts to connect began before it was queued, and so say nothing to it.
     pub(super) attempts_before: u64,
-    /// A batch that it was in was rejected, perhaps for another's key.
+    /// It shares no command, as after a batch of its was rejected, perhaps for another's key.
     pub(super) alone: bool,
     /// The server did not know its script by the hash.
     pub(super) with_source: bool,
@@ -56,6 +61,16 @@ impl QueuedRequest {
             asking: false,
             redirects: 0,
         }
+    }
+
+    /// Whether it goes on waiting when its server cannot be found or reached for this reason.
+    pub(super) fn outlasts(&self, error: &Error) -> bool {
+        self.request.is_retry && error.is_transient()
+    }
+
+    pub(super) fn failure(&self, error: &Error, may_have_run: bool) -> Event {
+        let outcome = Outcome::failed(error.clone(), may_have_run);
+        Event::Outcome(self.request.tag.id, outcome)
     }
 
     pub(super) fn load(&self) -> Load {
@@ -212,19 +227,16 @@ impl Backlog {
         true
     }
 
-    pub(super) fn take_all(&mut self, chosen: impl Fn(&Request) -> bool, into: &mut Vec<Request>) {
-        let mut sweep = Sweep::default();
-        let mut keep = |QueuedRequest { request, .. }: &QueuedRequest| {
-            into.extend(chosen(request).then(|| request.clone()));
-            !chosen(request)
-        };
-        while !self.sweep(&mut sweep, &mut keep) {}
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    pub(super) fn take_all(&mut self) -> [Requests; 3] {
+        std::mem::take(&mut self.queues).map(|queue| queue.requests)
     }
 
     /// Takes the batches of the next write. Each must come back through [`Self::finished`].
     pub(super) fn next_write(
         &mut self,
         per_slot: bool,
+        may_batch: bool,
         window: usize,
         now: Time,
     ) -> Option<Vec<Vec<QueuedRequest>>> {
@@ -236,7 +248,8 @@ impl Backlog {
         let count = taken.len();
 
         let mut batches: Vec<Vec<QueuedRequest>> = Vec::new();
-        for queued in taken.into_values() {
+        for mut queued in taken.into_values() {
+            queued.alone |= !may_batch;
             self.at_server[priority] = self.at_server[priority] + queued.load();
             let nearby = batches.iter_mut().rev();
             let nearby = nearby.filter(|batch| !per_slot || batch[0].slot() == queued.slot());

@@ -8,13 +8,12 @@
 //! 2. The oldest always have a share, and a larger one if they have outlasted those who gave up. So
 //!    nothing starves.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::heads::Heads;
 use super::sizes::EntrySizes;
-use super::{Load, MAX_PER_WRITE, QueuedRequest, STEP};
+use super::{Load, MAX_PER_WRITE, QueuedRequest, Requests, STEP};
 use crate::protocol::RequestTag;
 use crate::time::Time;
 
@@ -25,11 +24,9 @@ const PATIENT_EVERY: u32 = 2;
 /// A flood is over when nobody has given up for this long.
 const CALM_AFTER: Duration = Duration::from_millis(100);
 
-type Requests = BTreeMap<RequestTag, QueuedRequest>;
-
 #[derive(Default)]
 pub(super) struct RequestQueue {
-    requests: Requests,
+    pub(super) requests: Requests,
     load: Load,
     uploads: usize,
     /// The `due` of the last request given up since the last write.

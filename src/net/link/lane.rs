@@ -24,7 +24,7 @@ use crate::net::backlog::{Backlog, Load, MAX_WRITE_BYTES, QueuedRequest, STEP, S
 use crate::net::dialer::Dialer;
 use crate::net::endpoint::{Connection, Endpoint};
 use crate::net::replication::ReplicaWait;
-use crate::protocol::{Batch, Event, Keyspace, Outcome, Request, RequestError, Script, Traffic};
+use crate::protocol::{Batch, Event, Keyspace, Request, RequestError, Script, Traffic};
 use crate::time::Time;
 
 /// Buffers on the way can swallow a whole upload, which then shows no progress until its reply. It
@@ -76,6 +76,8 @@ pub(super) struct Lane {
     pub(super) next_wake: Time,
     /// The `WAIT` that is out.
     pub(super) confirming: Option<ReplicaWait>,
+    /// The connection has given a good reply.
+    pub(super) has_served: bool,
     /// When the last good reply came.
     pub(super) answered_at: Time,
     /// When there was last trouble, if that was after that reply.
@@ -106,6 +108,7 @@ impl Lane {
             timeout: Duration::MAX,
             next_wake: Time::NEVER,
             confirming: None,
+            has_served: false,
             answered_at: Time::ZERO,
             troubled_at: None,
             rediscovery_timeout: None,
@@ -165,7 +168,7 @@ impl Lane {
             let Some(queued) = self.admission.excess(&mut self.backlog, oldest_sent, now) else {
                 return false;
             };
-            events.push(failure(&queued, &self.admission.refusal(), false));
+            events.push(queued.failure(&self.admission.refusal(), false));
         }
         true
     }
@@ -217,7 +220,7 @@ impl Lane {
         if now < unanswered_at {
             return unanswered_at;
         }
-        let moved = self.unanswered_since.max(now - open.progress.still_for());
+        let moved = self.unanswered_since.max(now - open.activity.still_for());
         let upload = oldest.load.bytes.saturating_sub(MAX_WRITE_BYTES);
         let upload = SLOWEST_BYTE * u32::try_from(upload).unwrap_or(u32::MAX);
         (moved + upload + excused + self.timeout).min(oldest.sent + self.endpoint.timeout)
@@ -229,7 +232,7 @@ impl Lane {
             events.push(Event::Connected(connection.run_id.clone()));
         }
         self.per_slot |= connection.per_slot;
-        self.window.restart(connection.progress.age());
+        self.window.restart(connection.activity.age());
         self.admission.forget();
         self.backlog.forget_sizes();
         (self.connection, self.failed_dial) = (Some(connection), None);
@@ -252,9 +255,9 @@ impl Lane {
         };
         let is_done = self.backlog.sweep(sweep, |queued| {
             let is_stale = *attempt <= queued.attempts_before;
-            let stays = is_stale || queued.request.is_retry && error.is_transient();
+            let stays = is_stale || queued.outlasts(error);
             if !stays {
-                events.push(failure(queued, error, false));
+                events.push(queued.failure(error, false));
             }
             stays
         });
@@ -263,9 +266,9 @@ impl Lane {
 
     /// Writes what the backlog has ready, and says whether there was any.
     fn flush(&mut self, now: Time) -> bool {
-        let commands = match &self.connection {
+        let (commands, may_batch) = match &self.connection {
             Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => {
-                open.commands.clone()
+                (open.commands.clone(), open.may_batch)
             }
             _ => return false,
         };
@@ -276,7 +279,7 @@ impl Lane {
         let mut to_confirm = Vec::new();
         while let Some(mut batches) =
             self.backlog
-                .next_write(self.per_slot, self.window.size(now), now)
+                .next_write(self.per_slot, may_batch, self.window.size(now), now)
         {
             if replicas > 0 && batches.iter().any(|b| ReplicaWait::is_needed_by(b)) {
                 to_confirm.append(&mut batches);
@@ -341,16 +344,17 @@ impl Lane {
 
     /// Closes the connection. Whatever was written to it has an unknown outcome.
     pub(super) fn disconnect(&mut self, error: &Error, events: &mut Vec<Event>) {
-        if self.connection.take().is_some() && self.traffic == Traffic::Control {
+        // Once for each outage, or a server that fails everything would have all claims ask without end.
+        if std::mem::take(&mut self.has_served) && self.traffic == Traffic::Control {
             events.push(Event::Disconnected);
         }
-        self.confirming = None;
+        (self.connection, self.confirming) = (None, None);
         self.cached.clear();
         self.replies.clear();
         for write in std::mem::take(&mut self.in_flight).into_values() {
             for batch in write.batches {
                 self.backlog.finished(&batch);
-                events.extend(batch.iter().map(|queued| failure(queued, error, true)));
+                events.extend(batch.iter().map(|queued| queued.failure(error, true)));
             }
         }
     }
@@ -360,9 +364,4 @@ pub(super) fn as_batch(
     batch: &[QueuedRequest],
 ) -> Batch<impl ExactSizeIterator<Item = &Request> + Clone> {
     Batch((batch.iter()).map(|queued| &queued.request))
-}
-
-pub(super) fn failure(queued: &QueuedRequest, error: &Error, may_have_run: bool) -> Event {
-    let outcome = Outcome::failed(error.clone(), may_have_run);
-    Event::Outcome(queued.request.tag.id, outcome)
 }

@@ -24,7 +24,7 @@ use self::write_order::WriteOrder;
 use super::backlog::QueuedRequest;
 use super::endpoint::Endpoint;
 use crate::error::Error;
-use crate::protocol::{Event, Id, Keyspace, Replay, Request, RequestTag, Traffic};
+use crate::protocol::{Event, Id, Keyspace, Request, RequestTag, Traffic};
 use crate::runtime::Transport;
 use crate::time::Time;
 
@@ -60,22 +60,11 @@ impl Link {
     }
 
     pub(super) fn queue(&mut self, queued: QueuedRequest) {
-        let Request { op, tag, .. } = &queued.request;
-        let properties = op.properties();
-        let written = op
-            .key()
-            .filter(|_| properties.replay == Replay::WithReceipt);
-        match (properties.traffic, written.cloned()) {
-            (Traffic::Control, None) => self.control.queue(queued),
-            (Traffic::Control, Some(key)) => {
-                if let Some(queued) = self.write_order.admit(&key, queued) {
-                    self.control.queue(queued);
-                }
-            }
-            (Traffic::Bulk, written) => {
-                written.inspect(|key| self.write_order.begin(key, tag.id));
-                self.bulk.queue(queued);
-            }
+        if queued.request.op.properties().traffic == Traffic::Bulk {
+            self.write_order.begin(&queued.request);
+            self.bulk.queue(queued);
+        } else if let Some(queued) = self.write_order.admit(queued) {
+            self.control.queue(queued);
         }
     }
 

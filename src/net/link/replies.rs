@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::lane::{Lane, as_batch, failure};
+use super::lane::{Lane, as_batch};
 use crate::net::backlog::QueuedRequest;
 use crate::net::replication::gives_a_lease;
 use crate::protocol::{Event, Outcome, Recovery, RequestError};
@@ -31,7 +31,7 @@ impl Lane {
             let decoded = as_batch(&batch).decode(reply);
             let results = match decoded {
                 Ok(results) => {
-                    (self.troubled_at, self.answered_at) = (None, now);
+                    (self.troubled_at, self.answered_at, self.has_served) = (None, now, true);
                     results
                 }
                 Err(RequestError {
@@ -64,7 +64,7 @@ impl Lane {
                         Event::Outcome(queued.request.tag.id, Outcome::Answered { reply, sent })
                     }
                     Err(failed) => {
-                        let event = failure(queued, &failed.error, true);
+                        let event = queued.failure(&failed.error, true);
                         match failed.recovery {
                             Some(Recovery::Reconnect) => broken = Some(failed.error),
                             Some(Recovery::Rediscover) => self.mark_unhealthy(now),

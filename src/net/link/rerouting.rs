@@ -1,41 +1,34 @@
 //! What a link offers a deployment that has several, or may leave it for another.
 
 use super::Link;
-use super::lane::{Lane, failure};
+use super::lane::Lane;
 use crate::error::Error;
-use crate::net::backlog::QueuedRequest;
+use crate::net::backlog::{QueuedRequest, Requests};
 use crate::net::endpoint::ExpectedRole;
-use crate::protocol::{Event, Redirect, Request};
+use crate::protocol::{Event, Redirect};
 
 /// Nodes that are handing a slot over may point at each other for a moment.
 const MAX_REDIRECTS: u8 = 4;
 
 impl Link {
-    /// Gives back the `chosen` requests that have not been sent.
-    pub(in crate::net) fn take_unsent(
-        &mut self,
-        chosen: impl Fn(&Request) -> bool,
-        into: &mut Vec<Request>,
-    ) {
-        // Large writes first, so that the small ones find them ahead wherever they go.
-        let earlier = into.len();
-        self.bulk.backlog.take_all(&chosen, into);
-        let held_back = self.write_order.held_back().map(|queued| &queued.request);
-        into.extend(held_back.filter(|request| chosen(request)).cloned());
-        // In reverse, so that none is passed on to the control lane and taken again there.
-        for request in into[earlier..].iter().rev() {
-            self.forget(request.tag.id);
+    /// Gives back the requests that have not been sent, in queues of one priority each. Large writes
+    /// come first, so that the small ones find them ahead wherever they go.
+    pub(in crate::net) fn take_unsent(&mut self) -> Vec<Requests> {
+        let mut queues = Vec::from(self.bulk.backlog.take_all());
+        queues.push(std::mem::take(&mut self.write_order).into_held_back());
+        queues.extend(self.control.backlog.take_all());
+        let in_flight = self.bulk.in_flight.values().flat_map(|it| &it.batches);
+        for QueuedRequest { request, .. } in in_flight.flatten() {
+            self.write_order.begin(request);
         }
-        self.control.backlog.take_all(&chosen, into);
+        queues
     }
 
     /// Fails the requests in flight, which may have run, and gives back the others.
-    pub(in crate::net) fn close(mut self, error: &Error, events: &mut Vec<Event>) -> Vec<Request> {
+    pub(in crate::net) fn close(mut self, error: &Error, events: &mut Vec<Event>) -> Vec<Requests> {
         self.control.disconnect(error, events);
         self.bulk.disconnect(error, events);
-        let mut queued = Vec::new();
-        self.take_unsent(|_| true, &mut queued);
-        queued
+        self.take_unsent()
     }
 }
 
@@ -55,7 +48,7 @@ impl Lane {
         for queued in batch {
             if queued.redirects == MAX_REDIRECTS {
                 let error = Error::unavailable("the cluster's nodes disagree on who has the key");
-                events.push(failure(&queued, &error, true));
+                events.push(queued.failure(&error, true));
                 continue;
             }
             let queued = QueuedRequest {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::net::backlog::QueuedRequest;
-use crate::protocol::{Id, Key};
+use crate::protocol::{Id, Key, Replay, Request};
 
 #[derive(Default)]
 pub(super) struct WriteOrder {
@@ -25,18 +25,22 @@ impl WriteOrder {
         self.keys.is_empty()
     }
 
-    pub(super) fn begin(&mut self, key: &Key, id: Id) {
-        self.keys.insert(id, key.text().clone());
-        self.lines.insert((key.text().clone(), id));
+    /// Takes note of a request that the bulk lane has.
+    pub(super) fn begin(&mut self, request: &Request) {
+        if let Some(key) = written_key(request) {
+            self.keys.insert(request.tag.id, key.clone());
+            self.lines.insert((key.clone(), request.tag.id));
+        }
     }
 
-    /// Gives a small write back, unless it has to wait.
-    pub(super) fn admit(&mut self, key: &Key, queued: QueuedRequest) -> Option<QueuedRequest> {
+    /// Gives a request for the control lane back, unless it has to wait.
+    pub(super) fn admit(&mut self, queued: QueuedRequest) -> Option<QueuedRequest> {
         let id = queued.request.tag.id;
-        if self.first_of(key.text()).is_none_or(|first| id < first) {
+        let first = written_key(&queued.request).and_then(|key| self.first_of(key));
+        if first.is_none_or(|first| id < first) {
             return Some(queued);
         }
-        self.begin(key, id);
+        self.begin(&queued.request);
         self.held_back.insert(id, queued);
         None
     }
@@ -61,12 +65,19 @@ impl WriteOrder {
         self.held_back.contains_key(&id)
     }
 
-    pub(super) fn held_back(&self) -> impl Iterator<Item = &QueuedRequest> {
-        self.held_back.values()
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    pub(super) fn into_held_back(self) -> crate::net::backlog::Requests {
+        let requests = self.held_back.into_values();
+        requests.map(|it| (it.request.tag, it)).collect()
     }
 
     fn first_of(&self, key: &Arc<str>) -> Option<Id> {
         let (found, id) = self.lines.range((key.clone(), 0)..).next()?;
         (found == key).then_some(*id)
     }
+}
+
+fn written_key(request: &Request) -> Option<&Arc<str>> {
+    let is_write = request.op.properties().replay == Replay::WithReceipt;
+    request.op.key().filter(|_| is_write).map(Key::text)
 }

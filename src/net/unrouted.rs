@@ -1,0 +1,70 @@
+//! The requests that a router has not given to a link.
+//!
+//! When the routes change, whole queues are taken from the links at once, and routed afresh a step at
+//! a time. So a long queue for one shard does not keep the thread from another's renewals.
+
+use std::collections::VecDeque;
+
+use super::backlog::{QueuedRequest, Requests};
+use crate::protocol::{Priority, RequestTag};
+
+#[derive(Default)]
+pub(super) struct Unrouted {
+    /// Their slots have no known primary.
+    stranded: Requests,
+    /// To be routed afresh, from the front. None is empty.
+    displaced: VecDeque<Requests>,
+}
+
+impl Unrouted {
+    pub(super) fn strand(&mut self, queued: QueuedRequest) {
+        self.stranded.insert(queued.request.tag, queued);
+    }
+
+    /// Has the stranded requests routed afresh.
+    pub(super) fn retry(&mut self) {
+        let stranded = std::mem::take(&mut self.stranded);
+        self.displace([stranded]);
+    }
+
+    /// Queues of the lowest priority keep their order, and the others go before them.
+    pub(super) fn displace(&mut self, queues: impl IntoIterator<Item = Requests>) {
+        for queue in queues {
+            let first = queue.values().next();
+            match first.map(|it| it.request.op.properties().priority) {
+                Some(Priority::Low) => self.displaced.push_back(queue),
+                Some(_) => self.displaced.push_front(queue),
+                None => {}
+            }
+        }
+    }
+
+    /// Puts a request behind all that are displaced, or gives it back if there are none.
+    pub(super) fn follow_displaced(&mut self, queued: QueuedRequest) -> Option<QueuedRequest> {
+        let Some(last) = self.displaced.back_mut() else {
+            return Some(queued);
+        };
+        last.insert(queued.request.tag, queued);
+        None
+    }
+
+    pub(super) fn has_displaced(&self) -> bool {
+        !self.displaced.is_empty()
+    }
+
+    pub(super) fn next_displaced(&mut self) -> Option<QueuedRequest> {
+        let queue = self.displaced.front_mut()?;
+        let (_, queued) = queue.pop_first()?;
+        if queue.is_empty() {
+            self.displaced.pop_front();
+        }
+        Some(queued)
+    }
+
+    pub(super) fn withdraw(&mut self, tag: RequestTag) -> bool {
+        let remove = |queue: &mut Requests| queue.remove(&tag).is_some();
+        let was_here = remove(&mut self.stranded) || self.displaced.iter_mut().any(remove);
+        self.displaced.retain(|queue| !queue.is_empty());
+        was_here
+    }
+}
