@@ -1,6 +1,7 @@
 //! The cancellation tokens that a lease has given to the application.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio_util::sync::CancellationToken;
@@ -13,13 +14,15 @@ pub(crate) struct LossTokens {
     /// The parents of those tokens, and how many tokens there have been.
     parents: Mutex<(Vec<CancellationToken>, usize)>,
     /// Has a parent cancelled, without waiting for that.
-    cancel: Box<dyn Fn(CancellationToken) + Send + Sync>,
+    cancel: AssertUnwindSafe<Box<dyn Fn(CancellationToken) + Send + Sync>>,
 }
 
 impl LossTokens {
     pub(crate) fn new(cancel: impl Fn(CancellationToken) + Send + Sync + 'static) -> Box<Self> {
-        let (parents, cancel) = (Mutex::default(), Box::new(cancel));
-        Box::new(Self { parents, cancel })
+        Box::new(Self {
+            parents: Mutex::default(),
+            cancel: AssertUnwindSafe(Box::new(cancel)),
+        })
     }
 
     /// A child leaves its parent when it is dropped, so tokens can be asked for without end.
@@ -33,7 +36,7 @@ impl LossTokens {
     }
 
     pub(super) fn cancel_all(&self) {
-        self.parents().into_iter().for_each(&self.cancel);
+        self.parents().into_iter().for_each(&*self.cancel);
     }
 
     pub(crate) fn parents(&self) -> Vec<CancellationToken> {

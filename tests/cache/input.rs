@@ -50,7 +50,10 @@ async fn bad_names_keys_and_settings_are_refused_before_any_request() {
         assert_refused(&cache.load_when_unavailable(true), "tea", cause).await;
     }
 
-    assert_eq!(calls(&redis, "mget") + redis.script_calls(), 0);
+    assert_eq!(
+        calls(&redis, "mget") + redis.script_calls(),
+        GREETING_SCRIPTS
+    );
 }
 
 #[tokio::test]

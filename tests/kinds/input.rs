@@ -13,7 +13,8 @@ async fn without_io(calls: impl AsyncFnOnce(&Client)) {
     let client = redis.client().await;
     calls(&client).await;
     round_trip(&client).await;
-    assert_eq!(redis.script_calls(), 2, "more than the round trip");
+    let calls = redis.script_calls() - GREETING_SCRIPTS;
+    assert_eq!(calls, 2, "more than the round trip");
 }
 
 #[tokio::test]

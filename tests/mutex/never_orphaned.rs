@@ -144,7 +144,7 @@ async fn an_acquire_whose_reply_is_lost_does_not_wait_for_itself() {
     let redis = Redis::start();
     let (proxy, client) = redis.proxied_client().await;
     round_trip(&client).await;
-    let calls = redis.script_calls();
+    let calls = redis.script_calls() + GREETING_SCRIPTS;
 
     proxy.drop_next_reply();
     let guard = client
@@ -169,7 +169,7 @@ async fn a_waiter_whose_reply_is_lost_queues_once() {
     let redis = Redis::start();
     let first = hold(&redis.client().await.mutex("job")).await;
     let (proxy, client) = redis.proxied_client().await;
-    let calls = redis.script_calls();
+    let calls = redis.script_calls() + GREETING_SCRIPTS;
 
     proxy.drop_next_reply();
     let waiter = redis.enqueue(&client.mutex("job")).await;

@@ -47,8 +47,11 @@ async fn waits_holds_and_renewals_are_measured() {
     }
     assert_eq!(recorder.value(r#"locks_held{kind="mutex"}"#), 0.0);
     assert!(recorder.value(r#"hold_seconds_sum{kind="mutex"}"#) > 0.5);
-    let renewals = recorder.value(r#"renewal_seconds_count{kind="mutex"}"#);
-    let margin = recorder.value(r#"renewal_margin_seconds_sum{kind="mutex"}"#) / renewals;
+    let margins =
+        |what| recorder.value(&format!(r#"renewal_margin_seconds_{what}{{kind="mutex"}}"#));
+    eventually("a renewal's sample", || margins("count") > 0.0).await;
+    assert!(recorder.value(r#"renewal_seconds_count{kind="mutex"}"#) > 0.0);
+    let margin = margins("sum") / margins("count");
     assert!(0.0 < margin && margin < SHORT_TTL.as_secs_f64() * 2.0 / 3.0);
     let page = recorder.0.render();
     assert!(!page.contains("secret-name") && !page.contains("losses"));

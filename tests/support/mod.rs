@@ -45,6 +45,8 @@ pub const SHORT_TTL: Duration = secs(2);
 
 /// How long a test waits for a condition. It is less than a waiter's lease of 10 s.
 pub const PATIENCE: Duration = secs(8);
+/// The scripts with which a new connection checks where the server keeps its keys.
+pub const GREETING_SCRIPTS: u64 = 46;
 
 /// How late a loaded machine may make a timer.
 pub const STALL: Duration = ms(1200);

@@ -51,11 +51,13 @@ async fn a_value_that_is_slow_to_arrive_is_read_once_and_holds_up_no_lock() {
     fill(&redis, 1, 4_000_000).await;
     let (proxy, client) = behind_proxy(&redis, secs(4)).await;
     let (cache, sent) = (files(&client), redis.stat("total_net_output_bytes"));
-    let hits = redis.stat("keyspace_hits");
     proxy.throttle(2_000_000);
 
     let read = tokio::spawn(async move { cache.get("0").await });
-    eventually("the read", || redis.stat("keyspace_hits") > hits).await;
+    eventually("the read", || {
+        redis.stat("total_net_output_bytes") - sent > 100_000
+    })
+    .await;
     round_trip(&client).await;
 
     assert!(!read.is_finished(), "the lock waited for the value");
@@ -152,13 +154,14 @@ async fn large_values_are_asked_for_a_few_at_a_time_even_after_small_ones() {
     let (small, large) = (client.cache::<u32>("prices"), files(&client));
     let keys: Vec<_> = (0..40).map(|key| key.to_string()).collect();
     join_all(keys.iter().map(|key| small.get(key))).await;
+    let hits = redis.stat("keyspace_hits");
     proxy.throttle(TEN_MBIT);
 
     let reads = join_all(keys.iter().map(|key| large.get(key))).await;
 
     // In one command, they would all arrive after 8 s.
     assert!(reads[0].is_ok() && reads[39].is_err());
-    assert!(redis.stat("keyspace_hits") < 20);
+    assert!(redis.stat("keyspace_hits") - hits < 20);
 }
 
 #[tokio::test]

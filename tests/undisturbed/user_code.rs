@@ -218,8 +218,10 @@ async fn a_subscriber_that_panics_ends_neither_the_client_nor_its_logging() {
         return;
     }
     let (redis, mischief) = (Redis::start(), Mischief::panicking());
-    let (client, (subscriber, counts)) = (redis.client().await, bad_subscriber(&mischief));
+    let client = redis.client().await;
     let kept = hold(&client.mutex("kept")).await;
+    // Only now, or `tracing` would learn from that call that nobody wants a claim's events.
+    let (subscriber, counts) = bad_subscriber(&mischief);
 
     cycle_under(&subscriber, &client).await;
     mischief.struck(5).await;

@@ -6,130 +6,25 @@
 
 mod heads;
 mod queue;
+mod queued;
 mod sizes;
 
-use std::collections::BTreeMap;
-use std::iter::Sum;
-use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use self::queue::RequestQueue;
+pub(super) use self::queue::STEP;
+use self::queue::{MAX_PER_WRITE, RequestQueue};
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+pub(super) use self::queued::Requests;
+pub(super) use self::queued::{Load, QueuedRequest};
 use self::sizes::EntrySizes;
-use crate::error::Error;
-use crate::protocol::{Event, Key, Outcome, Payload, Priority};
-use crate::protocol::{Request, RequestTag, Response, Traffic};
+use crate::protocol::{Priority, RequestTag, Response, Traffic};
 use crate::time::Time;
 
-/// The most requests in one write, and so in one script call.
-const MAX_PER_WRITE: usize = 128;
 /// A write ends with the request that takes it, with its replies, to this size.
 pub(super) const MAX_WRITE_BYTES: usize = 32 << 10;
 /// The most requests of each priority at the server.
 const MAX_IN_FLIGHT: [usize; 3] = [2048, 1024, 1024];
-/// The most queued requests that one step of any other work looks at.
-pub(super) const STEP: usize = 1024;
 const LOW: usize = Priority::Low as usize;
-
-pub(super) type Requests = BTreeMap<RequestTag, QueuedRequest>;
-
-pub(super) struct QueuedRequest {
-    pub(super) request: Request,
-    pub(super) payload: Payload,
-    /// The payload, and the cache entry that its reply is expected to have.
-    pub(super) expected_bytes: usize,
-    /// How many attempts to connect began before it was queued, and so say nothing to it.
-    pub(super) attempts_before: u64,
-    /// It shares no command, as after a batch of its was rejected, perhaps for another's key.
-    pub(super) alone: bool,
-    /// The server did not know its script by the hash.
-    pub(super) with_source: bool,
-    /// It was sent here by an `ASK`.
-    pub(super) asking: bool,
-    /// How often it has been redirected.
-    pub(super) redirects: u8,
-}
-
-impl QueuedRequest {
-    pub(super) fn new(request: Request) -> Self {
-        Self {
-            payload: request.op.payload(),
-            expected_bytes: 0,
-            request,
-            attempts_before: 0,
-            alone: false,
-            with_source: false,
-            asking: false,
-            redirects: 0,
-        }
-    }
-
-    /// Whether it goes on waiting when its server cannot be found or reached for this reason.
-    pub(super) fn outlasts(&self, error: &Error) -> bool {
-        self.request.is_retry && error.is_transient()
-    }
-
-    pub(super) fn failure(&self, error: &Error, may_have_run: bool) -> Event {
-        let outcome = Outcome::failed(error.clone(), may_have_run);
-        Event::Outcome(self.request.tag.id, outcome)
-    }
-
-    pub(super) fn load(&self) -> Load {
-        Load {
-            requests: 1,
-            bytes: self.expected_bytes,
-        }
-    }
-
-    pub(super) fn sent_load(&self) -> Load {
-        Load {
-            requests: 1,
-            bytes: self.payload.bytes,
-        }
-    }
-
-    fn priority(&self) -> usize {
-        self.request.op.properties().priority as usize
-    }
-
-    fn slot(&self) -> Option<u16> {
-        self.request.op.key().map(Key::slot)
-    }
-}
-
-/// Some requests, and their bytes in both directions.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Load {
-    pub(super) requests: usize,
-    pub(super) bytes: usize,
-}
-
-impl Add for Load {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            bytes: self.bytes.saturating_add(other.bytes),
-        }
-    }
-}
-
-impl Sub for Load {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            requests: self.requests - other.requests,
-            bytes: self.bytes.saturating_sub(other.bytes),
-        }
-    }
-}
-
-impl Sum for Load {
-    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
-        loads.fold(Self::default(), Add::add)
-    }
-}
 
 /// How far a walk through the backlog has come.
 #[derive(Default)]

@@ -12,11 +12,15 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::heads::Heads;
+use super::queued::{Load, QueuedRequest, Requests};
 use super::sizes::EntrySizes;
-use super::{Load, MAX_PER_WRITE, QueuedRequest, Requests, STEP};
 use crate::protocol::RequestTag;
 use crate::time::Time;
 
+/// The most requests in one write, and so in one script call.
+pub(super) const MAX_PER_WRITE: usize = 128;
+/// The most queued requests that one step of any other work looks at.
+pub(in crate::net) const STEP: usize = 1024;
 /// The oldest get one turn in this many.
 const OLDEST_EVERY: u32 = 16;
 /// The same once they have waited half as long again as the last sender that gave up.
