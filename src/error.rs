@@ -110,6 +110,12 @@ impl Error {
         Self::unavailable(format!("the server did not answer within {within:?}"))
     }
 
+    pub(crate) fn overloaded() -> Self {
+        let cause = "the call's time was up before the client could start on it";
+        let remedy = "make fewer calls at a time, or allow them longer";
+        Self::new(ErrorKind::Unavailable, cause, remedy)
+    }
+
     pub(crate) fn timed_out(after: Duration) -> Self {
         let cause = format!("still held by another after {after:?}");
         Self::new(ErrorKind::Timeout, cause, "wait longer, or try again later")

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::lease::LeaseState;
 use super::options::LockOptions;
 use crate::error::Error;
-use crate::protocol::{Id, Op, Response};
+use crate::protocol::{Id, Key, Op, Replay, Response};
 use crate::time::Time;
 
 pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
@@ -23,6 +23,33 @@ pub(crate) enum Command<O> {
     Query(Id, Box<Op>, Answer<Response>),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),
+}
+
+impl<O> Command<O> {
+    /// The key that a new claim or a query is about.
+    pub(crate) fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Acquire(new) => Some(&new.0.options.lock.key),
+            Self::Query(_, op, _) => op.key(),
+            Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => None,
+        }
+    }
+
+    /// Whether a new claim or a query that has `waited` this long need not be started any more.
+    pub(crate) fn is_given_up(&self, waited: Duration, request_timeout: Duration) -> bool {
+        match self {
+            Self::Acquire(new) => {
+                waited >= new.0.wait.limit(request_timeout) || new.0.answer_to.is_closed()
+            }
+            Self::Query(_, op, answer_to) => waited >= request_timeout || !matters(op, answer_to),
+            Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => false,
+        }
+    }
+}
+
+/// Whether a query writes, or someone still waits for its answer.
+pub(super) fn matters(op: &Op, answer_to: &Answer<Response>) -> bool {
+    !answer_to.is_closed() || op.properties().replay != Replay::ReadOnly
 }
 
 pub(crate) struct NewClaim {
@@ -44,6 +71,15 @@ pub(crate) enum Wait {
 impl Wait {
     pub(crate) fn queues(self) -> bool {
         !matches!(self, Self::No | Self::For(Duration::ZERO))
+    }
+
+    /// How long the call may take.
+    pub(super) fn limit(self, request_timeout: Duration) -> Duration {
+        match self {
+            Self::No | Self::For(Duration::ZERO) => request_timeout,
+            Self::For(limit) => limit,
+            Self::Forever => Duration::MAX,
+        }
     }
 }
 

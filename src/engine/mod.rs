@@ -32,6 +32,7 @@ use indexmap::IndexMap;
 
 use self::broadcast::{Broadcasts, News};
 use self::claim::Claim;
+use self::command::matters;
 use self::context::{ClientState, Context};
 use self::input::Input;
 use self::pending::PendingRequest;
@@ -88,34 +89,49 @@ impl<O: Observer> Engine<O> {
     }
 
     pub(crate) fn on_command(&mut self, now: Time, command: Command<O>, outbox: &mut dyn Outbox) {
+        self.on_call(now, now, command, outbox);
+    }
+
+    /// Takes a command whose time limit counts from when it was `made`.
+    pub(crate) fn on_call(
+        &mut self,
+        made: Time,
+        now: Time,
+        command: Command<O>,
+        outbox: &mut dyn Outbox,
+    ) {
         let timeout = self.client.options.request_timeout;
         match command {
             Command::Acquire(new) if self.is_closing() => {
                 let _ = (new.0.answer_to).send(Err(Error::closed().about(new.0.options.name())));
+            }
+            // Its end may have overtaken it.
+            Command::Acquire(new) if new.0.answer_to.is_closed() => {
+                let closed = Error::closed();
+                let dropped = ClaimEvent::Waited(Err(&closed), now.since(made));
+                new.1.observe(&new.0.options.lock, dropped);
             }
             Command::Acquire(new) => {
                 let (id, lock) = (new.0.id, &new.0.options.lock);
                 // A renewal has a little over half the TTL to get through.
                 let request = PendingRequest::new(id, (lock.ttl / 2).min(timeout));
                 let place = self.client.lines.arrive(&lock.key, id, new.0.wait.queues());
-                let claim = Claim::new(new.0, new.1, place, now, timeout);
+                let give_up = made + new.0.wait.limit(timeout);
+                let claim = Claim::new(new.0, new.1, place, now, give_up);
                 self.insert(Task::Claim(claim), request);
-                self.step(
-                    now,
-                    id,
-                    (!place.is_held_back()).then_some(Input::Admitted),
-                    outbox,
-                );
+                let input = (!place.is_held_back()).then_some(Input::Admitted);
+                self.step(now, id, input, outbox);
             }
             Command::End(id, release) => self.step(now, id, Some(Input::End(release)), outbox),
             Command::LimitsChanged(id) => self.step(now, id, None, outbox),
             Command::Query(.., answer_to) if self.is_closing() => {
                 let _ = answer_to.send(Err(Error::closed()));
             }
+            Command::Query(_, op, answer_to) if !matters(&op, &answer_to) => {}
             Command::Query(id, op, answer_to) => {
                 let mut request = PendingRequest::new(id, timeout);
                 request.schedule(now);
-                self.insert(Task::Query(Query::new(*op, answer_to, now)), request);
+                self.insert(Task::Query(Query::new(*op, answer_to, made)), request);
                 self.step(now, id, None, outbox);
             }
             Command::Shutdown(limit) => {
@@ -202,6 +218,11 @@ impl<O: Observer> Engine<O> {
         }
     }
 
+    /// Whether a command about this claim would be any work.
+    pub(crate) fn has(&self, id: Id) -> bool {
+        self.entries.contains_key(&id)
+    }
+
     pub(crate) fn is_closing(&self) -> bool {
         self.client.is_closing()
     }
@@ -256,12 +277,8 @@ impl<O: Observer> Engine<O> {
             }
             if let Some((id, refusal)) = self.client.lines.next_admitted() {
                 let refused = |error| Input::Outcome(Outcome::failed(error, false));
-                self.step(
-                    now,
-                    id,
-                    Some(refusal.map_or(Input::Admitted, refused)),
-                    outbox,
-                );
+                let input = refusal.map_or(Input::Admitted, refused);
+                self.step(now, id, Some(input), outbox);
             }
         }
     }

@@ -9,9 +9,6 @@ use crate::protocol::Lock;
 /// Each claim has one.
 pub(crate) trait Observer {
     fn observe(&self, lock: &Lock, event: ClaimEvent<'_>);
-
-    /// The claim is over.
-    fn close(&mut self) {}
 }
 
 /// Each `u64` is the grant's token.

@@ -1,11 +1,11 @@
 //! A single request that is not part of a claim, answered within the request timeout.
 
-use super::command::Answer;
+use super::command::{Answer, matters};
 use super::context::Context;
 use super::input::Input;
 use super::pending::PendingRequest;
 use crate::error::Error;
-use crate::protocol::{Op, Replay, Response};
+use crate::protocol::{Op, Response};
 use crate::time::Time;
 
 pub(super) struct Query {
@@ -16,11 +16,11 @@ pub(super) struct Query {
 }
 
 impl Query {
-    pub(super) fn new(op: Op, answer_to: Answer<Response>, now: Time) -> Self {
+    pub(super) fn new(op: Op, answer_to: Answer<Response>, started: Time) -> Self {
         Self {
             op,
             answer_to: Some(answer_to),
-            started: now,
+            started,
             last_error: None,
         }
     }
@@ -45,8 +45,10 @@ impl Query {
             // A server that cannot be reached at all is reported at once.
             Some((answer, _)) => answer,
             None if cx.now >= give_up || cx.client.is_closing() && !self.matters() => {
+                let was_never_sent = !request.is_out() && cx.now >= give_up;
                 request.withdraw(cx);
                 let error = self.last_error.take();
+                let error = error.or_else(|| was_never_sent.then(Error::overloaded));
                 Err(error.unwrap_or_else(|| Error::unanswered(cx.request_timeout())))
             }
             None => {
@@ -60,9 +62,7 @@ impl Query {
         None
     }
 
-    /// Whether it writes, or someone still waits for its answer.
     fn matters(&self) -> bool {
-        self.op.properties().replay != Replay::ReadOnly
-            || self.answer_to.as_ref().is_some_and(|it| !it.is_closed())
+        (self.answer_to.as_ref()).is_some_and(|it| matters(&self.op, it))
     }
 }

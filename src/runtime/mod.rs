@@ -5,6 +5,7 @@
 //! It runs none of the application's code, which could block or panic.
 
 mod clock;
+mod intake;
 mod logger;
 mod metrics;
 mod pool;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::thread::ThreadId;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::Level;
 
 use super::clock::Clock;
+use super::intake::Intake;
 use super::logger::{self, Trace};
 use super::spin::{Spinner, Work};
 use super::state::ThreadState;
@@ -26,19 +27,24 @@ use crate::time::Time;
 
 /// The most commands, and the most timers, served before the sockets get their turn.
 const BUDGET: usize = 256;
+/// The same for the commands that are only put aside, or are about a claim that never started.
+const SORTING_BUDGET: usize = 16_384;
 /// Tokio's timers stand still while the machine is suspended. This bounds how long a holder then
 /// goes without its signal.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub(super) enum ThreadCommand {
+    /// A new claim or a query, and when it was made.
+    Call(Time, Command<Telemetry>),
     Engine(Command<Telemetry>),
     /// Work that needs a runtime, but not the engine.
     Spawn(BoxFuture<'static, ()>),
     /// Runs between two steps of the engine.
-    Call(Box<dyn FnOnce() + Send>),
+    Run(Box<dyn FnOnce() + Send>),
 }
 
 pub(super) struct Driver {
+    pub(super) intake: Intake<Telemetry>,
     pub(super) engine: Engine<Telemetry>,
     pub(super) transports: Vec<Box<dyn Transport>>,
     pub(super) clock: Clock,
@@ -120,21 +126,11 @@ impl Driver {
             }
             self.engine.on_time(now, BUDGET, &mut self.transports);
 
-            while commands.len() < BUDGET
-                && let Poll::Ready(1..) = inbound.poll_recv_many(cx, &mut commands, BUDGET)
-            {
-            }
-            let mut busy = commands.len() >= BUDGET;
-            let (now, outbox) = (self.clock.now(), &mut self.transports);
-            for command in commands.drain(..) {
-                work = Some(Work::Commands);
-                match command {
-                    ThreadCommand::Engine(it) => self.engine.on_command(now, it, outbox),
-                    ThreadCommand::Spawn(_) if self.engine.is_closing() => {}
-                    ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
-                    ThreadCommand::Call(call) => call(),
-                }
-            }
+            let (had_commands, mut busy) = self.take_commands(cx, inbound, &mut commands);
+            let (now, work) = (
+                self.clock.now(),
+                had_commands.then_some(Work::Commands).or(work),
+            );
             let mut wake = self.engine.next_wake();
             for (transport, events) in self.transports.iter_mut().zip(&mut events) {
                 transport.poll(cx, now, events);
@@ -169,6 +165,52 @@ impl Driver {
             Poll::Pending
         })
         .await;
+    }
+
+    /// Serves one turn's worth of commands. Says whether there were any, and whether more are left.
+    fn take_commands(
+        &mut self,
+        cx: &mut Context<'_>,
+        inbound: &mut UnboundedReceiver<ThreadCommand>,
+        buffer: &mut Vec<ThreadCommand>,
+    ) -> (bool, bool) {
+        let (mut received, mut served) = (0, 0);
+        let (engine, outbox) = (&mut self.engine, &mut self.transports);
+        while served < BUDGET
+            && received < SORTING_BUDGET
+            && let Poll::Ready(count @ 1..) = inbound.poll_recv_many(cx, buffer, BUDGET)
+        {
+            received += count;
+            let now = self.clock.now();
+            for command in buffer.drain(..) {
+                match command {
+                    ThreadCommand::Call(made, call) => {
+                        if let Some(call) = self.intake.admit(made, call) {
+                            engine.on_call(made, now, call, outbox);
+                        }
+                        continue;
+                    }
+                    ThreadCommand::Engine(Command::End(id, _)) if !engine.has(id) => continue,
+                    ThreadCommand::Engine(command) => {
+                        // A shutdown flushes the writes that came before it.
+                        if matches!(command, Command::Shutdown(_)) {
+                            for (made, call) in self.intake.take_all() {
+                                engine.on_call(made, now, call, outbox);
+                            }
+                        }
+                        engine.on_command(now, command, outbox);
+                    }
+                    ThreadCommand::Spawn(_) if engine.is_closing() => {}
+                    ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
+                    ThreadCommand::Run(work) => work(),
+                }
+                served += 1;
+            }
+        }
+        let now = self.clock.now();
+        (self.intake).end_turn(now, |made, call| engine.on_call(made, now, call, outbox));
+        let has_more = served >= BUDGET || received >= SORTING_BUDGET || !self.intake.is_empty();
+        (received > 0, has_more)
     }
 }
 

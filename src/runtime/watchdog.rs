@@ -10,6 +10,7 @@ use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::clock::Clock;
+use super::intake::Intake;
 use super::metrics::Metrics;
 use super::state::ThreadState;
 use super::telemetry::{Reporter, Telemetry};
@@ -54,9 +55,9 @@ impl Watchdog {
         let state = Arc::new(ThreadState::new().map_err(cannot_start)?);
         let reporter = Reporter::new(metrics, &state);
         let max_ttl = (options.redlock.as_ref()).map_or(Duration::MAX, |it| it.max_ttl);
-        let engine = Engine::new(options);
         let driver = Driver {
-            engine,
+            intake: Intake::new(options.request_timeout),
+            engine: Engine::new(options),
             transports,
             clock,
             state: state.clone(),
@@ -93,7 +94,8 @@ impl Watchdog {
             wait,
             answer_to,
         };
-        self.send(Command::Acquire(Box::new((claim, telemetry))));
+        self.call(Command::Acquire(Box::new((claim, telemetry))));
+        // Dropped after the receiver, so that a claim whose end overtakes it finds nobody listening.
         let mut handle = ClaimHandle(self.clone(), Some(id));
         let answer = self.receive(answer, Some(id)).await;
         let over = match answer.unwrap_or_else(|it| Err(it.about(options.name()))) {
@@ -111,7 +113,7 @@ impl Watchdog {
     pub(crate) async fn query(&self, op: Op) -> Result<Response, Error> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
-        self.send(Command::Query(id, Box::new(op), answer_to));
+        self.call(Command::Query(id, Box::new(op), answer_to));
         self.receive(answer, None).await?
     }
 
@@ -190,9 +192,13 @@ impl Watchdog {
     async fn why_closed(&self) -> Error {
         // A panic drops the answers in its way before it is caught, and later commands after that.
         let (reached, has_reached) = oneshot::channel::<()>();
-        self.send_to_thread(ThreadCommand::Call(Box::new(|| drop(reached))));
+        self.send_to_thread(ThreadCommand::Run(Box::new(|| drop(reached))));
         self.state.wait(has_reached).await;
         self.state.failure().unwrap_or_else(Error::closed)
+    }
+
+    fn call(&self, command: Command<Telemetry>) {
+        self.send_to_thread(ThreadCommand::Call(self.clock.now(), command));
     }
 
     fn send(&self, command: Command<Telemetry>) {
@@ -208,7 +214,7 @@ impl Watchdog {
 
     #[cfg(test)]
     pub(crate) fn panic(&self, message: &'static str) {
-        self.send_to_thread(ThreadCommand::Call(Box::new(move || panic!("{message}"))));
+        self.send_to_thread(ThreadCommand::Run(Box::new(move || panic!("{message}"))));
     }
 }
 

@@ -77,18 +77,13 @@ impl Acquiring {
         wait: Wait,
         answer_to: Answer<Acquisition>,
         now: Time,
-        timeout: Duration,
+        give_up: Time,
     ) -> Self {
-        let (wait, limit) = match wait {
-            Wait::No | Wait::For(Duration::ZERO) => (Wait::No, timeout),
-            Wait::For(limit) => (wait, limit),
-            Wait::Forever => (wait, Duration::MAX),
-        };
         Self {
             answer_to: Some(answer_to),
-            wait,
+            wait: if wait.queues() { wait } else { Wait::No },
             started: now,
-            give_up: now + limit,
+            give_up,
             stuck_since: Some(now),
             ..Self::default()
         }
@@ -159,6 +154,8 @@ impl Acquiring {
         if now >= self.give_up || self.wait == Wait::Forever && now >= outage_ends {
             let answer = if self.found_busy && now < outage_ends {
                 Ok(Acquisition::Busy)
+            } else if self.started >= self.give_up {
+                Err(Error::overloaded())
             } else {
                 let waited = now.since(self.stuck_since.unwrap_or(self.started));
                 let waited = Duration::from_millis(waited.as_millis() as u64);

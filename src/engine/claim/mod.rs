@@ -14,8 +14,6 @@ mod context;
 mod holding;
 mod releasing;
 
-use std::time::Duration;
-
 use self::acquiring::{Acquiring, AfterAcquiring};
 use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
@@ -46,14 +44,8 @@ pub(super) struct Claim<O: Observer> {
 
 impl<O: Observer> Claim<O> {
     /// A claim that sends nothing until it is [admitted](Input::Admitted).
-    pub(super) fn new(
-        new: NewClaim,
-        observer: O,
-        place: Place,
-        now: Time,
-        request_timeout: Duration,
-    ) -> Self {
-        let acquiring = Acquiring::new(new.wait, new.answer_to, now, request_timeout);
+    pub(super) fn new(new: NewClaim, observer: O, place: Place, now: Time, give_up: Time) -> Self {
+        let acquiring = Acquiring::new(new.wait, new.answer_to, now, give_up);
         Self {
             options: new.options,
             phase: Phase::Acquiring(Box::new(acquiring)),
@@ -162,11 +154,5 @@ impl<O: Observer> Claim<O> {
                 Phase::Releasing(phase) => return phase.step(input, cx),
             };
         }
-    }
-}
-
-impl<O: Observer> Drop for Claim<O> {
-    fn drop(&mut self) {
-        self.observer.close();
     }
 }
