@@ -48,8 +48,7 @@ impl Channels {
         }
     }
 
-    pub(super) fn first_waiters(&self, channel: &str, count: usize) -> Vec<Id> {
-        let waiters = self.waiters.get(channel).into_iter().flatten();
-        waiters.take(count).map(|&(_, id)| id).collect()
+    pub(super) fn first_waiter(&self, channel: &str) -> Option<Id> {
+        self.waiters.get(channel)?.first().map(|&(_, id)| id)
     }
 }

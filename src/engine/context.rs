@@ -6,6 +6,7 @@ use super::channels::Channels;
 use super::lines::Lines;
 use super::outbox::Outbox;
 use super::quorum::{QuorumContext, Redlock};
+use super::writes::OpenInserts;
 use crate::error::Error;
 use crate::protocol::Outcome;
 use crate::time::Time;
@@ -27,6 +28,7 @@ pub(super) struct ClientState {
     pub(super) listening: bool,
     pub(super) channels: Channels,
     pub(super) lines: Lines,
+    pub(super) inserts: OpenInserts,
     /// Why the client's last request could not be served, if none has been since.
     pub(super) last_error: Option<Error>,
     /// Set by a shutdown.
@@ -40,6 +42,7 @@ impl ClientState {
             options,
             listening: false,
             channels: Channels::default(),
+            inserts: OpenInserts::default(),
             last_error: None,
             stop_by: None,
         }

@@ -10,7 +10,7 @@ pub(super) enum Input {
     Outvoted(Outvoted),
     /// A message for it: a hand-off, or with `None` only a reason to ask the server again.
     Hint(Option<Handoff>),
-    /// The inbox has come or gone.
+    /// The inbox has come or gone, or another subscription has gone.
     InboxChanged,
     /// Its client's line lets it ask the server.
     Admitted,

@@ -27,6 +27,7 @@ mod quorum;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod writes;
 
 use indexmap::IndexMap;
 
@@ -129,6 +130,7 @@ impl<O: Observer> Engine<O> {
             }
             Command::Query(_, op, answer_to) if !matters(&op, &answer_to) => {}
             Command::Query(id, op, answer_to) => {
+                self.client.inserts.begin(id, &op);
                 let mut request = PendingRequest::new(id, timeout);
                 request.schedule(now);
                 self.insert(Task::Query(Query::new(*op, answer_to, made)), request);
@@ -186,8 +188,12 @@ impl<O: Observer> Engine<O> {
                 }
             }
             // A release is for the first in line, but all must know that they have to poll.
-            Event::Published(channel) => self.hint(now, &channel, 1, outbox),
-            Event::Unsubscribed(channel) => self.hint(now, &channel, MAX_WAITERS, outbox),
+            Event::Published(channel) => {
+                if let Some(id) = client.channels.first_waiter(&channel) {
+                    self.step(now, id, Some(Input::Hint(None)), outbox);
+                }
+            }
+            Event::Unsubscribed => self.broadcast(now, News::InboxChanged, outbox),
             // A quorum's server that has restarted gives no vote until every lease is over.
             Event::Disconnected if client.options.redlock.is_some() => {}
             Event::Failover | Event::Disconnected => {
@@ -246,12 +252,6 @@ impl<O: Observer> Engine<O> {
         });
         self.entries.insert(entry.request.id, entry);
         self.open += 1;
-    }
-
-    fn hint(&mut self, now: Time, channel: &str, count: usize, outbox: &mut dyn Outbox) {
-        for id in self.client.channels.first_waiters(channel, count) {
-            self.step(now, id, Some(Input::Hint(None)), outbox);
-        }
     }
 
     fn broadcast(&mut self, now: Time, news: News, outbox: &mut dyn Outbox) {

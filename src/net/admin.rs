@@ -6,6 +6,7 @@ use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Value};
 use tokio::sync::mpsc;
 
 use super::endpoint::{Connection, Endpoint};
+use super::socket::Activity;
 use super::subscriber::{Notification, Subscriber};
 use crate::error::Error;
 use crate::protocol::RequestError;
@@ -48,7 +49,7 @@ impl Node {
 
     /// Like [`connect`](Self::connect), with the checks of a connection for locks.
     pub(crate) async fn connect_checked(&self) -> Result<AdminConnection, Error> {
-        let connection = self.endpoint.connect().await?;
+        let connection = self.endpoint.connect(Activity::new()).await?;
         Ok(AdminConnection(self.endpoint.clone(), connection))
     }
 

@@ -55,11 +55,11 @@ impl Subscriptions {
                     Notification::Subscribed(channel) => channel,
                     Notification::Message(message) => message.get_channel_name().to_owned(),
                     Notification::Down(_) => {
-                        for (channel, (at, is_on)) in &mut self.channels {
-                            if at == address && std::mem::take(is_on) {
-                                events.push(Event::Unsubscribed(channel.clone()));
-                            }
+                        let mut was_on = false;
+                        for (_, is_on) in self.channels.values_mut().filter(|it| it.0 == *address) {
+                            was_on |= std::mem::take(is_on);
                         }
+                        events.extend(was_on.then_some(Event::Unsubscribed));
                         continue;
                     }
                 };

@@ -2,6 +2,7 @@
 //!
 //! An attempt that began during an outage may hang long after it, and one on a slow link needs all
 //! its time. So two run side by side: the older is left to finish, and the newer is restarted often.
+//! None is started while another gets bytes, which it would only take the link from.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -10,12 +11,14 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::endpoint::{Connection, Endpoint};
+use super::socket::Activity;
 use crate::error::Error;
 use crate::time::Time;
 
 struct Dial {
     number: u64,
     started: Time,
+    activity: Activity,
     result: BoxFuture<'static, Result<Connection, Error>>,
 }
 
@@ -26,24 +29,20 @@ pub(super) struct Dialer {
     endpoint: Endpoint,
     attempts: Vec<Dial>,
     attempts_started: u64,
-    /// When the latest attempt began.
-    last_started: Option<Time>,
+    /// When an attempt last began, or got bytes.
+    last_active: Option<Time>,
     /// The least time that a connection has taken to open.
     quickest: Option<Duration>,
-    /// The last attempt to end was a failure.
-    has_failed: bool,
 }
 
 impl Dialer {
-    pub(super) fn new(mut endpoint: Endpoint) -> Self {
-        endpoint.resolver.keep_spares();
+    pub(super) fn new(endpoint: Endpoint) -> Self {
         Self {
             endpoint,
             attempts: Vec::new(),
             attempts_started: 0,
-            last_started: None,
+            last_active: None,
             quickest: None,
-            has_failed: false,
         }
     }
 
@@ -58,20 +57,23 @@ impl Dialer {
         if let Poll::Ready(result) = self.poll_attempts(cx, now) {
             return Poll::Ready(result);
         }
+        let moved = self.attempts.iter().map(|it| now - it.activity.still_for());
+        self.last_active = self.last_active.max(moved.max());
         if now < self.next_attempt(timeout) {
             return Poll::Pending;
         }
-        self.last_started = Some(now);
+        self.last_active = Some(now);
         self.attempts.truncate(1);
         let mut endpoint = self.endpoint.clone();
         // Well before the attempt is restarted.
         endpoint.resolver.patience = Some(timeout.min(endpoint.timeout) / 3);
-        endpoint.resolver.moves_on = self.has_failed || !self.attempts.is_empty();
         self.attempts_started += 1;
+        let activity = Activity::new();
         self.attempts.push(Dial {
             number: self.attempts_started,
             started: now,
-            result: async move { endpoint.connect().await }.boxed(),
+            activity: activity.clone(),
+            result: async move { endpoint.connect(activity).await }.boxed(),
         });
         self.poll_attempts(cx, now)
     }
@@ -82,7 +84,6 @@ impl Dialer {
                 continue;
             };
             let dial = self.attempts.remove(index);
-            self.has_failed = result.is_err();
             if result.is_ok() {
                 let took = now.since(dial.started);
                 self.quickest = Some(self.quickest.map_or(took, |least| least.min(took)));
@@ -115,6 +116,6 @@ impl Dialer {
             }
             _ => timeout / 8,
         };
-        self.last_started.map_or(Time::ZERO, |it| it + pause)
+        self.last_active.map_or(Time::ZERO, |it| it + pause)
     }
 }

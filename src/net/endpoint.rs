@@ -71,12 +71,23 @@ pub(super) struct Endpoint {
     pub(super) primary: Option<Arc<KnownPrimary>>,
 }
 
+pub(super) struct Stream {
+    socket: Box<dyn Socket>,
+    activity: Activity,
+    was_looked_up: bool,
+}
+
 /// A connection for commands, on which the server has answered.
 pub(super) struct Connection {
     pub(super) commands: MultiplexedConnection,
     /// The server's `run_id`, if it has told. Servers that deny `INFO` all have the empty one, since
     /// any two of them may be the same.
     pub(super) run_id: Option<Arc<str>>,
+    /// Tells the server's process from others. Without the right to `INFO` it is unknown in a
+    /// cluster, and elsewhere changes with `SCRIPT FLUSH`.
+    pub(super) process: Option<Arc<str>>,
+    /// Its address did not come from memory in place of a look-up.
+    pub(super) was_looked_up: bool,
     /// The server keeps slots apart, so a command may name the keys of only one.
     pub(super) per_slot: bool,
     /// Different names are known to lead to one server, as far as `per_slot` allows.
@@ -148,12 +159,13 @@ impl Endpoint {
         }
     }
 
-    pub(super) async fn socket(&self) -> Result<(Box<dyn Socket>, Activity), Error> {
-        let activity = Activity::new();
+    pub(super) async fn open(&self, activity: Activity) -> Result<Stream, Error> {
+        let mut was_looked_up = true;
         let opening = async {
             std::io::Result::<Box<dyn Socket>>::Ok(match self.address() {
                 ConnectionAddr::Tcp(host, port) => {
                     let socket = self.resolver.connect(host, *port).await?;
+                    was_looked_up = socket.confirmation.is_none();
                     socket.set_nodelay(true)?;
                     let socket = activity.watch(socket);
                     #[cfg(feature = "tls")]
@@ -177,21 +189,26 @@ impl Endpoint {
             Error::unavailable(format!("cannot connect to {}: {error}", self.address()))
                 .caused_by(error)
         })?;
-        Ok((socket, activity))
+        Ok(Stream {
+            socket,
+            activity,
+            was_looked_up,
+        })
     }
 
     /// Connects and logs in, with no limit on the time.
     pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
-        self.log_in_on(self.socket().await?, config).await
+        self.log_in_on(self.open(Activity::new()).await?, config)
+            .await
     }
 
     pub(super) async fn log_in_on(
         &self,
-        (socket, activity): (Box<dyn Socket>, Activity),
+        stream: Stream,
         config: AsyncConnectionConfig,
     ) -> Result<Connection, Error> {
         let config = config.set_response_timeout(None);
-        let opening = MultiplexedConnection::new_with_config(&self.login, socket, config);
+        let opening = MultiplexedConnection::new_with_config(&self.login, stream.socket, config);
         let (commands, driver) = opening.await.map_err(|e| self.explain(&e))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         Ok(Connection {
@@ -199,7 +216,9 @@ impl Endpoint {
             run_id: None,
             per_slot: self.role == ExpectedRole::Shard,
             may_batch: true,
-            activity,
+            process: None,
+            was_looked_up: stream.was_looked_up,
+            activity: stream.activity,
             driver,
         })
     }

@@ -7,22 +7,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use redis::{AsyncConnectionConfig, Cmd, InfoDict, Value};
+use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, InfoDict, Value};
 use tracing::Level;
 
 use super::endpoint::{Connection, Endpoint, ExpectedRole, is_too_old};
+use super::socket::Activity;
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{Keyspace, Placement, PlacementProbe, RequestError, Sighting};
 use crate::runtime::log;
 
 impl Endpoint {
     /// Connects, logs in, and waits for the server to show that it can be used.
-    pub(super) async fn connect(&self) -> Result<Connection, Error> {
+    pub(super) async fn connect(&self, activity: Activity) -> Result<Connection, Error> {
         self.in_time(async {
-            let socket = self.socket().await?;
+            let stream = self.open(activity).await?;
             let greeting = async {
                 let config = AsyncConnectionConfig::new();
-                self.greet(self.log_in_on(socket, config).await?).await
+                self.greet(self.log_in_on(stream, config).await?).await
             };
             match greeting.await {
                 Err(error) if has_hung_up(&error) => self.explain_hang_up(error).await,
@@ -66,7 +67,7 @@ impl Endpoint {
             Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
             _ => info_field(server, "run_id").map(Arc::from),
         };
-        let mut process = info_field(server, "run_id");
+        connection.process = info_field(server, "run_id").map(Arc::from);
         if let Some(keyspace) = keyspace {
             let sighting = self.confirm(&mut connection, keyspace, sighting?).await?;
             if sighting.is_writable && is_replica(about) {
@@ -76,19 +77,41 @@ impl Endpoint {
             let is_proxy = role_in(about).is_none();
             connection.may_batch = !is_proxy && sighting.placement != Placement::Unknown;
             connection.per_slot = sighting.placement == Placement::PerSlot;
-            process = process.or(sighting.process);
+            connection.process = connection.process.or(sighting.process.map(Arc::from));
         }
+        self.check_remembered_address(&connection)?;
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.cluster {
             cluster.admit(self.address(), about)?;
         }
         #[cfg(feature = "sentinel")]
         if let Some(primary) = &self.primary {
-            (primary.admit(self.address(), process, self.timeout / 2)).await?;
+            let (process, within) = (connection.process.clone(), self.timeout / 2);
+            let is_run_id = info_field(server, "run_id").is_some();
+            primary
+                .admit(self.address(), process, is_run_id, within)
+                .await?;
         }
-        #[cfg(not(feature = "sentinel"))]
-        drop(process);
         Ok(connection)
+    }
+
+    /// An address that DNS has not confirmed may have passed to another server. A cluster's node
+    /// shows by other means that it belongs.
+    fn check_remembered_address(&self, connection: &Connection) -> Result<(), Error> {
+        let ConnectionAddr::Tcp(host, port) = self.address() else {
+            return Ok(());
+        };
+        let (process, was_looked_up) = (connection.process.as_ref(), connection.was_looked_up);
+        let is_known = self
+            .resolver
+            .recognises((host, *port), process, was_looked_up);
+        if is_known || was_looked_up || self.role == ExpectedRole::Shard {
+            return Ok(());
+        }
+        let cause = format!(
+            "{host} cannot be looked up, and its last address is not known to have the same server"
+        );
+        Err(Error::new(ErrorKind::Unavailable, cause, "check DNS"))
     }
 
     /// A cluster's node checks for itself that it has every key of a script.

@@ -27,8 +27,8 @@ impl NodeIds {
         Self(ids.map(str::to_owned).collect())
     }
 
-    /// Whether half of the shorter list is in the other. One id is too little, since a node keeps
-    /// its id when it is reset and joins another cluster.
+    /// Whether half of the shorter list is in the other. Any one id would be too little, since a
+    /// node keeps its id when it is reset and joins another cluster.
     pub(super) fn is_same_cluster(&self, other: &Self) -> bool {
         let (common, sizes) = (self.0.intersection(&other.0), [self.0.len(), other.0.len()]);
         match sizes {

@@ -3,7 +3,7 @@
 //! Another process at its address is the primary only if the sentinels still name that address.
 //! Otherwise they may have failed over unheard, and it is an unrelated server or a deposed one.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use redis::ConnectionAddr;
@@ -41,8 +41,8 @@ pub(super) struct KnownPrimary {
     pub(super) confirmations: watch::Sender<Option<ConnectionAddr>>,
     /// Has the sentinels asked at once.
     pub(super) wanted: Notify,
-    /// The process that was last admitted.
-    process: Mutex<Option<String>>,
+    /// The process that was last admitted, once one has been.
+    process: Mutex<Option<Option<Arc<str>>>>,
 }
 
 impl KnownPrimary {
@@ -51,12 +51,19 @@ impl KnownPrimary {
     pub(super) async fn admit(
         &self,
         address: &ConnectionAddr,
-        process: Option<String>,
+        process: Option<Arc<str>>,
+        is_run_id: bool,
         within: Duration,
     ) -> Result<(), Error> {
         let last = || self.process.lock().unwrap_or_else(PoisonError::into_inner);
         let named = (self.belief.borrow().as_ref()).and_then(|it| it.view.run_id.clone());
-        if process.is_none() || process != *last() && process != named {
+        let is_known = match &*last() {
+            _ if is_run_id && process.as_deref() == named.as_deref() => true,
+            Some(last) => process.is_some() && process == *last,
+            // There is nothing to compare it with, and the sentinels have only just named it.
+            None => !is_run_id,
+        };
+        if !is_known {
             let mut confirmations = self.confirmations.subscribe();
             self.wanted.notify_one();
             let confirmed = async {
@@ -73,7 +80,7 @@ impl KnownPrimary {
                 Error::new(ErrorKind::Unavailable, cause, remedy)
             })?;
         }
-        *last() = process;
+        *last() = Some(process);
         Ok(())
     }
 }

@@ -76,6 +76,8 @@ pub(super) struct Host {
 pub(super) struct HostMemory {
     /// The address that last took a connection, unless an answer since has left it out.
     pub(super) last_good: Option<SocketAddr>,
+    /// The server process that last answered on each port.
+    pub(super) processes: HashMap<u16, Arc<str>>,
     /// Since when look-ups have run without one ending.
     pub(super) silent_since: Option<Instant>,
 }

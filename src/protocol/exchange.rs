@@ -94,8 +94,8 @@ pub(crate) enum Event {
     Listening(bool),
     /// Something was published on another channel, or may have been before its subscription began.
     Published(String),
-    /// The subscription to such a channel has been lost.
-    Unsubscribed(String),
+    /// The subscriptions to some such channels have been lost.
+    Unsubscribed,
     /// A primary has been replaced, and its successor may lack what it had confirmed.
     #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), allow(dead_code))]
     Failover,

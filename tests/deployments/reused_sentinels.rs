@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use leasehold::inspect::Verdict;
-use leasehold::{Client, ErrorKind};
+use leasehold::{Client, ErrorKind, LossReason};
 
 use crate::support::*;
 
@@ -142,6 +142,43 @@ async fn one_sentinel_that_was_out_of_reach_during_a_failover_is_believed() {
 
     let is_seen = async || client.status("job").await.unwrap().kind.is_some();
     promptly("the new primary", async { while !is_seen().await {} }).await;
+}
+
+#[tokio::test]
+async fn without_the_right_to_list_replicas_it_is_believed_unless_most_others_answer() {
+    for count in 1..=2 {
+        let (old, new) = (start_primary(), start_primary());
+        let sentinels = Vec::from_iter((0..count).map(|_| watch(old.addr())));
+        for sentinel in &sentinels {
+            sentinel.run(&acl_rule("watcher", &[]));
+        }
+        let options = builder(&url_of(&sentinels)).sentinel_user("watcher");
+        let client = options.sentinel_password("secret").connect().await.unwrap();
+        let guard = hold(&client.mutex("job")).await;
+
+        cut_clients(&sentinels[0]);
+        announce(&sentinels[0], &new, 1);
+
+        assert_eq!(promptly("a loss", guard.lost()).await, LossReason::Vanished);
+    }
+}
+
+#[tokio::test]
+async fn a_new_client_without_info_uses_the_primary_of_a_sentinel_that_has_doubts() {
+    let primary = start_primary();
+    primary.user("app", "secret", "~* &* +@all -info");
+    let sentinel = watch(primary.addr());
+    sentinel.run(&["SENTINEL", "SET", "main", "down-after-milliseconds", "100"]);
+    primary.run(&["ACL", "SETUSER", "default", "-ping"]);
+    eventually("doubts", || {
+        let state: Vec<String> = sentinel.query(&["SENTINEL", "MASTER", "main"]);
+        state.iter().any(|it| it.contains("s_down"))
+    })
+    .await;
+
+    let client = connect(&url([sentinel.addr()]).replace("://", "://app:secret@")).await;
+
+    round_trip(&client).await;
 }
 
 #[tokio::test]

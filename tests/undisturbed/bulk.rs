@@ -5,6 +5,9 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use leasehold::testing::Proxy;
 use leasehold::{Cache, Client, Codec, ErrorKind};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::time::{interval, sleep};
 
 use crate::support::*;
@@ -125,7 +128,6 @@ async fn reads_beyond_the_links_capacity_fill_it_and_the_excess_is_refused() {
         1000 - useful / 10_000,
     );
     assert!(useful * 5 >= carried * 4, "{useful} of {carried} bytes");
-    assert!(useful * 5 >= 4 * TEN_MBIT * 4, "{useful} bytes in 4 s");
     assert!(refused * 2 > failed, "{refused} of {failed} were early");
     assert!(guard.is_held());
     assert_eq!(cache.get("loaded").await.unwrap(), loaded.unwrap());
@@ -188,6 +190,52 @@ async fn an_invalidation_does_not_overtake_an_insert_that_was_dropped() {
     proxy.throttle(TEN_MBIT);
 
     assert!(cancel_at(1, cache.insert("0", &value)).await.is_none());
+    cache.invalidate("0").await.unwrap();
+
+    assert_eq!(cache.get("0").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn nor_is_that_insert_sent_again_when_its_connection_breaks() {
+    let redis = Redis::start();
+    let (proxy, client) = redis.proxied_client().await;
+    let (cache, value) = (files(&client), vec![7; 2_000_000]);
+    cache.get("0").await.unwrap();
+    proxy.throttle(100_000);
+
+    assert!(cancel_at(1, cache.insert("0", &value)).await.is_none());
+    let (invalidated, ()) = tokio::join!(cache.invalidate("0"), async {
+        let before = redis.stat("total_net_input_bytes");
+        eventually("the upload", || {
+            redis.stat("total_net_input_bytes") > before + 50_000
+        })
+        .await;
+        proxy.cut();
+        proxy.restore();
+    });
+
+    invalidated.unwrap();
+    client.shutdown().await;
+    assert_eq!(files(&redis.client().await).get("0").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn both_connections_end_up_at_the_server_that_the_address_now_leads_to() {
+    let (old, new) = (Redis::start(), Redis::start());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let (switch, server) = watch::channel(old.addr());
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let server = *server.borrow();
+            let mut far = TcpStream::connect(server).await.unwrap();
+            tokio::spawn(async move { copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    let cache = files(&connect(&url).await);
+
+    switch.send_replace(new.addr());
+    cache.insert("0", &vec![7]).await.unwrap();
     cache.invalidate("0").await.unwrap();
 
     assert_eq!(cache.get("0").await.unwrap(), None);

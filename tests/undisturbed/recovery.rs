@@ -73,3 +73,17 @@ async fn a_name_whose_last_release_is_refused_gives_that_refusal_until_it_is_ove
     redis.configure("save", "");
     assert!(mutex.lock_timeout(secs(8)).await.is_ok());
 }
+
+#[tokio::test]
+async fn a_connection_that_is_slow_to_open_is_not_dialled_again_while_bytes_arrive() {
+    let redis = Redis::start();
+    let proxy = redis.proxy();
+    let client = connect_impatient(&proxy.url(), secs(3)).await;
+    proxy.throttle(8_000);
+    let (calls, mutex) = (redis.script_calls(), client.mutex("job").ttl(secs(6)));
+
+    proxy.cut();
+    let _guard = hold(&mutex).await;
+
+    assert!(redis.script_calls() - calls < 2 * GREETING_SCRIPTS);
+}

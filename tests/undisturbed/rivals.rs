@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use leasehold::testing::Quorum;
 use leasehold::{Client, ErrorKind};
 
-use crate::support::{Redis, SHORT_TTL, assert_fails, builder, hold, ms, promptly};
+use crate::support::{Redis, SHORT_TTL, assert_fails, builder, hold, ms, promptly, timed};
 
 const ROUNDS: usize = 60;
 
@@ -18,8 +18,11 @@ async fn one_wins_each_round(clients: &[Client], names: usize) {
             let lock = client.multi_lock(own);
             async move { lock.try_lock().await.unwrap() }
         });
-        let guards = join_all(attempts).await;
-        assert_eq!(guards.iter().flatten().count(), 1, "in round {round}");
+        let (guards, took) = timed(join_all(attempts)).await;
+        let winners = guards.iter().flatten().count();
+        // After half a second, a multi-lock asks for the rest of its names at once.
+        let least = usize::from(names == 1 || took < ms(500));
+        assert!((least..=1).contains(&winners), "{winners} in round {round}");
     }
 }
 

@@ -66,17 +66,17 @@ impl Sentinels {
         Discovery::new(|mut refresh, results| async move {
             let mut this = Self::follow(endpoints, &service, template, &known);
             loop {
-                let reporter = tokio::select! {
-                    reporter = this.hear() => Some(reporter),
+                let reporters = tokio::select! {
+                    reporters = this.hear() => Some(reporters),
                     Ok(()) = refresh.changed() => None,
                     () = known.wanted.notified() => None,
                 };
-                let Some(reporter) = reporter else {
+                let Some(reporters) = reporters else {
                     this.sentinels.iter().for_each(|it| it.1.ask_now());
                     continue;
                 };
                 if let Some(primary) = this.decide().await {
-                    this.publish(reporter, &known);
+                    this.publish(&reporters, &known);
                     let _ = results.send(primary.map(|it| vec![(0..=SLOTS - 1, it)]));
                 }
             }
@@ -128,18 +128,20 @@ impl Sentinels {
         }
     }
 
-    /// Takes in the next report, and gives its sentinel's index. Dropping the future loses nothing.
-    async fn hear(&mut self) -> Option<usize> {
-        let report = match self.grace_ends {
-            Some(end) => timeout_at(end, self.reports.recv()).await.ok().flatten(),
-            None => self.reports.recv().await,
+    /// Takes in the next reports, and gives their sentinels' indexes. Dropping the future loses
+    /// nothing.
+    async fn hear(&mut self) -> Vec<usize> {
+        let mut reports = Vec::new();
+        let next = self.reports.recv_many(&mut reports, usize::MAX);
+        match self.grace_ends {
+            Some(end) => self.grace_ends = timeout_at(end, next).await.ok().map(|_| end),
+            None => _ = next.await,
+        }
+        let record = |(index, report): (usize, _)| {
+            self.witnesses[index].record(report);
+            index
         };
-        let Some((index, report)) = report else {
-            self.grace_ends = None;
-            return None;
-        };
-        self.witnesses[index].record(report);
-        Some(index)
+        reports.into_iter().map(record).collect()
     }
 
     /// The primary, unless it is too early to say.
@@ -193,13 +195,24 @@ impl Sentinels {
         };
         let asked: Vec<_> = unasked.map(|(index, _)| index).map(ask).collect();
         for (index, replicas) in join_all(asked).await {
-            self.witnesses[index].replicas = Some(replicas);
+            // One that could not be asked is asked again.
+            let has_answered = replicas.as_ref().err().is_none_or(|it| !it.is_transient());
+            self.witnesses[index].replicas = has_answered.then(|| replicas.ok());
         }
     }
 
     fn enrol(&mut self) {
-        if let Some(Belief { view, .. }) = &self.belief {
-            (self.witnesses.iter_mut()).for_each(|it| it.is_member |= it.lists(&view.primary));
+        let Some(Belief { view, .. }) = &self.belief else {
+            return;
+        };
+        (self.witnesses.iter_mut()).for_each(|it| it.is_member |= it.lists(&view.primary));
+        // A majority of members would soon know of any failover. Without one, a sentinel that may
+        // not show its group is more likely the client's own after a failover than a stranger.
+        if !self.is_majority(self.views().count()) {
+            for witness in &mut self.witnesses {
+                let is_newer = witness.view().is_some_and(|it| it.epoch > view.epoch);
+                witness.is_member |= is_newer && witness.replicas == Some(None);
+            }
         }
     }
 
@@ -216,8 +229,7 @@ impl Sentinels {
         }
         // Without their lists of replicas, these may be the client's own after a failover.
         let may_be_ours = !group.iter().any(|(_, it)| it.is_stranger());
-        let is_newer = largest.view.epoch > belief.view.epoch;
-        if !belief.is_settled || may_be_ours && is_newer && group.len() > 1 {
+        if !belief.is_settled {
             return true;
         }
         let wait = match self.is_primary(&belief.view.primary).await {
@@ -235,12 +247,13 @@ impl Sentinels {
         Ok(!is_replica(&node.connect().await?.ask(hello()).await?))
     }
 
-    fn publish(&self, reporter: Option<usize>, known: &KnownPrimary) {
+    fn publish(&self, reporters: &[usize], known: &KnownPrimary) {
         known.belief.send_replace(self.belief.clone());
-        let witness = reporter.map(|index| &self.witnesses[index]);
-        if let Some(view) = witness.filter(|it| self.agrees(it)).and_then(Witness::view)
-            && !view.has_doubts
-        {
+        let witnesses = reporters.iter().map(|&index| &self.witnesses[index]);
+        let mut views = witnesses
+            .filter(|it| self.agrees(it))
+            .filter_map(Witness::view);
+        if let Some(view) = views.find(|it| !it.has_doubts) {
             known.confirmations.send_replace(Some(view.primary.clone()));
         }
     }
@@ -283,7 +296,7 @@ impl Sentinels {
     /// The replicas, according to a sentinel that has named the primary.
     pub(in crate::net) async fn replicas(&self) -> Option<Vec<ConnectionAddr>> {
         let index = self.witnesses.iter().position(|it| self.agrees(it))?;
-        self.replicas_of(index, Duration::MAX).await
+        self.replicas_of(index, Duration::MAX).await.ok()
     }
 
     /// The addresses at which a sentinel answers that is not known to be of the group.
@@ -295,11 +308,15 @@ impl Sentinels {
         })
     }
 
-    async fn replicas_of(&self, index: usize, within: Duration) -> Option<Vec<ConnectionAddr>> {
+    async fn replicas_of(
+        &self,
+        index: usize,
+        within: Duration,
+    ) -> Result<Vec<ConnectionAddr>, Error> {
         let node = node(self.sentinels[index].0.clone(), within);
-        let mut admin = node.connect().await.ok()?;
+        let mut admin = node.connect().await?;
         let replicas = admin.ask::<Vec<Fields>>(command("REPLICAS", &self.service));
-        Some(replicas.await.ok()?.iter().filter_map(address_in).collect())
+        Ok(replicas.await?.iter().filter_map(address_in).collect())
     }
 
     /// Those of the group's members.

@@ -89,10 +89,14 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn new(traffic: Traffic, endpoint: Endpoint, keyspace: Arc<Keyspace>) -> Self {
+        let mut to_dial = endpoint.clone();
+        if traffic == Traffic::Control {
+            to_dial.resolver.keep_spares();
+        }
         Self {
             traffic,
             keyspace,
-            dialer: Dialer::new(endpoint.clone()),
+            dialer: Dialer::new(to_dial),
             failed_dial: None,
             connection: None,
             generation: 0,

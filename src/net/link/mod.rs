@@ -5,8 +5,8 @@
 //! 3. Whatever may be large takes the bulk lane, so nothing on the control lane waits behind it.
 //!    Between the lanes, only the writes of one cache entry keep their order. A claim needs none,
 //!    having one request out at a time.
-//! 4. The bulk lane does not stay with a server that the control lane has left. A deposed primary
-//!    would go on serving reads, and miss the invalidations.
+//! 4. If the two connections lead to different servers, the older goes. Otherwise one server would
+//!    serve the reads, and the other get the invalidations.
 
 mod admission;
 mod lane;
@@ -80,16 +80,19 @@ impl Link {
         self.control.is_idle() && self.bulk.is_idle()
     }
 
+    /// Whether both connections lead to one process, if that is known.
+    fn is_one_server(&self) -> Option<bool> {
+        let [control, bulk] =
+            [&self.control, &self.bulk].map(|lane| lane.connection.as_ref()?.process.as_ref());
+        Some(control? == bulk?)
+    }
+
     /// Whether the bulk connection can stay beside a new control connection.
     fn bulk_is_current(&self) -> bool {
-        let [control, bulk] = [&self.control, &self.bulk].map(|lane| {
-            let run_id = lane.connection.as_ref()?.run_id.as_deref();
-            run_id.filter(|it| !it.is_empty())
-        });
         match self.control.generation {
-            1 => control == bulk,
+            1 => self.is_one_server() != Some(false),
             // Whatever ended the last one has probably silenced an idle one too.
-            _ => control.is_some() && control == bulk && !self.bulk.is_idle(),
+            _ => self.is_one_server() == Some(true) && !self.bulk.is_idle(),
         }
     }
 
@@ -109,6 +112,10 @@ impl Link {
             self.redirects.append(&mut lane.redirects);
         }
     }
+}
+
+fn replaced() -> Error {
+    Error::unavailable("the server may have been replaced")
 }
 
 /// A link is all that one server of a quorum needs.
@@ -140,13 +147,16 @@ impl Transport for Link {
         if self.control.generation > control {
             self.generation += u64::from(control > 0 || self.generation == 0);
             if !self.bulk_is_current() {
-                let error = Error::unavailable("the server may have been replaced");
-                self.bulk.disconnect(&error, events);
+                self.bulk.disconnect(&replaced(), events);
             }
         }
         self.bulk.poll(cx, now, events);
-        if self.bulk.generation > bulk && self.control.connection.is_none() {
-            self.generation += 1;
+        if self.bulk.generation > bulk {
+            self.generation += u64::from(self.control.connection.is_none());
+            if self.is_one_server() == Some(false) {
+                self.control.disconnect(&replaced(), events);
+                self.control.next_wake = Time::ZERO;
+            }
         }
         if !self.write_order.is_empty() {
             let answered = events[earlier_events..]

@@ -1,10 +1,10 @@
 //! Finds an address of a host that takes a connection.
 //!
 //! 1. Every connection begins with a look-up, since an old address may lead to another server by now.
-//! 2. The addresses are tried side by side, each a little after the one before, and beginning with
-//!    the one that worked last.
-//! 3. If the look-up fails or is slow, that address is tried without it. The connection then lasts
-//!    only until an answer leaves the address out.
+//! 2. The addresses are tried in the answer's order, each a little after the one before. One that
+//!    takes the connection is not left for being slow, since the next may be another server.
+//! 3. If the look-up fails or is slow, the address that worked last is tried without it. That counts
+//!    only if the same process is still there, and only until an answer leaves the address out.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -38,8 +38,6 @@ pub(super) struct Resolver {
     reserve: Option<Arc<Reserve>>,
     /// How long to wait for a look-up or an address before trying another way too.
     pub(super) patience: Option<Duration>,
-    /// The address that took the last connection did not serve on it, so it is tried last.
-    pub(super) moves_on: bool,
 }
 
 impl Resolver {
@@ -76,6 +74,24 @@ impl Resolver {
         Ok(stream)
     }
 
+    /// Remembers the `process` at this host and port, and says whether it is the one from before.
+    /// One that was reached without a look-up is not remembered, since it may be a stranger.
+    pub(super) fn recognises(
+        &self,
+        (host, port): (&str, u16),
+        process: Option<&Arc<str>>,
+        was_looked_up: bool,
+    ) -> bool {
+        let host = self.hosts.get(host);
+        let processes = &mut host.memory().processes;
+        let is_known = process.is_some() && processes.get(&port) == process;
+        if was_looked_up {
+            processes.remove(&port);
+            processes.extend(process.map(|it| (port, it.clone())));
+        }
+        is_known
+    }
+
     async fn open_last_good(&self, host: &Host, port: u16) -> Option<(SocketAddr, HostStream)> {
         let address = host.memory().last_good?;
         Some((address, self.open(address, port).await.ok()?))
@@ -84,14 +100,10 @@ impl Resolver {
     async fn open_any(
         &self,
         host: &Host,
-        mut addresses: Vec<SocketAddr>,
+        addresses: Vec<SocketAddr>,
         port: u16,
         patience: Duration,
     ) -> io::Result<HostStream> {
-        let last_good = host.memory().last_good;
-        if let Some(index) = addresses.iter().position(|&it| Some(it) == last_good) {
-            addresses.rotate_left(index + usize::from(self.moves_on));
-        }
         let stagger = patience.min(LONGEST_STAGGER) / (addresses.len().max(2) - 1) as u32;
         let (mut untried, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
         let mut failure = io::Error::new(io::ErrorKind::NotFound, "the host has no address");

@@ -107,27 +107,49 @@ async fn addresses_that_drop_syns_are_passed_over() {
 }
 
 #[tokio::test]
-async fn an_address_that_accepts_and_never_answers_is_passed_over() {
+async fn a_server_that_stalls_is_not_left_for_the_next_address() {
     let server = Server::start().unwrap();
-    let _mute = listen(OTHER, server.addr().port(), 128);
-    let (_, resolver) = FakeDns::start(&[OTHER, SERVER]);
+    let other = listen(OTHER, server.addr().port(), 128);
+    let (_, resolver) = FakeDns::start(&[SERVER, OTHER]);
+    let mut dialer = new_dialer(&server, resolver);
+    server.freeze().unwrap();
 
-    dial(&mut new_dialer(&server, resolver)).await.unwrap();
+    assert!(timeout(4 * TIMEOUT, dial(&mut dialer)).await.is_err());
+    server.thaw().unwrap();
+
+    dial(&mut dialer).await.unwrap();
+    assert!(other.accept().now_or_never().is_none());
 }
 
 #[tokio::test]
-async fn the_address_that_worked_is_tried_first_until_an_answer_leaves_it_out() {
+async fn the_first_address_is_used_again_once_it_takes_connections() {
     let server = Server::start().unwrap();
     let port = server.addr().port();
-    let (dns, mut resolver) = FakeDns::start(&[OTHER, SERVER]);
+    let (_, mut resolver) = FakeDns::start(&[OTHER, SERVER]);
     resolver.patience = Some(PATIENCE);
     assert_eq!(peer(&resolver, port).await, IpAddr::from(SERVER));
 
     let _other = listen(OTHER, port, 128);
-    assert_eq!(peer(&resolver, port).await, IpAddr::from(SERVER));
 
-    dns.set(Some(&[OTHER]));
     assert_eq!(peer(&resolver, port).await, IpAddr::from(OTHER));
+}
+
+#[tokio::test]
+async fn another_process_at_the_last_good_address_needs_a_look_up() {
+    let mut server = Server::start().unwrap();
+    let (dns, resolver) = FakeDns::start(&[SERVER]);
+    let mut dialer = new_dialer(&server, resolver);
+    dial(&mut dialer).await.unwrap();
+    dns.set(None);
+    server.restart_empty().unwrap();
+
+    for _ in 0..2 {
+        let error = dial(&mut dialer).await.err().expect("a refusal");
+        assert!(error.to_string().contains("cannot be looked up"), "{error}");
+    }
+
+    dns.set(Some(&[SERVER]));
+    dial(&mut dialer).await.unwrap();
 }
 
 #[tokio::test]

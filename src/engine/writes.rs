@@ -1,0 +1,47 @@
+//! Keeps the retry of an insert from bringing back an entry that has been invalidated since.
+//!
+//! The network keeps the order of the requests that it has, but a retry is a new request.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::protocol::{Id, Op};
+
+/// For each entry with inserts under way: how many, and the id of its latest invalidation.
+#[derive(Default)]
+pub(super) struct OpenInserts(HashMap<Arc<str>, (usize, Id)>);
+
+impl OpenInserts {
+    pub(super) fn begin(&mut self, id: Id, op: &Op) {
+        match written(op) {
+            Some((key, true)) => self.0.entry(key.clone()).or_default().0 += 1,
+            Some((key, false)) => self.0.get_mut(key).into_iter().for_each(|it| it.1 = id),
+            None => {}
+        }
+    }
+
+    pub(super) fn is_invalidated(&self, id: Id, op: &Op) -> bool {
+        matches!(written(op), Some((key, true)) if self.0[key].1 > id)
+    }
+
+    pub(super) fn end(&mut self, op: &Op) {
+        if let Some((key, true)) = written(op)
+            && let Entry::Occupied(mut inserts) = self.0.entry(key.clone())
+        {
+            inserts.get_mut().0 -= 1;
+            if inserts.get().0 == 0 {
+                inserts.remove();
+            }
+        }
+    }
+}
+
+/// The entry that it writes, and whether it is an insert.
+fn written(op: &Op) -> Option<(&Arc<str>, bool)> {
+    match op {
+        Op::CachePut(_, entry) => Some((op.key()?.text(), entry.value.is_some())),
+        _ => None,
+    }
+}
