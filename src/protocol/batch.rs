@@ -13,7 +13,6 @@ use super::owner::OwnerText;
 use super::request::{ClaimOp, Op, QueueEntry, QuorumOp, Replay, Response, Vote};
 use super::script::Script;
 use super::status::RawStatus;
-use crate::error::{Error, ErrorKind};
 
 /// One or more requests that all [batch with](Op::batches_with) each other.
 pub(crate) struct Batch<I>(pub(crate) I);
@@ -190,16 +189,8 @@ fn decode(op: &Op, value: &Value) -> Result<Response, RequestError> {
     };
     response.ok_or_else(|| match value {
         Value::BulkString(text) => RequestError::from_text(&String::from_utf8_lossy(text)),
-        Value::Int(-1) if matches!(op, Op::Claim(_, C::Acquire { wait: false })) => undecided(),
         _ => RequestError::malformed(),
     })
-}
-
-/// The call ran out of its budget before it could tell whether the lock is free.
-fn undecided() -> RequestError {
-    let cause = "the server is still removing the lock's dead waiters or expired holders";
-    let remedy = "try again, or wait for the lock";
-    Error::new(ErrorKind::Unavailable, cause, remedy).into()
 }
 
 fn found(value: &Value) -> Option<Response> {
@@ -217,6 +208,8 @@ fn acquired(value: &Value, wait: bool) -> Option<Response> {
             token: token as u64,
         }),
         (Int(0), _) if !wait => Some(Response::Busy),
+        // It has no grant, but the lock may prove free once more expired holders have been removed.
+        (Int(-1), _) if !wait => Some(Response::Found(false)),
         (_, Some(&[Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)])) if wait => {
             Some(Response::Queued(QueueEntry {
                 ticket: ticket as u64,

@@ -40,7 +40,9 @@ impl Display for OwnerText<'_> {
             write!(f, "{attempt:015}")?;
         }
         let ttl = digits.format(self.lock.ttl.as_millis() as u64);
-        for part in [":", &self.keyspace.client, ":", ttl, ":"] {
+        // The 0 lets `clock.lua` cut the grant back to its TTL. A quorum's `min_hold` would keep it.
+        let mark = if self.attempt.is_none() { ":0" } else { ":" };
+        for part in [":", &self.keyspace.client, mark, ttl, ":"] {
             f.write_str(part)?;
         }
         self.lock.kind.write_in_owner(f)?;

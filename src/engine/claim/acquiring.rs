@@ -200,6 +200,14 @@ impl Acquiring {
                 self.needs_release = false;
                 Some(self.leave(Ok(Acquisition::Busy), cx))
             }
+            // Each request removes more of the expired holders that keep the server from telling.
+            Response::Found(_) => {
+                let cause = "the server is still removing the lock's expired holders";
+                let remedy = "try again, or wait for the lock";
+                self.last_error = Some(Error::new(ErrorKind::Unavailable, cause, remedy));
+                cx.request.schedule(cx.now);
+                None
+            }
             reply => Some(self.leave(Ok(Acquisition::Unneeded(reply, sent)), cx)),
         }
     }

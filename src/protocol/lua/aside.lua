@@ -51,9 +51,9 @@ function aside.put(line, can_go)
   end
   queue.begin_writing(line.key)
   redis.call('ZADD', line.key, unpack(scores))
-  -- Those set aside never come to the front, where the dead are noticed, so they are swept here.
-  require('sweep').waiters(line.key, #scores / 2 + 1)
   budget.spend(#front / 2)
+  -- In a line that never ends, those set aside never come to the front, where the dead are noticed.
+  require('sweep').waiters(line, math.max(budget.left, #scores / 2))
   line.moved = true
 end
 
@@ -88,18 +88,6 @@ function aside.tidy(line)
   if line.kept_until and redis.call('ZCOUNT', line.key, queue.ASIDE, '+inf') == 0 then
     redis.call('ZREM', line.key, TURN_MEMBER)
     line.kept_until = nil
-  end
-end
-
--- Removes a queue in which all are set aside, or leaves it to expire if that is too much work.
----@param line Queue
-function aside.drop(line)
-  local count = redis.call('ZCOUNT', line.key, queue.ASIDE, '+inf')
-  if count <= budget.left then
-    budget.spend(count)
-    redis.call('DEL', line.key)
-  else
-    require('rights').unlink(line.key)
   end
 end
 

@@ -79,6 +79,10 @@ function claim.acquire(index, wait)
     begin_writing(index)
   elseif not (first or line.is_hidden) and lock.fits(asker) and not queue.is_turn_kept(line) then
     token = call.draw()
+    -- Its own entry may be among the dead that the budget has not reached.
+    if ticket then
+      queue.leave(line.key, asker)
+    end
   end
   local is_rewinding = not token and lock.rewind and lock.rewind()
   if token then
@@ -141,8 +145,7 @@ end
 function claim.linger(index, ms)
   local asker, token = owner.parse_grant(ARGV[index])
   local lock = open(index, asker)
-  -- A TTL of 0 marks a grant that is meant to outlast its TTL, so that it is never cut back.
-  local lasting = lock.rewind and owner.parse((string.gsub(asker.text, '^(%d+:%x+:)%d+', '%10')))
+  local lasting = lock.rewind and owner.uncapped(asker)
   if token and lasting and lock.token_of(lasting) == token then
     asker = lasting
   elseif not token or lock.token_of(asker) ~= token then
@@ -190,10 +193,6 @@ function claim.give_up(index, what, waiters)
       require('turn').alert(lock, line, first)
     end
     carry_on(lock, line, first)
-    -- The absent have no place to keep in a line that has otherwise ended.
-    if found and line.only_aside and not queue.is_turn_kept(line) then
-      require('aside').drop(line)
-    end
   end)
   lock.close()
   if not ok and not found then

@@ -9,46 +9,17 @@ local queue = require('queue')
 
 local clock = {}
 
+-- The time of the last token or ticket, in ms.
 ---@type number?
-local counted
-
--- If the clock has gone back by more than a second, a time that it had reached before: that of the
--- last token or ticket.
----@return number? ms
-local function time_reached()
-  counted = counted or (tonumber(redis.pcall('GET', KEYS[2 * call.count + 1])) or 0) / 1000
-  return counted > call.now() + 1000 and counted or nil
-end
-
--- Having more than its TTL left is no proof: an earlier release does not mark a `min_hold`.
----@param holder Owner
----@param expiry number ms
----@return boolean
-local function outlasts_ttl(holder, expiry)
-  return holder.ttl > 0 and expiry > call.now() + holder.ttl
-    and expiry >= (time_reached() or math.huge)
-end
-
--- Gives the time at which the grant ends from now on.
----@param key string
----@param holder string
----@param expiry number ms
----@return number ms
-function clock.rewind_mutex(key, holder, expiry)
-  local claim = owner.parse(holder)
-  if not outlasts_ttl(claim, expiry) then
-    return expiry
-  end
-  redis.call('PEXPIRE', key, call.digits(claim.ttl))
-  return call.now() + claim.ttl
-end
+local reached
 
 -- Cuts back some of a shared lock's grants, the latest first, and says whether there were any.
 ---@param key string
 ---@return boolean
 function clock.rewind_holders(key)
-  local reached = time_reached()
-  if not reached or budget.left < 1 then
+  -- There may be many holders, so they are read only if the counter shows that the clock went back.
+  reached = reached or (tonumber(redis.pcall('GET', KEYS[2 * call.count + 1])) or 0) / 1000
+  if reached <= call.now() + 1000 or budget.left < 1 then
     return false
   end
   local found, scores = redis.call('ZRANGE', key, '+inf', call.digits(reached), 'BYSCORE', 'REV',
@@ -56,7 +27,7 @@ function clock.rewind_holders(key)
   budget.spend(#found)
   for i = 1, #found, 2 do
     local holder = owner.parse(found[i])
-    if outlasts_ttl(holder, found[i + 1] + 0) then
+    if holder.is_capped and found[i + 1] + 0 > call.now() + holder.ttl then
       scores[#scores + 1] = call.digits(call.now() + holder.ttl)
       scores[#scores + 1] = holder.text
     end

@@ -55,9 +55,10 @@ function mutex.open(key)
     end,
     expiry = ends_at,
     rewind = function()
-      local ttl = holder and tonumber(string.match(holder, '^%d+:%x+:(%d+):'))
+      local ttl = holder and string.match(holder, '^%d+:%x+:0(%d+):')
       if ttl and ends_at() > call.now() + ttl then
-        expiry = require('clock').rewind_mutex(key, holder, ends_at())
+        redis.call('PEXPIRE', key, ttl)
+        expiry = call.now() + ttl
       end
     end,
   }

@@ -5,6 +5,7 @@
 ---@field number string the claim's number in its client
 ---@field client string
 ---@field ttl number ms
+---@field is_capped boolean whether its TTL starts with 0, which says that no grant should outlast it
 ---@field kind string
 ---@field permits number
 
@@ -22,6 +23,7 @@ function owner.parse(text)
     number = number,
     client = client,
     ttl = tonumber(ttl),
+    is_capped = string.byte(ttl) == 48,
     kind = kind,
     permits = tonumber(permits),
   }
@@ -34,6 +36,13 @@ end
 function owner.parse_grant(text)
   local token, rest = string.match(text, '^leasehold:1:(%d+):(.*)$')
   return owner.parse(rest or text), tonumber(token)
+end
+
+-- The same owner, for a grant that is meant to outlast its TTL.
+---@param claim Owner
+---@return Owner
+function owner.uncapped(claim)
+  return owner.parse((string.gsub(claim.text, '^(%d+:%x+:)0', '%1')))
 end
 
 -- The module that knows the key of the claim's kind.

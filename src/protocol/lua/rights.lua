@@ -16,8 +16,7 @@ end
 ---@param key string
 ---@return boolean is_gone
 function rights.unlink(key)
-  local command = 'UNLINK'
-  return may(command, key) ~= false and type(redis.pcall(command, key)) == 'number'
+  return may('UNLINK', key) ~= false and type(redis.pcall('UNLINK', key)) == 'number'
 end
 
 -- How many subscribe to an inbox on this very server, or else the error.

@@ -27,12 +27,6 @@ local function live_as_long_as_holders(key, is_large)
 end
 
 ---@param key string
----@return integer
-local function count_living(key)
-  return redis.call('ZCOUNT', key, '(' .. call.digits(call.now()), '+inf')
-end
-
----@param key string
 ---@param kind string
 ---@param foreign_until number?
 ---@param conflict string?
@@ -47,9 +41,6 @@ local function lock(key, kind, foreign_until, conflict, counted)
   if counted and redis.call('ZCOUNT', key, '1', call.digits(call.now())) > 0 then
     used, has_expired = require('sweep').holders(key, header, used)
     ttl_is_stale = used < counted
-    if has_expired and count_living(key) == 0 and require('rights').unlink(key) then
-      used, has_expired, is_new, ttl_is_stale = 0, false, true, false
-    end
   end
 
   ---@param claim Owner
@@ -76,7 +67,8 @@ local function lock(key, kind, foreign_until, conflict, counted)
       return ours and used + claim.permits <= limit
     end,
     may_fit = has_expired and function(claim)
-      return count_living(key) + claim.permits <= limit
+      local living = redis.call('ZCOUNT', key, '(' .. call.digits(call.now()), '+inf')
+      return living + claim.permits <= limit
     end or nil,
     grant = function(claim, token, ends)
       local is_held = token_of(claim)

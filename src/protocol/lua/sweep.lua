@@ -8,22 +8,23 @@ local queue = require('queue')
 
 local sweep = {}
 
--- Removes up to `most` waiters, and says how many.
----@param key string
+-- Removes up to `most` waiters, or one if that is less.
+---@param line Queue
 ---@param most number
----@return integer
-function sweep.waiters(key, most)
-  local members = redis.call('ZRANGEBYSCORE', key, '(' .. queue.living(), '(0', 'LIMIT', '0',
-    call.digits(most))
+function sweep.waiters(line, most)
+  local members = redis.call('ZRANGEBYSCORE', line.key, '(' .. queue.living(), '(0', 'LIMIT', '0',
+    call.digits(math.max(most, 1)))
   local count = #members
   for i = 1, count do
     members[count + i] = owner.parse(string.sub(members[i], 2)).text
   end
   if count > 0 then
-    redis.call('ZREM', key, unpack(members))
+    redis.call('ZREM', line.key, unpack(members))
   end
   budget.spend(math.max(count, 1))
-  return count
+  if line.kept_until then
+    require('aside').tidy(line)
+  end
 end
 
 -- Makes way past a dead waiter at the front, and says whether to look again.
@@ -32,7 +33,7 @@ end
 function sweep.front(line)
   line.moved = true
   if budget.left >= 1 then
-    sweep.waiters(line.key, math.floor(budget.left))
+    sweep.waiters(line, budget.left)
     return true
   end
   line.is_hidden = redis.call('ZCOUNT', line.key, '-inf', queue.living()) > 0

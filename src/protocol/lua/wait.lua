@@ -46,23 +46,20 @@ function wait.join(lock, line, asker, first, ticket)
   return { place, position, soonest - call.now() + 1 }
 end
 
--- Replies with 0 if the lock is busy, or with -1 if the budget ran out before that was certain.
+-- Replies with 0 if the lock is busy, or with -1 if only expired holders may be in the way.
 ---@param lock Lock
 ---@param line Queue
 ---@param asker Owner
 ---@param first Waiter?
 ---@return integer
 function wait.refuse(lock, line, asker, first)
-  local fits = lock.fits(asker)
-  if not fits then
-    -- This raises the conflict of a key that has no TTL.
-    lock.expiry()
-  end
-  if first or queue.is_turn_kept(line) or not (fits or lock.may_fit and lock.may_fit(asker)) then
+  if lock.fits(asker) then
     return 0
   end
-  -- The living that are hidden behind the dead are ahead of it, unless they may all be absent.
-  return line.is_hidden and redis.call('ZCOUNT', line.key, queue.ASIDE, '+inf') == 0 and 0 or -1
+  -- This raises the conflict of a key that has no TTL.
+  lock.expiry()
+  local is_next = not (first or line.is_hidden or queue.is_turn_kept(line))
+  return is_next and lock.may_fit and lock.may_fit(asker) and -1 or 0
 end
 
 return wait

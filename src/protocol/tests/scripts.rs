@@ -2,15 +2,17 @@
 //! leaves on the server must be the [model](super::model)'s.
 //!
 //! No lease ends by itself: between commands, each is rewritten to end hours ahead, or long ago.
+//! Some then have more than their whole length left, as after a step of the clock. For the same
+//! reason the scripts' two fixed times are [stretched](STRETCH).
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use fastrand::Rng;
-use redis::{Commands, Connection, PubSub, Value, from_redis_value};
+use redis::{Arg, Cmd, Commands, Connection, PubSub, Value, from_redis_value};
 
 use super::keyspace;
-use super::model::{Entry, FAMILIES, Model, Owner};
+use super::model::{Entry, FAMILIES, KEPT_TURN, LONGEST_LEASE, Model, Owner, Stretch};
 use super::seeds::{RngExt, for_each_seed};
 use super::store::{Record, Store};
 use crate::protocol::{
@@ -20,7 +22,12 @@ use crate::testing::Server;
 
 const COMMANDS: usize = 80;
 const PREFIX: &str = "shop:";
-const HOUR_MS: u64 = 60 * 60 * 1000;
+const MINUTE_MS: u64 = 60 * 1000;
+const HOUR_MS: u64 = 60 * MINUTE_MS;
+const STRETCH: Stretch = Stretch {
+    longest_lease: 6 * HOUR_MS,
+    kept_turn: 40 * MINUTE_MS,
+};
 
 #[test]
 fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
@@ -28,15 +35,19 @@ fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
     let client = redis::Client::open(server.url()).unwrap();
     let [mut commands, mut subscriber] = [(); 2].map(|()| client.get_connection().unwrap());
     let mut inboxes = subscriber.as_pubsub();
-    let start = keyspace(PREFIX).inboxes();
-    inboxes.psubscribe(start + "*").unwrap();
+    inboxes.subscribe(keyspace(PREFIX).inboxes()).unwrap();
     inboxes
         .set_read_timeout(Some(Duration::from_secs(60)))
         .unwrap();
 
-    for_each_seed(100, |rng| {
+    for_each_seed(150, |rng| {
         let mut comparison = Comparison::new(rng, &mut commands, &mut inboxes);
+        let has_outages = comparison.rng.bool();
         for _ in 0..COMMANDS {
+            if has_outages && comparison.rng.one_in(5) {
+                let (client, listens) = (comparison.rng.usize(..2), comparison.rng.bool());
+                comparison.set_listening(client, listens);
+            }
             let batch = comparison.any_batch();
             comparison.send(&batch);
             if comparison.rng.one_in(4) {
@@ -83,7 +94,10 @@ struct Comparison<'a, 'b> {
     clients: Vec<Keyspace>,
     names: Vec<Name>,
     claims: Vec<Claim>,
-    cached: HashSet<&'static str>,
+    listeners: BTreeSet<usize>,
+    /// A grant that outlasts its TTL cannot be released, so it is made to expire.
+    is_ending: bool,
+    cached: HashMap<Vec<u8>, String>,
     history: Vec<Vec<ClaimRequest>>,
 }
 
@@ -101,11 +115,13 @@ impl<'a, 'b> Comparison<'a, 'b> {
             let key = clients[0].key(name);
             let other = rng.pick(FAMILIES);
             let kinds = rng.pick(&[family, other]);
+            let mut model = Model::default();
+            model.stretch = Some(STRETCH);
             Name {
                 store: Store::new(&clients[0], &key, kinds[0]),
                 key,
                 kinds,
-                model: Model::default(),
+                model,
                 numbers: BTreeMap::new(),
             }
         });
@@ -127,15 +143,31 @@ impl<'a, 'b> Comparison<'a, 'b> {
                 wait: !rng.one_in(5),
             }
         });
-        Self {
+        let mut comparison = Self {
             claims: claims.collect(),
             rng,
             commands,
             inboxes,
             clients,
             names,
-            cached: HashSet::new(),
+            listeners: BTreeSet::new(),
+            is_ending: false,
+            cached: HashMap::new(),
             history: Vec::new(),
+        };
+        (0..2).for_each(|client| comparison.set_listening(client, true));
+        comparison
+    }
+
+    fn set_listening(&mut self, client: usize, listens: bool) {
+        let inbox = self.clients[client].inbox();
+        if listens && self.listeners.insert(client) {
+            self.inboxes.subscribe(inbox).unwrap();
+        } else if !listens && self.listeners.remove(&client) {
+            self.inboxes.unsubscribe(inbox).unwrap();
+        }
+        for name in &mut self.names {
+            name.model.listeners = self.listeners.clone();
         }
     }
 
@@ -176,7 +208,7 @@ impl<'a, 'b> Comparison<'a, 'b> {
             ..4 => ClaimOp::Acquire { wait },
             4..6 if self.rng.one_in(4) => ClaimOp::Linger {
                 token,
-                ms: HOUR_MS as u32,
+                ms: HOUR_MS as u32 * self.rng.pick(&[1, 1, 4]),
             },
             4..6 => ClaimOp::Renew { token },
             _ => ClaimOp::Release {
@@ -217,9 +249,8 @@ impl<'a, 'b> Comparison<'a, 'b> {
 
         let mut pipe = redis::pipe();
         pipe.atomic().cmd("TIME");
-        pipe.add_command(
-            batch.encode(keyspace, false, |script| !self.cached.insert(script.hash())),
-        );
+        let command = batch.encode(keyspace, false, |_| false);
+        pipe.add_command(stretched(&command, &mut self.cached));
         self.names.iter().for_each(|name| name.store.ask(&mut pipe));
         // The message to no client marks the end of this command's messages.
         pipe.publish(keyspace.inboxes(), "").ignore().cmd("TIME");
@@ -243,40 +274,74 @@ impl<'a, 'b> Comparison<'a, 'b> {
 
         let mut edits = redis::pipe();
         for name in &mut self.names {
-            let mut records = name.store.read(&mut values, now, slack);
+            let mut stored = name.store.read(&mut values, now, slack);
             name.model.holders.retain(|holder| holder.expiry > now);
             let entries = [name.model.holders.clone(), name.model.waiters.clone()];
-            for (entries, records) in entries.iter().zip(&records) {
+            for (entries, records) in entries.iter().zip([&stored.holders, &stored.waiters]) {
                 compare_records(name, &self.clients, entries, records, slack);
             }
+            let turns = [name.model.kept_until, stored.kept_until];
+            let gap = turns[0].unwrap_or(0).abs_diff(turns[1].unwrap_or(0));
+            assert!(gap <= slack, "the model's and the server's turn: {turns:?}");
+
             let Model {
                 holders, waiters, ..
             } = &mut name.model;
-            let entries = holders.iter_mut().chain(waiters);
-            for (entry, record) in entries.zip(records.iter_mut().flatten()) {
-                entry.expiry = match entry.expiry <= now || self.rng.one_in(20) {
+            let holding = holders.len();
+            let records = stored.holders.iter_mut().chain(&mut stored.waiters);
+            let entries = holders.iter_mut().chain(waiters).zip(records);
+            for (index, (entry, record)) in entries.enumerate() {
+                let has_ended = entry.expiry <= now || entry.is_lasting && self.is_ending;
+                let hours = if index < holding || self.rng.one_in(8) {
+                    8
+                } else {
+                    3
+                };
+                entry.expiry = match has_ended || self.rng.one_in(20) {
                     true => 1,
-                    // On the half hour, so that it never ties with the end of a fresh TTL.
-                    false => now + HOUR_MS * self.rng.u64(1..6) + HOUR_MS / 2,
+                    // At a minute of its own, so that it never ties with another or a fresh TTL.
+                    false => now + HOUR_MS * self.rng.u64(..hours) + MINUTE_MS * (index as u64 + 5),
                 };
                 record.expiry = entry.expiry;
             }
-            name.store.write(&mut edits, &records);
+            stored.kept_until =
+                (stored.kept_until).map(|until| match until > now && self.rng.bool() {
+                    true => now + STRETCH.kept_turn - MINUTE_MS,
+                    false => 1,
+                });
+            name.model.kept_until = stored.kept_until;
+            name.store.write(&mut edits, &stored);
         }
         edits.exec(self.commands).unwrap();
     }
 
-    fn compare_messages(&mut self, expected: Vec<(usize, (usize, Message))>) {
+    fn compare_messages(&mut self, mut expected: Vec<(usize, (usize, Message))>) {
+        expected.retain(|(_, (client, _))| self.listeners.contains(client));
         let heard = std::iter::from_fn(|| {
             let message = self.inboxes.get_message().unwrap();
             let is_its = |keyspace: &Keyspace| keyspace.inbox() == message.get_channel_name();
             let client = self.clients.iter().position(is_its)?;
-            Some((
-                client,
-                Message::decode(message.get_payload_bytes()).unwrap(),
-            ))
+            Some((client, message.get_payload_bytes().to_vec()))
         });
-        let heard = Vec::from_iter(heard);
+        // An empty one only counts the listeners.
+        let heard = heard.filter(|(_, payload)| !payload.is_empty());
+        let heard = heard.map(|(client, payload)| (client, Message::decode(&payload).unwrap()));
+        let mut heard = Vec::from_iter(heard);
+        // Stand-ins are told last: for each name, at most one waiter of each client.
+        let models = self.names.iter_mut().map(|name| &mut name.model);
+        let needy = Vec::from_iter(models.filter_map(|model| {
+            std::mem::take(&mut model.needs_stand_in).then_some(&model.waiters)
+        }));
+        let stand_ins = heard.split_off(expected.len().min(heard.len()));
+        let is_to_waiter = |&(client, Message { id, handoff }): &(usize, Message)| {
+            let mut waiters = needy.iter().copied().flatten();
+            handoff.is_none() && waiters.any(|waiter| waiter.owner == Owner { client, id })
+        };
+        assert!(
+            stand_ins.len() <= needy.len() * self.listeners.len()
+                && stand_ins.iter().all(is_to_waiter),
+            "the server also sent {stand_ins:?}"
+        );
         let gist = |&(client, m): &(usize, Message)| (client, m.id, m.handoff.is_some());
         assert_eq!(
             Vec::from_iter(heard.iter().map(gist)),
@@ -292,12 +357,14 @@ impl<'a, 'b> Comparison<'a, 'b> {
     }
 
     fn release_everything(&mut self) {
+        self.is_ending = true;
         for claim in 0..self.claims.len() {
             self.send(&[(claim, ClaimOp::Release { token: None })]);
         }
         let mut keys: Vec<String> = self.commands.keys("*").unwrap();
         keys.retain(|key| *key != self.clients[0].counter(None));
         assert!(keys.is_empty(), "left over: {keys:?}");
+        (0..2).for_each(|client| self.set_listening(client, false));
     }
 }
 
@@ -310,6 +377,38 @@ impl Drop for Comparison<'_, '_> {
             self.history.iter().for_each(|batch| eprintln!("{batch:?}"));
         }
     }
+}
+
+/// The same `EVAL` with the times of [`STRETCH`], by its hash if it has been sent before.
+fn stretched(command: &Cmd, cached: &mut HashMap<Vec<u8>, String>) -> Cmd {
+    let mut args = command.args_iter().skip(1).map(|arg| match arg {
+        Arg::Simple(bytes) => bytes,
+        _ => unreachable!("a script has no cursor"),
+    });
+    let (original, mut stretched) = (args.next().unwrap(), Cmd::new());
+    match cached.get(original) {
+        Some(hash) => _ = stretched.arg(("EVALSHA", hash)),
+        None => {
+            let source = stretch(str::from_utf8(original).unwrap().to_owned());
+            let hash = redis::Script::new(&source).get_hash().to_owned();
+            cached.insert(original.to_vec(), hash);
+            stretched.arg(("EVAL", source));
+        }
+    }
+    args.fold(&mut stretched, Cmd::arg);
+    stretched
+}
+
+fn stretch(mut source: String) -> String {
+    for (name, own, longer) in [
+        ("MAX_LEASE_MS", LONGEST_LEASE, STRETCH.longest_lease),
+        ("KEEP_TURN_MS", KEPT_TURN, STRETCH.kept_turn),
+    ] {
+        let own = format!("{name} = {own}");
+        assert_eq!(source.contains(name), source.contains(&own));
+        source = source.replace(&own, &format!("{name} = {longer}"));
+    }
+    source
 }
 
 fn compare_replies(name: &mut Name, modelled: Response, real: Response, slack: u64) {
@@ -337,7 +436,11 @@ fn compare_records(
     let agree = |(entry, record): (&Entry, &Record)| {
         let Owner { client, id } = entry.owner;
         let owner = format!("{id}:{}:", clients[client].client);
-        record.owner.starts_with(&owner) && record.expiry.abs_diff(entry.expiry) <= slack
+        let is_capped = record.owner.starts_with(&format!("{owner}0"));
+        record.owner.starts_with(&owner)
+            && record.expiry.abs_diff(entry.expiry) <= slack
+            && (record.listened, record.is_aside) == (entry.listened, entry.is_aside)
+            && is_capped != entry.is_lasting
     };
     assert!(
         entries.len() == records.len() && entries.iter().zip(records).all(agree),
