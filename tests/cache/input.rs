@@ -31,6 +31,8 @@ async fn bad_names_keys_and_settings_are_refused_before_any_request() {
     let redis = Redis::start();
     let client = redis.client().await;
     let (cache, long) = (|| prices(&client), "x".repeat(1025));
+    let requests = || calls(&redis, "mget") + redis.script_calls();
+    let to_connect = requests();
 
     assert_refused(&cache(), "", "key is 0 bytes").await;
     assert_refused(&cache(), &long, "key is 1025 bytes").await;
@@ -50,7 +52,7 @@ async fn bad_names_keys_and_settings_are_refused_before_any_request() {
         assert_refused(&cache.load_when_unavailable(true), "tea", cause).await;
     }
 
-    assert_eq!(calls(&redis, "mget") + redis.script_calls(), 0);
+    assert_eq!(requests(), to_connect);
 }
 
 #[tokio::test]

@@ -160,6 +160,8 @@ async fn a_reply_that_makes_no_sense_is_a_protocol_error() {
     for reply in ["+OK\r\n", "*0\r\n", "*1\r\n:7\r\n", "*1\r\n*0\r\n"] {
         garbler.restore();
         let cache = prices(&connect(&garbler.url()).await);
+        // Values have a connection of their own, which opens on first use.
+        assert_eq!(cache.get("tea").await.unwrap(), None);
         garbler.garble(reply.as_bytes());
         assert_cache_fails(cache.get_or_load("tea", unused).await, ErrorKind::Protocol);
     }

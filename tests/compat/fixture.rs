@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::builds::Pair;
+use crate::builds::{Pair, working_tree};
 use crate::process::{Call, Peer};
 use crate::request::{Kind, Lock, Request};
 use crate::site::Site;
@@ -31,6 +31,10 @@ impl<'a> Fixture<'a> {
     pub async fn peers(&self) -> (Peer, Peer) {
         let start = |build| Peer::start(build, &self.site.settings);
         tokio::join!(start(self.pair.0), start(self.pair.1))
+    }
+
+    pub fn second_is_working_tree(&self) -> bool {
+        std::ptr::eq(self.pair.1, working_tree())
     }
 
     /// The fixture's lock, with a TTL that does not run out.

@@ -66,6 +66,24 @@ tests! {
     inspection::one_of_several_holders_is_seen_and_broken_alone,
 }
 
+/// A module for each way of storing a lock, with the tests of its marks.
+macro_rules! tests_of_marks {
+    ($($name:ident: $kind:expr,)*) => {$(
+        mod $name {
+            tests! {
+                marks::a_killed_waiter_does_not_keep_the_other_out($kind),
+                marks::a_waiter_that_is_set_aside_is_seen_and_served($kind),
+                marks::a_long_min_hold_survives_a_step_of_the_clock_until_it_is_broken($kind),
+            }
+        }
+    )*};
+}
+
+tests_of_marks! {
+    marks_of_a_mutex: crate::request::Kind::Mutex,
+    marks_of_a_shared_lock: crate::request::Kind::Write,
+}
+
 mod cache {
     tests! {
         cache::loaded_values_and_absent_rows_are_hits_for_the_other,
@@ -75,5 +93,6 @@ mod cache {
         cache::the_end_of_a_load_comes_by_message,
         cache::a_caller_takes_over_the_load_that_the_other_drops,
         cache::a_load_that_the_other_revokes_is_not_stored,
+        cache::a_caller_in_a_crowd_is_served_when_the_others_load_ends,
     }
 }

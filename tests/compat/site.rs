@@ -6,7 +6,7 @@ use std::time::Duration;
 use leasehold::testing::{Cluster, Quorum, Server};
 use redis::{FromRedisValue, InfoDict, Value};
 
-use crate::request::Settings;
+use crate::request::{PREFIX, Settings};
 use crate::support::{LONG_TTL, PATIENCE, SHORT_TTL, eventually};
 
 pub struct Site<'a> {
@@ -85,6 +85,26 @@ impl<'a> Site<'a> {
                 self.query::<Value>(server, &["INCRBY", &counter, "3600000000"]);
             }
         }
+    }
+
+    /// Moves every time that a single server has stored an hour ahead.
+    pub fn step_clock_back(&self) {
+        let script = include_str!("../undisturbed/step_back.lua");
+        self.query::<()>(&self.servers[0], &["EVAL", script, "0"]);
+    }
+
+    /// Runs a script on each queue of a single server, a cache's included.
+    pub fn run_on_queues(&self, script: &str) {
+        let server = &self.servers[0];
+        for queue in self.keys(server, "*leasehold:*queue:*") {
+            self.query::<()>(server, &["EVAL", script, "1", &queue]);
+        }
+    }
+
+    /// That of a lock's key on a single server.
+    pub fn time_to_live(&self, name: &str) -> Duration {
+        let key = format!("{PREFIX}{name}");
+        Duration::from_millis(self.query(&self.servers[0], &["PTTL", &key]))
     }
 
     /// How many scripts the servers have been asked to run.

@@ -11,9 +11,14 @@ use crate::support::*;
 async fn without_io(calls: impl AsyncFnOnce(&Client)) {
     let redis = Redis::start();
     let client = redis.client().await;
+    let to_connect = redis.script_calls();
     calls(&client).await;
     round_trip(&client).await;
-    assert_eq!(redis.script_calls(), 2, "more than the round trip");
+    assert_eq!(
+        redis.script_calls(),
+        to_connect + 2,
+        "more than the round trip"
+    );
 }
 
 #[tokio::test]

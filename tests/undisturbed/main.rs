@@ -4,6 +4,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod kind;
+mod work;
+
 mod addresses;
 mod bulk;
 mod crowds;
@@ -13,4 +16,5 @@ mod fork;
 mod long_queues;
 mod recovery;
 mod rivals;
+mod stepped_clock;
 mod user_code;

@@ -17,6 +17,8 @@ const PER_CLIENT: usize = 1_000;
 const KEY_TTL_MS: u64 = 10_000;
 /// How long ago an expired lease ended.
 const EXPIRED_MS: i64 = 1_000;
+/// Marks the lease of a waiter whose client listened when it last asked.
+const LISTENED: f64 = 0.25;
 
 /// A score and a member.
 type Entry = (f64, String);
@@ -61,7 +63,7 @@ impl Crowd {
         let left = lease.map_or(-EXPIRED_MS, |lease| lease.as_millis() as i64);
         let ends = (admin::now(&mut self.connection)? + left) as f64;
         let first = ticket - self.size as f64;
-        self.stage(model, |index| [first + index as f64, -ends])?;
+        self.stage(model, |index| [first + index as f64, -ends - LISTENED])?;
         let is_in_time = lease.is_none() || (admin::now(&mut self.connection)? as f64) < ends;
         ensure!(
             is_in_time,

@@ -91,4 +91,16 @@ function aside.tidy(line)
   end
 end
 
+-- Removes a queue in which all are set aside, or leaves it to expire if that is too much work.
+---@param line Queue
+function aside.drop(line)
+  local count = redis.call('ZCOUNT', line.key, queue.ASIDE, '+inf')
+  if count > budget.left then
+    require('rights').unlink(line.key)
+  elseif count > 0 then
+    budget.spend(count)
+    redis.call('DEL', line.key)
+  end
+end
+
 return aside

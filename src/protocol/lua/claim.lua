@@ -193,6 +193,10 @@ function claim.give_up(index, what, waiters)
       require('turn').alert(lock, line, first)
     end
     carry_on(lock, line, first)
+    -- The absent have no place to keep once a release finds nobody else to serve.
+    if found and line.only_aside and not (line.moved or queue.is_turn_kept(line)) then
+      require('aside').drop(line)
+    end
   end)
   lock.close()
   if not ok and not found then

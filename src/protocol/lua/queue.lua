@@ -21,6 +21,7 @@ local owner = require('owner')
 ---@field moved boolean? somebody has left the front
 ---@field unfinished boolean? the budget ran out before the work did
 ---@field is_hidden boolean? there are living waiters, but the first is not known yet
+---@field only_aside boolean? all that are left have been set aside
 ---@field kept_until number? the end of the turn that was last kept for those
 
 local queue = {
@@ -95,6 +96,7 @@ function queue.first(line)
   local key = line.key
   while not line.unfinished do
     local front = redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'WITHSCORES', 'LIMIT', '0', '2')
+    line.only_aside = false
     if not front[1] then
       return nil
     end
@@ -103,7 +105,8 @@ function queue.first(line)
     local first, now = queue.read(front[1], front[2], leases[1]), call.now()
     line.exists, line.kept_until = true, leases[3] and -leases[3] or nil
     if first.ticket >= 2 ^ 53 then
-      -- All that are left have been set aside, so the dead among them are in nobody's way.
+      line.only_aside = true
+      -- The dead among them are in nobody's way, so what the budget leaves can stay.
       if first.expiry <= now then
         require('sweep').waiters(line, require('budget').left)
       end

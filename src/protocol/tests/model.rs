@@ -215,14 +215,19 @@ impl Model {
         };
         let found = self.holders.iter().any(is_it);
         self.holders.retain(|holder| !is_it(holder));
+        let mut was_first = false;
         if token.is_none() {
-            let was_first = self.first(now).is_some_and(|first| first.owner == owner);
-            self.moved |= was_first;
+            was_first = self.first(now).is_some_and(|first| first.owner == owner);
             self.waiters.retain(|waiter| waiter.owner != owner);
             self.tidy();
         }
-        if let Some(first) = self.hand_off(now, owner).filter(|_| self.moved) {
-            self.alert(now, first);
+        match self.hand_off(now, owner) {
+            Some(first) if self.moved || was_first => self.alert(now, first),
+            None if found && !self.moved && self.kept_turn(now, None).is_none() => {
+                self.waiters.clear();
+                self.tidy();
+            }
+            _ => {}
         }
         found
     }

@@ -160,3 +160,28 @@ pub async fn a_load_that_the_other_revokes_is_not_stored(fixture: Fixture<'_>) {
         assert_eq!(get(&fixture, &second).await, json!(left));
     }
 }
+
+/// Puts more callers behind the first than the working tree wakes at once, all with longer leases.
+const CROWD: &str = "
+local owner, ticket = unpack(redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES'))
+local lease = redis.call('ZSCORE', KEYS[1], '~' .. owner) - 1
+for i = 1, 300 do
+  local copy = string.gsub(owner, '^%d+:%x+:%d+', i .. ':0:2000')
+  redis.call('ZADD', KEYS[1], string.format('%.0f', ticket + i), copy, lease, '~' .. copy)
+end";
+
+pub async fn a_caller_in_a_crowd_is_served_when_the_others_load_ends(fixture: Fixture<'_>) {
+    let (first, second) = fixture.peers().await;
+    let load = begin_load(&first, row(&fixture, TEA)).await;
+    let waiter = join_load(&fixture, &second).await;
+    fixture.site.run_on_queues(CROWD);
+
+    first.run(Request::FinishLoad).await;
+    assert_eq!(load.answer().await, loaded(TEA));
+    assert_eq!(waiter.answer().await, cached(TEA));
+
+    // These meet whatever the waking has left in the load's key.
+    invalidate(&fixture, &second).await;
+    let reload = second.ask(Request::Load(row(&fixture, COFFEE)));
+    assert_eq!(reload.await, loaded(COFFEE));
+}

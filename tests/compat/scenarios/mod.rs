@@ -4,6 +4,7 @@ pub mod cache;
 pub mod inspection;
 pub mod kinds;
 pub mod locks;
+pub mod marks;
 
 use crate::request::{Kind, PERMITS};
 
