@@ -26,11 +26,27 @@ local function last_client(key)
   return last[2] + 0 >= 2 ^ 53 and owner.parse(last[1]).client or nil
 end
 
+-- Up to `count` waiters from the front, living or dead. There must be one.
+---@param key string
+---@param count integer
+---@return Waiter[]
+local function read_front(key, count)
+  local found, waiters = redis.call('ZRANGEBYSCORE', key, '0', '(' .. queue.ASIDE, 'WITHSCORES',
+    'LIMIT', '0', call.digits(count)), {}
+  for i = 1, #found / 2 do
+    waiters[i] = '~' .. found[2 * i - 1]
+  end
+  for i, lease in ipairs(redis.call('ZMSCORE', key, unpack(waiters))) do
+    waiters[i] = queue.read(found[2 * i - 1], found[2 * i], lease)
+  end
+  return waiters
+end
+
 -- Sets aside waiters from the front for as long as they `can_go`. The first must.
 ---@param line Queue
 ---@param can_go fun(waiter: Waiter): boolean
 function aside.put(line, can_go)
-  local front = queue.front(line.key, math.ceil(budget.left / 2), '(' .. queue.ASIDE)
+  local front = read_front(line.key, math.ceil(budget.left / 2))
   local scores, client, has_new_client = {}, last_client(line.key), false
   for _, waiter in ipairs(front) do
     if waiter.expiry > call.now() then

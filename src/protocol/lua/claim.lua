@@ -97,7 +97,8 @@ function claim.acquire(index, wait)
     end
   end
 
-  local queued = not token and wait and require('wait').join(lock, line, asker, first, ticket) or nil
+  local joins = wait and not token
+  local queued = joins and require('wait').join(lock, line, asker, first, ticket) or nil
   local reply = token or queued or require('wait').refuse(lock, line, asker, first)
   line.unfinished = line.unfinished or is_rewinding
   carry_on(lock, line, first or queued and asker, queued)

@@ -5,7 +5,7 @@ local owner = require('owner')
 local queue = require('queue')
 
 -- Bounds the waiters that one look passes over, dead ones included.
-local MOST_READ = 1000
+local MOST_READ = '1000'
 
 -- An owner ('' if unknown), its token or ticket (0 if unknown), and the ms left (-1 if unlimited).
 ---@alias Line {[1]: string, [2]: number, [3]: number}
@@ -67,10 +67,14 @@ end
 ---@return integer count
 function look.waiters(key, limit, lines)
   local full, now = #lines + limit, call.now()
-  for _, waiter in ipairs(queue.front(key, MOST_READ, '+inf')) do
-    if waiter.expiry > now and #lines < full then
-      local ticket = waiter.ticket / (waiter.ticket >= 2 ^ 53 and queue.ASIDE_FACTOR or 1)
-      lines[#lines + 1] = { waiter.text, ticket, waiter.expiry - now }
+  for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '0', '+inf', 'LIMIT', '0', MOST_READ)) do
+    local scores = redis.call('ZMSCORE', key, text, '~' .. owner.parse(text).text)
+    local ticket, left = scores[1] + 0, math.floor(-scores[2]) - now
+    if left > 0 then
+      lines[#lines + 1] = { text, ticket / (ticket >= 2 ^ 53 and queue.ASIDE_FACTOR or 1), left }
+    end
+    if #lines == full then
+      break
     end
   end
   local kept_until = -(redis.call('ZSCORE', key, '~' .. queue.KEPT_TURN) or 0)

@@ -5,7 +5,7 @@
 ---@field number string the claim's number in its client
 ---@field client string
 ---@field ttl number ms
----@field is_capped boolean whether its TTL starts with 0, which says that no grant should outlast it
+---@field is_capped boolean whether its TTL starts with 0, so that no grant should outlast it
 ---@field kind string
 ---@field permits number
 

@@ -70,24 +70,6 @@ function queue.new_lease(claim, listens)
   return call.digits(-call.now() - queue.lease(claim)) .. (listens and '.25' or '')
 end
 
--- Up to `count` waiters from the front, living or dead.
----@param key string
----@param count integer
----@param highest string the bound of their scores
----@return Waiter[]
-function queue.front(key, count, highest)
-  local found = redis.call('ZRANGEBYSCORE', key, '0', highest, 'WITHSCORES', 'LIMIT', '0',
-    call.digits(count))
-  local waiters = {}
-  for i = 1, #found / 2 do
-    waiters[i] = '~' .. found[2 * i - 1]
-  end
-  for i, lease in ipairs(#waiters > 0 and redis.call('ZMSCORE', key, unpack(waiters)) or {}) do
-    waiters[i] = queue.read(found[2 * i - 1], found[2 * i], lease)
-  end
-  return waiters
-end
-
 -- The first waiter that is alive, and the one behind it if that is alive too.
 ---@param line Queue
 ---@return Waiter?

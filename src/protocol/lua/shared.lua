@@ -7,7 +7,6 @@
 -- A read-write lock is a semaphore of which a reader takes one permit and a writer all.
 
 local call = require('call')
-local owner = require('owner')
 
 local RWLOCK_PERMITS = 2 ^ 32
 

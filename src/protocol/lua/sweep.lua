@@ -1,5 +1,5 @@
--- Removes waiters and holders whose time is up: in bulk, so that many cost little more than one, and
--- within the budget.
+-- Removes waiters and holders whose time is up: in bulk, so that many cost little more than one,
+-- and within the budget.
 
 local budget = require('budget')
 local call = require('call')

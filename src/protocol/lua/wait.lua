@@ -35,7 +35,8 @@ end
 ---@param ticket number? the one that it had before the line moved
 ---@return number[]
 function wait.join(lock, line, asker, first, ticket)
-  local soonest = next_chance(lock, line, asker, first and first.text ~= asker.text and first or nil)
+  local ahead = first and first.text ~= asker.text and first or nil
+  local soonest = next_chance(lock, line, asker, ahead)
   if queue.is_turn_kept(line) and (soonest == call.now() or soonest > line.kept_until) then
     soonest = line.kept_until --[[@as number]]
   end
