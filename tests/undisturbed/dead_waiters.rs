@@ -1,8 +1,9 @@
 //! A waiter whose connection has closed is passed, and no living one is taken for such.
 
 use leasehold::testing::{Cluster, Proxy};
-use leasehold::{Client, Mutex};
+use leasehold::{Client, Error, LockGuard};
 use rustix::process::Signal;
+use tokio::task::JoinHandle;
 
 use crate::kind::{KINDS, Kind, NAME, queue, waiters};
 use crate::support::{
@@ -89,17 +90,20 @@ async fn a_waiter_that_is_reconnecting_has_its_turn_kept_and_then_its_place() {
     redis.emptied().await;
 }
 
+/// Starts a waiter on any deployment, and returns once it is in line.
+async fn enqueue(client: &Client, name: &str) -> JoinHandle<Result<LockGuard, Error>> {
+    let count = async || client.status(name).await.unwrap().waiter_count;
+    let (ahead, mutex) = (count().await, client.mutex(name));
+    let waiter = tokio::spawn(async move { mutex.lock().await });
+    promptly("a new waiter", async { while count().await == ahead {} }).await;
+    waiter
+}
+
 /// Asserts that a release itself gives the lock to the first waiter.
 async fn assert_handed_to(first: &Client, other: &Client, name: &str, meanwhile: impl AsyncFn()) {
-    let enqueue = async |mutex: Mutex, count| {
-        let waiter = tokio::spawn(async move { mutex.lock().await });
-        let is_in_line = async { while other.status(name).await.unwrap().waiter_count < count {} };
-        promptly("a new waiter", is_in_line).await;
-        waiter
-    };
     let guard = hold(&other.mutex(name)).await;
-    let ahead = enqueue(first.mutex(name), 1).await;
-    let behind = enqueue(other.mutex(name), 2).await;
+    let ahead = enqueue(first, name).await;
+    let behind = enqueue(other, name).await;
     meanwhile().await;
 
     guard.release().await.unwrap();
