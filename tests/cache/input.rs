@@ -31,8 +31,6 @@ async fn bad_names_keys_and_settings_are_refused_before_any_request() {
     let redis = Redis::start();
     let client = redis.client().await;
     let (cache, long) = (|| prices(&client), "x".repeat(1025));
-    let requests = || calls(&redis, "mget") + redis.script_calls();
-    let to_connect = requests();
 
     assert_refused(&cache(), "", "key is 0 bytes").await;
     assert_refused(&cache(), &long, "key is 1025 bytes").await;
@@ -52,7 +50,10 @@ async fn bad_names_keys_and_settings_are_refused_before_any_request() {
         assert_refused(&cache.load_when_unavailable(true), "tea", cause).await;
     }
 
-    assert_eq!(requests(), to_connect);
+    assert_eq!(
+        calls(&redis, "mget") + redis.script_calls(),
+        GREETING_SCRIPTS
+    );
 }
 
 #[tokio::test]

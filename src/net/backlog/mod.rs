@@ -6,115 +6,25 @@
 
 mod heads;
 mod queue;
+mod queued;
 mod sizes;
 
-use std::iter::Sum;
-use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use self::queue::RequestQueue;
+pub(super) use self::queue::STEP;
+use self::queue::{MAX_PER_WRITE, RequestQueue};
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+pub(super) use self::queued::Requests;
+pub(super) use self::queued::{Load, QueuedRequest};
 use self::sizes::EntrySizes;
-use crate::protocol::{Key, Payload, Priority, Request, RequestTag, Response, Traffic};
+use crate::protocol::{Priority, RequestTag, Response, Traffic};
 use crate::time::Time;
 
-/// The most requests in one write, and so in one script call.
-const MAX_PER_WRITE: usize = 128;
 /// A write ends with the request that takes it, with its replies, to this size.
 pub(super) const MAX_WRITE_BYTES: usize = 32 << 10;
 /// The most requests of each priority at the server.
 const MAX_IN_FLIGHT: [usize; 3] = [2048, 1024, 1024];
-/// The most queued requests that one step of any other work looks at.
-pub(super) const STEP: usize = 1024;
 const LOW: usize = Priority::Low as usize;
-
-pub(super) struct QueuedRequest {
-    pub(super) request: Request,
-    pub(super) payload: Payload,
-    /// The payload, and the cache entry that its reply is expected to have.
-    pub(super) expected_bytes: usize,
-    /// How many attempts to connect began before it was queued, and so say nothing to it.
-    pub(super) attempts_before: u64,
-    /// A batch that it was in was rejected, perhaps for another's key.
-    pub(super) alone: bool,
-    /// The server did not know its script by the hash.
-    pub(super) with_source: bool,
-    /// It was sent here by an `ASK`.
-    pub(super) asking: bool,
-    /// How often it has been redirected.
-    pub(super) redirects: u8,
-}
-
-impl QueuedRequest {
-    pub(super) fn new(request: Request) -> Self {
-        Self {
-            payload: request.op.payload(),
-            expected_bytes: 0,
-            request,
-            attempts_before: 0,
-            alone: false,
-            with_source: false,
-            asking: false,
-            redirects: 0,
-        }
-    }
-
-    pub(super) fn load(&self) -> Load {
-        Load {
-            requests: 1,
-            bytes: self.expected_bytes,
-        }
-    }
-
-    pub(super) fn sent_load(&self) -> Load {
-        Load {
-            requests: 1,
-            bytes: self.payload.bytes,
-        }
-    }
-
-    fn priority(&self) -> usize {
-        self.request.op.properties().priority as usize
-    }
-
-    fn slot(&self) -> Option<u16> {
-        self.request.op.key().map(Key::slot)
-    }
-}
-
-/// Some requests, and their bytes in both directions.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Load {
-    pub(super) requests: usize,
-    pub(super) bytes: usize,
-}
-
-impl Add for Load {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            bytes: self.bytes.saturating_add(other.bytes),
-        }
-    }
-}
-
-impl Sub for Load {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            requests: self.requests - other.requests,
-            bytes: self.bytes.saturating_sub(other.bytes),
-        }
-    }
-}
-
-impl Sum for Load {
-    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
-        loads.fold(Self::default(), Add::add)
-    }
-}
 
 /// How far a walk through the backlog has come.
 #[derive(Default)]
@@ -212,19 +122,16 @@ impl Backlog {
         true
     }
 
-    pub(super) fn take_all(&mut self, chosen: impl Fn(&Request) -> bool, into: &mut Vec<Request>) {
-        let mut sweep = Sweep::default();
-        let mut keep = |QueuedRequest { request, .. }: &QueuedRequest| {
-            into.extend(chosen(request).then(|| request.clone()));
-            !chosen(request)
-        };
-        while !self.sweep(&mut sweep, &mut keep) {}
+    #[cfg(any(feature = "cluster", feature = "sentinel"))]
+    pub(super) fn take_all(&mut self) -> [Requests; 3] {
+        std::mem::take(&mut self.queues).map(|queue| queue.requests)
     }
 
     /// Takes the batches of the next write. Each must come back through [`Self::finished`].
     pub(super) fn next_write(
         &mut self,
         per_slot: bool,
+        may_batch: bool,
         window: usize,
         now: Time,
     ) -> Option<Vec<Vec<QueuedRequest>>> {
@@ -236,7 +143,8 @@ impl Backlog {
         let count = taken.len();
 
         let mut batches: Vec<Vec<QueuedRequest>> = Vec::new();
-        for queued in taken.into_values() {
+        for mut queued in taken.into_values() {
+            queued.alone |= !may_batch;
             self.at_server[priority] = self.at_server[priority] + queued.load();
             let nearby = batches.iter_mut().rev();
             let nearby = nearby.filter(|batch| !per_slot || batch[0].slot() == queued.slot());

@@ -8,16 +8,19 @@
 //! 2. The oldest always have a share, and a larger one if they have outlasted those who gave up. So
 //!    nothing starves.
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::heads::Heads;
+use super::queued::{Load, QueuedRequest, Requests};
 use super::sizes::EntrySizes;
-use super::{Load, MAX_PER_WRITE, QueuedRequest, STEP};
 use crate::protocol::RequestTag;
 use crate::time::Time;
 
+/// The most requests in one write, and so in one script call.
+pub(super) const MAX_PER_WRITE: usize = 128;
+/// The most queued requests that one step of any other work looks at.
+pub(in crate::net) const STEP: usize = 1024;
 /// The oldest get one turn in this many.
 const OLDEST_EVERY: u32 = 16;
 /// The same once they have waited half as long again as the last sender that gave up.
@@ -25,11 +28,9 @@ const PATIENT_EVERY: u32 = 2;
 /// A flood is over when nobody has given up for this long.
 const CALM_AFTER: Duration = Duration::from_millis(100);
 
-type Requests = BTreeMap<RequestTag, QueuedRequest>;
-
 #[derive(Default)]
 pub(super) struct RequestQueue {
-    requests: Requests,
+    pub(super) requests: Requests,
     load: Load,
     uploads: usize,
     /// The `due` of the last request given up since the last write.
