@@ -26,11 +26,27 @@ local function last_client(key)
   return last[2] + 0 >= 2 ^ 53 and owner.parse(last[1]).client or nil
 end
 
+-- Up to `count` waiters from the front, living or dead. There must be one.
+---@param key string
+---@param count integer
+---@return Waiter[]
+local function read_front(key, count)
+  local found, waiters = redis.call('ZRANGEBYSCORE', key, '0', '(' .. queue.ASIDE, 'WITHSCORES',
+    'LIMIT', '0', call.digits(count)), {}
+  for i = 1, #found / 2 do
+    waiters[i] = '~' .. found[2 * i - 1]
+  end
+  for i, lease in ipairs(redis.call('ZMSCORE', key, unpack(waiters))) do
+    waiters[i] = queue.read(found[2 * i - 1], found[2 * i], lease)
+  end
+  return waiters
+end
+
 -- Sets aside waiters from the front for as long as they `can_go`. The first must.
 ---@param line Queue
 ---@param can_go fun(waiter: Waiter): boolean
 function aside.put(line, can_go)
-  local front = queue.front(line.key, math.ceil(budget.left / 2), '(' .. queue.ASIDE)
+  local front = read_front(line.key, math.ceil(budget.left / 2))
   local scores, client, has_new_client = {}, last_client(line.key), false
   for _, waiter in ipairs(front) do
     if waiter.expiry > call.now() then
@@ -51,9 +67,9 @@ function aside.put(line, can_go)
   end
   queue.begin_writing(line.key)
   redis.call('ZADD', line.key, unpack(scores))
-  -- Those set aside never come to the front, where the dead are noticed, so they are swept here.
-  require('sweep').waiters(line.key, #scores / 2 + 1)
   budget.spend(#front / 2)
+  -- In a line that never ends, those set aside never come to the front, where the dead are noticed.
+  require('sweep').waiters(line, math.max(budget.left, #scores / 2))
   line.moved = true
 end
 
@@ -95,11 +111,11 @@ end
 ---@param line Queue
 function aside.drop(line)
   local count = redis.call('ZCOUNT', line.key, queue.ASIDE, '+inf')
-  if count <= budget.left then
+  if count > budget.left then
+    require('rights').unlink(line.key)
+  elseif count > 0 then
     budget.spend(count)
     redis.call('DEL', line.key)
-  else
-    require('rights').unlink(line.key)
   end
 end
 

@@ -79,6 +79,10 @@ function claim.acquire(index, wait)
     begin_writing(index)
   elseif not (first or line.is_hidden) and lock.fits(asker) and not queue.is_turn_kept(line) then
     token = call.draw()
+    -- Its own entry may be among the dead that the budget has not reached.
+    if ticket then
+      queue.leave(line.key, asker)
+    end
   end
   local is_rewinding = not token and lock.rewind and lock.rewind()
   if token then
@@ -93,7 +97,8 @@ function claim.acquire(index, wait)
     end
   end
 
-  local queued = not token and wait and require('wait').join(lock, line, asker, first, ticket) or nil
+  local joins = wait and not token
+  local queued = joins and require('wait').join(lock, line, asker, first, ticket) or nil
   local reply = token or queued or require('wait').refuse(lock, line, asker, first)
   line.unfinished = line.unfinished or is_rewinding
   carry_on(lock, line, first or queued and asker, queued)
@@ -141,8 +146,7 @@ end
 function claim.linger(index, ms)
   local asker, token = owner.parse_grant(ARGV[index])
   local lock = open(index, asker)
-  -- A TTL of 0 marks a grant that is meant to outlast its TTL, so that it is never cut back.
-  local lasting = lock.rewind and owner.parse((string.gsub(asker.text, '^(%d+:%x+:)%d+', '%10')))
+  local lasting = lock.rewind and owner.uncapped(asker)
   if token and lasting and lock.token_of(lasting) == token then
     asker = lasting
   elseif not token or lock.token_of(asker) ~= token then
@@ -190,8 +194,8 @@ function claim.give_up(index, what, waiters)
       require('turn').alert(lock, line, first)
     end
     carry_on(lock, line, first)
-    -- The absent have no place to keep in a line that has otherwise ended.
-    if found and line.only_aside and not queue.is_turn_kept(line) then
+    -- The absent have no place to keep once a release finds nobody else to serve.
+    if found and line.only_aside and not (line.moved or queue.is_turn_kept(line)) then
       require('aside').drop(line)
     end
   end)

@@ -70,24 +70,6 @@ function queue.new_lease(claim, listens)
   return call.digits(-call.now() - queue.lease(claim)) .. (listens and '.25' or '')
 end
 
--- Up to `count` waiters from the front, living or dead.
----@param key string
----@param count integer
----@param highest string the bound of their scores
----@return Waiter[]
-function queue.front(key, count, highest)
-  local found = redis.call('ZRANGEBYSCORE', key, '0', highest, 'WITHSCORES', 'LIMIT', '0',
-    call.digits(count))
-  local waiters = {}
-  for i = 1, #found / 2 do
-    waiters[i] = '~' .. found[2 * i - 1]
-  end
-  for i, lease in ipairs(#waiters > 0 and redis.call('ZMSCORE', key, unpack(waiters)) or {}) do
-    waiters[i] = queue.read(found[2 * i - 1], found[2 * i], lease)
-  end
-  return waiters
-end
-
 -- The first waiter that is alive, and the one behind it if that is alive too.
 ---@param line Queue
 ---@return Waiter?
@@ -106,6 +88,10 @@ function queue.first(line)
     line.exists, line.kept_until = true, leases[3] and -leases[3] or nil
     if first.ticket >= 2 ^ 53 then
       line.only_aside = true
+      -- The dead among them are in nobody's way, so what the budget leaves can stay.
+      if first.expiry <= now then
+        require('sweep').waiters(line, require('budget').left)
+      end
       return nil
     elseif first.expiry <= now then
       if not require('sweep').front(line) then
