@@ -72,7 +72,7 @@ pub(super) struct Endpoint {
 }
 
 pub(super) struct Stream {
-    socket: Box<dyn Socket>,
+    pub(super) socket: Box<dyn Socket>,
     activity: Activity,
     was_looked_up: bool,
 }

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::{Connection, Endpoint, ExpectedRole};
+use super::socket::Activity;
 use crate::error::{Error, ErrorKind};
 
 pub(super) enum PubSubConnection {
@@ -36,7 +37,8 @@ impl PubSubConnection {
             });
             return endpoint.log_in(config).await.map(Self::Resp3);
         }
-        let opening = PubSub::new(&endpoint.login, endpoint.socket().await?.0);
+        let stream = endpoint.open(Activity::new()).await?;
+        let opening = PubSub::new(&endpoint.login, stream.socket);
         let (sink, mut stream) = opening.await.map_err(|e| endpoint.explain(&e))?.split();
         let forward = tokio::spawn(async move {
             while let Some(message) = stream.next().await {

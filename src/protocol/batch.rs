@@ -208,8 +208,7 @@ fn acquired(value: &Value, wait: bool) -> Option<Response> {
             token: token as u64,
         }),
         (Int(0), _) if !wait => Some(Response::Busy),
-        // It has no grant, but the lock may prove free once more expired holders have been removed.
-        (Int(-1), _) if !wait => Some(Response::Found(false)),
+        (Int(-1), _) if !wait => Some(Response::Undecided),
         (_, Some(&[Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)])) if wait => {
             Some(Response::Queued(QueueEntry {
                 ticket: ticket as u64,

@@ -248,6 +248,8 @@ pub(crate) enum Response {
         token: u64,
     },
     Busy,
+    /// The lock may prove free once more of its expired holders have been removed.
+    Undecided,
     Queued(QueueEntry),
     /// Whether what the request was about, such as a grant, was still there.
     Found(bool),
@@ -272,7 +274,7 @@ impl Response {
         match self {
             Self::Granted { .. } | Self::Found(true) => true,
             Self::Pong | Self::Busy | Self::Queued(_) | Self::Found(false) => false,
-            Self::Status(_) | Self::Entry(_) | Self::Vote(..) => false,
+            Self::Undecided | Self::Status(_) | Self::Entry(_) | Self::Vote(..) => false,
         }
     }
 }

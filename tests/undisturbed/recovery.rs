@@ -2,7 +2,7 @@
 
 use leasehold::{ErrorKind, LossReason};
 
-use crate::support::{Redis, assert_fails, eventually, hold, promptly, secs};
+use crate::support::*;
 
 /// The TTL is so long that no renewal falls due.
 #[tokio::test]

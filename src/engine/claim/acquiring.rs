@@ -198,7 +198,7 @@ impl Acquiring {
                 Some(self.leave(Ok(Acquisition::Busy), cx))
             }
             // Each request removes more of the expired holders that keep the server from telling.
-            Response::Found(_) => {
+            Response::Undecided => {
                 let cause = "the server is still removing the lock's expired holders";
                 let remedy = "try again, or wait for the lock";
                 self.last_error = Some(Error::new(ErrorKind::Unavailable, cause, remedy));
