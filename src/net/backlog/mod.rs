@@ -13,9 +13,7 @@ use std::time::Duration;
 
 pub(super) use self::queue::STEP;
 use self::queue::{MAX_PER_WRITE, RequestQueue};
-#[cfg(any(feature = "cluster", feature = "sentinel"))]
-pub(super) use self::queued::Requests;
-pub(super) use self::queued::{Load, QueuedRequest};
+pub(super) use self::queued::{Load, QueuedRequest, Requests};
 use self::sizes::EntrySizes;
 use crate::protocol::{Priority, RequestTag, Response, Traffic};
 use crate::time::Time;
@@ -122,7 +120,6 @@ impl Backlog {
         true
     }
 
-    #[cfg(any(feature = "cluster", feature = "sentinel"))]
     pub(super) fn take_all(&mut self) -> [Requests; 3] {
         std::mem::take(&mut self.queues).map(|queue| queue.requests)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::net::backlog::QueuedRequest;
+use crate::net::backlog::{QueuedRequest, Requests};
 use crate::protocol::{Id, Key, Replay, Request};
 
 #[derive(Default)]
@@ -65,8 +65,7 @@ impl WriteOrder {
         self.held_back.contains_key(&id)
     }
 
-    #[cfg(any(feature = "cluster", feature = "sentinel"))]
-    pub(super) fn into_held_back(self) -> crate::net::backlog::Requests {
+    pub(super) fn into_held_back(self) -> Requests {
         let requests = self.held_back.into_values();
         requests.map(|it| (it.request.tag, it)).collect()
     }
