@@ -1,7 +1,8 @@
 //! Runs the application's code on threads that can afford to have it block or panic.
 //!
-//! 1. While a job is queued, a thread that is not running one is on its way to it. So a job that
-//!    blocks delays no other, until `MAX_THREADS` do.
+//! 1. One thread runs the jobs in turn. While any are queued another watches, and joins in if none
+//!    has started for `STALL`. So a job that blocks delays the others by that long, until
+//!    `MAX_THREADS` do.
 //! 2. Each job stands for something that the application keeps, such as a future or a token, and
 //!    that bounds the queue.
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 512;
 const MAX_IDLE_THREADS: usize = 4;
+const STALL: Duration = Duration::from_millis(2);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// A client that seldom has a job keeps no thread for it. Threads wait for more work only once the
 /// pool has started from none this often, each time within `KEEP_ALIVE` of the one before.
@@ -37,6 +39,12 @@ struct PoolState {
     threads: usize,
     /// The threads that are not running a job.
     idle: usize,
+    /// One of those has been woken or spawned, and has yet to look at the jobs.
+    is_summoned: bool,
+    /// How many of them will look again within `STALL`.
+    watching: usize,
+    /// When a job was last taken.
+    moved_at: Option<Instant>,
     recent_starts: usize,
     last_start: Option<Instant>,
     is_closed: bool,
@@ -56,10 +64,15 @@ impl CallbackPool {
     }
 
     fn find_thread(self: &Arc<Self>, mut state: MutexGuard<'_, PoolState>) {
-        if state.jobs.is_empty() {
+        let is_watched = state.watching > 0 && state.idle < state.threads;
+        if state.jobs.is_empty() || state.is_summoned || is_watched {
             return;
         }
-        if state.idle > 0 || state.threads >= MAX_THREADS {
+        if state.idle == 0 && state.threads >= MAX_THREADS {
+            return;
+        }
+        state.is_summoned = true;
+        if state.idle > 0 {
             drop(state);
             return self.has_work.notify_one();
         }
@@ -80,7 +93,7 @@ impl CallbackPool {
     /// The process is out of threads. A signal that is never sent is worse than the risk of waiting.
     fn work_without_thread(&self) {
         let mut state = self.state();
-        (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
+        (state.threads, state.idle, state.is_summoned) = (state.threads - 1, state.idle - 1, false);
         if state.threads == 0 {
             let jobs = std::mem::take(&mut state.jobs);
             drop(state);
@@ -91,22 +104,29 @@ impl CallbackPool {
     fn work(self: Arc<Self>) {
         let (mut state, mut has_timed_out) = (self.state(), false);
         loop {
-            if let Some(job) = state.jobs.pop_front() {
-                state.idle -= 1;
-                self.find_thread(state);
-                contain(job);
-                (state, has_timed_out) = (self.state(), false);
-                state.idle += 1;
-                continue;
+            state.is_summoned = false;
+            let is_stalled = state.moved_at.is_none_or(|at| at.elapsed() >= STALL);
+            if state.idle == state.threads || is_stalled {
+                while let Some(job) = state.jobs.pop_front() {
+                    (state.idle, state.moved_at) = (state.idle - 1, Some(Instant::now()));
+                    self.find_thread(state);
+                    contain(job);
+                    (state, has_timed_out) = (self.state(), false);
+                    state.idle += 1;
+                }
             }
+            let watches = !state.jobs.is_empty();
             let is_wanted = state.recent_starts > FREQUENT_STARTS && !state.is_closed;
-            if has_timed_out || !is_wanted || state.idle > MAX_IDLE_THREADS {
+            if !watches && (has_timed_out || !is_wanted || state.idle > MAX_IDLE_THREADS) {
                 (state.threads, state.idle) = (state.threads - 1, state.idle - 1);
                 return;
             }
-            let waited = self.has_work.wait_timeout(state, KEEP_ALIVE);
+            state.watching += usize::from(watches);
+            let limit = if watches { STALL } else { KEEP_ALIVE };
+            let waited = self.has_work.wait_timeout(state, limit);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-            (state, has_timed_out) = (guard, wait.timed_out());
+            (state, has_timed_out) = (guard, !watches && wait.timed_out());
+            state.watching -= usize::from(watches);
         }
     }
 
