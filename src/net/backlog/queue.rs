@@ -18,7 +18,7 @@ use crate::protocol::RequestTag;
 use crate::time::Time;
 
 /// The most requests in one write, and so in one script call.
-pub(super) const MAX_PER_WRITE: usize = 128;
+pub(super) const MAX_PER_WRITE: usize = 64;
 /// The most queued requests that one step of any other work looks at.
 pub(in crate::net) const STEP: usize = 1024;
 /// The oldest get one turn in this many.
