@@ -114,7 +114,6 @@ fn judge(loss: &Loss, path: &[u32], readings: &[Reading]) -> Result<()> {
         let worst = |pair: &[Reading]| pair[1].worst_since(&pair[0], path);
         readings.windows(2).map(worst).sum()
     };
-    eprintln!("DBG {} {ttl:?} {reason} {stalled:?}", loss.worker);
     ensure!(
         stalled >= *ttl / 3,
         "disturbed: {} lost a lease of {ttl:?} ({reason}) under harmless load, with only \
