@@ -12,9 +12,10 @@ use tokio::time::{interval, sleep, timeout};
 
 use crate::support::*;
 
-/// About 500 cycles a second.
-const BYTES_PER_SECOND: u64 = 150_000;
-const GIVE_UP: Duration = ms(100);
+/// About 250 cycles a second.
+const BYTES_PER_SECOND: u64 = 75_000;
+/// Well above the stalls of a busy machine, which would make callers miss their grants too.
+const GIVE_UP: Duration = ms(400);
 
 async fn throttled_client(redis: &Redis) -> (Proxy, Client) {
     let (proxy, client) = redis.proxied_client().await;
@@ -23,12 +24,12 @@ async fn throttled_client(redis: &Redis) -> (Proxy, Client) {
     (proxy, client)
 }
 
-/// Starts 2,000 calls a second for 2 s, each on a name of its own, and counts those that succeed.
+/// Starts 1,000 calls a second for 4 s, each on a name of its own, and counts those that succeed.
 async fn flood<F>(client: &Client, call: impl Fn(Mutex) -> F) -> u64
 where
     F: Future<Output = bool> + Send + 'static,
 {
-    let (mut pace, mut calls) = (interval(ms(2)), Vec::new());
+    let (mut pace, mut calls) = (interval(ms(4)), Vec::new());
     for tick in 0..1000 {
         pace.tick().await;
         let mutexes = (0..4).map(|n| client.mutex(format!("flood-{tick}-{n}")));

@@ -78,12 +78,13 @@ async fn a_name_whose_last_release_is_refused_gives_that_refusal_until_it_is_ove
 async fn a_connection_that_is_slow_to_open_is_not_dialled_again_while_bytes_arrive() {
     let redis = Redis::start();
     let proxy = redis.proxy();
-    let client = connect_impatient(&proxy.url(), secs(3)).await;
-    proxy.throttle(8_000);
-    let (calls, mutex) = (redis.script_calls(), client.mutex("job").ttl(secs(6)));
+    let client = connect_impatient(&proxy.url(), secs(6)).await;
+    // The greeting takes twice the time after which another attempt would start.
+    proxy.throttle(4_000);
+    let calls = redis.script_calls();
 
     proxy.cut();
-    let _guard = hold(&mutex).await;
+    client.ping().await.unwrap();
 
-    assert!(redis.script_calls() - calls < 2 * GREETING_SCRIPTS);
+    assert_eq!(redis.script_calls() - calls, GREETING_SCRIPTS);
 }
