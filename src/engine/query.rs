@@ -51,9 +51,9 @@ impl Query {
                 let error = error.or_else(|| was_never_sent.then(Error::overloaded));
                 Err(error.unwrap_or_else(|| Error::unanswered(cx.request_timeout())))
             }
-            None if self.is_obsolete(request, cx) => Err(self.last_error.take()?),
             None => {
                 if cx.now >= request.next() {
+                    cx.client.inserts.prepare_retry(request.id, &mut self.op);
                     request.send(cx, self.started, self.op.clone());
                 }
                 return Some(give_up.min(request.next()));
@@ -62,11 +62,6 @@ impl Query {
         cx.client.inserts.end(&self.op);
         let _ = self.answer_to.take()?.send(answer);
         None
-    }
-
-    fn is_obsolete(&self, request: &PendingRequest, cx: &Context<'_>) -> bool {
-        let awaits_retry = self.last_error.is_some() && !request.is_out();
-        awaits_retry && cx.client.inserts.is_invalidated(request.id, &self.op)
     }
 
     fn matters(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::protocol::{Id, Op};
+use crate::protocol::{Id, NewEntry, Op};
 
 /// For each entry with inserts under way: how many, and the id of its latest invalidation.
 #[derive(Default)]
@@ -17,13 +17,24 @@ impl OpenInserts {
     pub(super) fn begin(&mut self, id: Id, op: &Op) {
         match written(op) {
             Some((key, true)) => self.0.entry(key.clone()).or_default().0 += 1,
-            Some((key, false)) => self.0.get_mut(key).into_iter().for_each(|it| it.1 = id),
+            Some((key, false)) => self
+                .0
+                .get_mut(key)
+                .into_iter()
+                .for_each(|it| it.1 = it.1.max(id)),
             None => {}
         }
     }
 
-    pub(super) fn is_invalidated(&self, id: Id, op: &Op) -> bool {
-        matches!(written(op), Some((key, true)) if self.0[key].1 > id)
+    /// Turns an insert that has been invalidated into a removal. That still leaves the receipt which
+    /// voids a late first copy.
+    pub(super) fn prepare_retry(&mut self, id: Id, op: &mut Op) {
+        if matches!(written(op), Some((key, true)) if self.0[key].1 > id) {
+            self.end(op);
+            if let Op::CachePut(_, entry) = op {
+                *entry = NewEntry::default();
+            }
+        }
     }
 
     pub(super) fn end(&mut self, op: &Op) {

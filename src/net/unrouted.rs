@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::backlog::{QueuedRequest, Requests};
-use crate::protocol::{Priority, RequestTag};
+use crate::protocol::RequestTag;
 
 #[derive(Default)]
 pub(super) struct Unrouted {
@@ -27,16 +27,12 @@ impl Unrouted {
         self.displace([stranded]);
     }
 
-    /// Queues of the lowest priority keep their order, and the others go before them.
+    /// They go before those of their priority that are still displaced, which came later.
     pub(super) fn displace(&mut self, queues: impl IntoIterator<Item = Requests>) {
-        for queue in queues {
-            let first = queue.values().next();
-            match first.map(|it| it.request.op.properties().priority) {
-                Some(Priority::Low) => self.displaced.push_back(queue),
-                Some(_) => self.displaced.push_front(queue),
-                None => {}
-            }
-        }
+        let mut queues = Vec::from_iter(queues.into_iter().filter(|it| !it.is_empty()));
+        queues.extend(self.displaced.drain(..));
+        queues.sort_by_key(|queue| queue.values().next().map(QueuedRequest::priority));
+        self.displaced = queues.into();
     }
 
     /// Puts a request behind all that are displaced, or gives it back if there are none.

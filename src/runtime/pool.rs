@@ -1,8 +1,8 @@
 //! Runs the application's code on threads that can afford to have it block or panic.
 //!
-//! 1. One thread runs the jobs in turn. While any are queued another watches, and joins in if none
-//!    has started for `STALL`. So a job that blocks delays the others by that long, until
-//!    `MAX_THREADS` do.
+//! 1. One thread runs the jobs in turn. While any are queued another watches, and joins in once it
+//!    has seen one wait for `STALL`. So jobs that are slow or block bring a further thread that often,
+//!    up to `MAX_THREADS`.
 //! 2. Each job stands for something that the application keeps, such as a future or a token, and
 //!    that bounds the queue.
 
@@ -35,7 +35,7 @@ pub(super) struct CallbackPool {
 
 #[derive(Default)]
 struct PoolState {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    jobs: VecDeque<(Instant, Box<dyn FnOnce() + Send>)>,
     threads: usize,
     /// The threads that are not running a job.
     idle: usize,
@@ -43,8 +43,6 @@ struct PoolState {
     is_summoned: bool,
     /// How many of them will look again within `STALL`.
     watching: usize,
-    /// When a job was last taken.
-    moved_at: Option<Instant>,
     recent_starts: usize,
     last_start: Option<Instant>,
     is_closed: bool,
@@ -53,7 +51,7 @@ struct PoolState {
 impl CallbackPool {
     pub(super) fn run(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) {
         let mut state = self.state();
-        state.jobs.push_back(Box::new(job));
+        state.jobs.push_back((Instant::now(), Box::new(job)));
         self.find_thread(state);
     }
 
@@ -97,18 +95,18 @@ impl CallbackPool {
         if state.threads == 0 {
             let jobs = std::mem::take(&mut state.jobs);
             drop(state);
-            jobs.into_iter().for_each(contain);
+            jobs.into_iter().for_each(|(_, job)| contain(job));
         }
     }
 
     fn work(self: Arc<Self>) {
-        let (mut state, mut has_timed_out) = (self.state(), false);
+        let (mut state, mut has_timed_out, mut has_watched) = (self.state(), false, false);
         loop {
             state.is_summoned = false;
-            let is_stalled = state.moved_at.is_none_or(|at| at.elapsed() >= STALL);
-            if state.idle == state.threads || is_stalled {
-                while let Some(job) = state.jobs.pop_front() {
-                    (state.idle, state.moved_at) = (state.idle - 1, Some(Instant::now()));
+            let is_stalled = state.jobs.front().is_some_and(|it| it.0.elapsed() >= STALL);
+            if state.idle == state.threads || has_watched && is_stalled {
+                while let Some((_, job)) = state.jobs.pop_front() {
+                    state.idle -= 1;
                     self.find_thread(state);
                     contain(job);
                     (state, has_timed_out) = (self.state(), false);
@@ -126,11 +124,34 @@ impl CallbackPool {
             let waited = self.has_work.wait_timeout(state, limit);
             let (guard, wait) = waited.unwrap_or_else(PoisonError::into_inner);
             (state, has_timed_out) = (guard, !watches && wait.timed_out());
+            has_watched = watches && wait.timed_out();
             state.watching -= usize::from(watches);
         }
     }
 
     fn state(&self) -> MutexGuard<'_, PoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    #[test]
+    fn jobs_that_are_each_a_little_slow_bring_more_threads() {
+        let (pool, (ran_on, threads)) = (Arc::new(CallbackPool::default()), channel());
+        for ran_on in std::iter::repeat_n(ran_on, 500) {
+            pool.run(move || {
+                std::thread::sleep(STALL / 4);
+                ran_on.send(std::thread::current().id()).unwrap();
+            });
+        }
+
+        let threads = std::collections::HashSet::<_>::from_iter(threads);
+
+        assert!(threads.len() > 3, "{} threads", threads.len());
     }
 }

@@ -144,23 +144,61 @@ async fn one_sentinel_that_was_out_of_reach_during_a_failover_is_believed() {
     promptly("the new primary", async { while !is_seen().await {} }).await;
 }
 
-#[tokio::test]
-async fn without_the_right_to_list_replicas_it_is_believed_unless_most_others_answer() {
-    for count in 1..=2 {
-        let (old, new) = (start_primary(), start_primary());
-        let sentinels = Vec::from_iter((0..count).map(|_| watch(old.addr())));
-        for sentinel in &sentinels {
-            sentinel.run(&acl_rule("watcher", &[]));
-        }
-        let options = builder(&url_of(&sentinels)).sentinel_user("watcher");
-        let client = options.sentinel_password("secret").connect().await.unwrap();
-        let guard = hold(&client.mutex("job")).await;
+/// A client whose user may not list a sentinel's replicas.
+async fn restricted_client(sentinels: &[Redis]) -> Client {
+    for sentinel in sentinels {
+        sentinel.run(&acl_rule("watcher", &[]));
+    }
+    let options = builder(&url_of(sentinels)).sentinel_user("watcher");
+    options.sentinel_password("secret").connect().await.unwrap()
+}
 
+async fn assert_comes_to_refuse(client: &Client) {
+    let mutex = client.mutex("probe");
+    let is_refusal = |error: leasehold::Error| {
+        error.kind() == ErrorKind::Unavailable && error.to_string().contains("SENTINEL REPLICAS")
+    };
+    promptly("a refusal", async {
+        while !mutex.lock_timeout(ms(300)).await.is_err_and(is_refusal) {}
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_failover_that_cannot_be_confirmed_stops_the_client_until_the_old_primary_ends() {
+    for count in [1, 3] {
+        let (mut old, new) = (start_primary(), start_primary());
+        let mut sentinels = Vec::from_iter((0..count).map(|_| watch(old.addr())));
+        let client = restricted_client(&sentinels).await;
+        let guard = hold(&client.mutex("job").ttl(SHORT_TTL)).await;
+
+        sentinels.truncate(1);
         cut_clients(&sentinels[0]);
         announce(&sentinels[0], &new, 1);
 
-        assert_eq!(promptly("a loss", guard.lost()).await, LossReason::Vanished);
+        assert_comes_to_refuse(&client).await;
+        assert_eq!(promptly("a loss", guard.lost()).await, LossReason::Expired);
+        old.kill().unwrap();
+        let _guard = hold(&client.mutex("next")).await;
+        assert!(new.exists("next"));
     }
+}
+
+#[tokio::test]
+async fn a_sentinel_of_another_group_does_not_take_over_while_one_of_ours_is_down() {
+    let (ours, theirs) = (start_primary(), start_primary());
+    let sentinels = [(); 3].map(|()| watch(ours.addr()));
+    let client = restricted_client(&sentinels).await;
+    let _held = hold(&ours.client().await.mutex("job")).await;
+    replace(&sentinels[0], &theirs);
+
+    sentinels[1].run(&["ACL", "SETUSER", "watcher", "off"]);
+    cut_clients(&sentinels[1]);
+    assert_comes_to_refuse(&client).await;
+    sentinels[1].run(&["ACL", "SETUSER", "watcher", "on"]);
+
+    promptly("an answer", async { while client.ping().await.is_err() {} }).await;
+    assert_stays(&client, &theirs).await;
 }
 
 #[tokio::test]

@@ -90,6 +90,51 @@ async fn a_waiter_that_is_reconnecting_has_its_turn_kept_and_then_its_place() {
     redis.emptied().await;
 }
 
+#[tokio::test]
+async fn a_release_finds_the_one_living_waiter_among_a_dead_clients() {
+    let redis = Redis::start();
+    let (mutex, (proxy, doomed)) = (
+        redis.client().await.mutex(NAME),
+        redis.proxied_client().await,
+    );
+    let guard = hold(&mutex).await;
+    let wait = |_| {
+        let mutex = doomed.mutex(NAME);
+        tokio::spawn(async move { mutex.lock().await });
+    };
+    (0..300).for_each(wait);
+    redis.queued(300).await;
+    let next = redis.enqueue(&mutex).await;
+    (0..5).for_each(wait);
+    redis.queued(306).await;
+    disconnect(&redis, &proxy).await;
+    let told = listen_for_checks(&redis);
+
+    guard.release().await.unwrap();
+
+    assert!(told.await.unwrap(), "it was left to its next renewal");
+    granted(next).await.release().await.unwrap();
+}
+
+/// Says whether the next script that publishes sends a message to the one client that listens.
+fn listen_for_checks(redis: &Redis) -> JoinHandle<bool> {
+    let inbox = redis.channels().pop().unwrap();
+    let mut connection = redis.connection();
+    redis::cmd("MONITOR").exec(&mut connection).unwrap();
+    tokio::task::spawn_blocking(move || {
+        let lines = std::iter::from_fn(|| match connection.recv_response() {
+            Ok(redis::Value::SimpleString(line)) => Some(line),
+            _ => None,
+        });
+        let is_check = |line: &String| line.contains("\"PUBLISH\"") && line.contains("\"check ");
+        let script = lines.skip_while(|it| !is_check(it));
+        let mut checks = script
+            .take_while(|it| it.contains(" lua] "))
+            .filter(is_check);
+        checks.any(|line| line.contains(&inbox))
+    })
+}
+
 /// Starts a waiter on any deployment, and returns once it is in line.
 async fn enqueue(client: &Client, name: &str) -> JoinHandle<Result<LockGuard, Error>> {
     let count = async || client.status(name).await.unwrap().waiter_count;

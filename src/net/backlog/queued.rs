@@ -64,7 +64,7 @@ impl QueuedRequest {
         }
     }
 
-    pub(super) fn priority(&self) -> usize {
+    pub(in crate::net) fn priority(&self) -> usize {
         self.request.op.properties().priority as usize
     }
 

@@ -40,6 +40,12 @@ impl Witness {
         self.view().is_some_and(is_named) || replicas.any(|it| it == server)
     }
 
+    /// Whether it names a later primary, and has shown neither that it is a member nor that it is not.
+    pub(super) fn may_succeed(&self, believed: &SentinelView) -> bool {
+        let is_newer = self.view().is_some_and(|it| it.epoch > believed.epoch);
+        is_newer && !self.is_member && !self.is_stranger()
+    }
+
     /// Whether it has given all its servers, and not been found to be a member.
     pub(super) fn is_stranger(&self) -> bool {
         !self.is_member && matches!(self.replicas, Some(Some(_)))
@@ -78,6 +84,12 @@ pub(super) fn of_another_group(sentinel: &ConnectionAddr, view: &SentinelView) -
     let primary = &view.primary;
     let cause = format!("{sentinel} seems to be a sentinel of another group: it names {primary}");
     let remedy = "take that address out of the URL, or give each group its own service name";
+    Error::new(ErrorKind::Unavailable, cause, remedy)
+}
+
+pub(super) fn of_unknown_group(sentinel: &ConnectionAddr) -> Error {
+    let cause = format!("{sentinel} names a new primary, but may be a sentinel of another group");
+    let remedy = "let the client's user run SENTINEL REPLICAS, or wait for the failover to end";
     Error::new(ErrorKind::Unavailable, cause, remedy)
 }
 

@@ -6,6 +6,8 @@ pub(super) mod cluster;
 mod group;
 #[cfg(feature = "sentinel")]
 pub(super) mod sentinel;
+#[cfg(feature = "sentinel")]
+mod sentinel_commands;
 mod succession;
 
 use std::ops::RangeInclusive;

@@ -9,27 +9,27 @@
 //!    but a lone one may just have been cut off.
 //! 4. Only the sentinels of one [group](super::group) count. A new client takes the largest. Another
 //!    takes its place only with a majority, and once the old primary is one no more.
+//! 5. While it is open whether there has been a failover, no server is used.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::{Cmd, ConnectionAddr, Value};
+use redis::ConnectionAddr;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tracing::Level;
 
-use super::group::{Witness, choose, largest_group, of_another_group};
+use super::group::{Witness, choose, largest_group, of_another_group, of_unknown_group};
+use super::sentinel_commands::{Fields, address_in, command, read};
 use super::succession::{SILENCE, Succession, is_refused};
-use super::{Discovery, SLOTS, best_error, grace};
+use super::{Discovery, SLOTS, SlotMap, best_error, grace};
 use crate::error::{Error, ErrorKind};
 use crate::net::admin::{Node, NodeRole};
 use crate::net::endpoint::Endpoint;
 use crate::net::greeting::{hello, is_replica};
 use crate::net::known_primary::{Belief, KnownPrimary, SentinelView};
 use crate::net::subscriber::{Notification, PeriodicQuery, Subscriber};
-use crate::protocol::RequestError;
 use crate::runtime::log;
 
 /// Bounds how long a lost announcement goes unnoticed.
@@ -38,10 +38,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const WARN_AFTER: Duration = INTERVAL.saturating_mul(3);
 /// The sentinel that leads a failover says the first at once, and the second only at its end.
 const ANNOUNCEMENTS: [&str; 2] = ["+promoted-slave", "+switch-master"];
-/// The flags of a primary that a sentinel may soon replace.
-const DOUBTS: [&str; 3] = ["s_down", "o_down", "failover_in_progress"];
-
-type Fields = HashMap<String, String>;
 
 pub(in crate::net) struct Sentinels {
     sentinels: Vec<(Endpoint, Subscriber)>,
@@ -77,6 +73,10 @@ impl Sentinels {
                 };
                 if let Some(primary) = this.decide().await {
                     this.publish(&reporters, &known);
+                    // An error alone would leave the router with the primary that it has.
+                    if primary.is_err() {
+                        let _ = results.send(Ok(SlotMap::new()));
+                    }
                     let _ = results.send(primary.map(|it| vec![(0..=SLOTS - 1, it)]));
                 }
             }
@@ -166,6 +166,9 @@ impl Sentinels {
             self.enrol();
         }
         self.warn_if_unheard();
+        if let Err(error) = self.weigh_rumour().await {
+            return Some(Err(error));
+        }
         let Some(belief) = &self.belief else {
             let error = all_reported.then(|| self.why_no_primary())?;
             self.witnesses.fill(Witness::default());
@@ -202,18 +205,28 @@ impl Sentinels {
     }
 
     fn enrol(&mut self) {
-        let Some(Belief { view, .. }) = &self.belief else {
-            return;
-        };
-        (self.witnesses.iter_mut()).for_each(|it| it.is_member |= it.lists(&view.primary));
-        // A majority of members would soon know of any failover. Without one, a sentinel that may
-        // not show its group is more likely the client's own after a failover than a stranger.
-        if !self.is_majority(self.views().count()) {
-            for witness in &mut self.witnesses {
-                let is_newer = witness.view().is_some_and(|it| it.epoch > view.epoch);
-                witness.is_member |= is_newer && witness.replicas == Some(None);
-            }
+        if let Some(Belief { view, .. }) = &self.belief {
+            (self.witnesses.iter_mut()).for_each(|it| it.is_member |= it.lists(&view.primary));
         }
+    }
+
+    /// Fails if a sentinel tells of a failover that can be neither confirmed nor ruled out.
+    async fn weigh_rumour(&mut self) -> Result<(), Error> {
+        let Some(Belief { view, .. }) = &self.belief else {
+            return Ok(());
+        };
+        // A majority of members would soon know of any failover.
+        let rumour = self.witnesses.iter().position(|it| it.may_succeed(view));
+        let Some(index) = rumour.filter(|_| !self.is_majority(self.views().count())) else {
+            return Ok(());
+        };
+        let is_primary = self.is_primary(&view.primary).await;
+        let has_ended = is_primary.map_or_else(|error| is_refused(&error), |it| !it);
+        if !has_ended || self.views().next().is_some() {
+            return Err(of_unknown_group(self.sentinels[index].0.address()));
+        }
+        self.witnesses[index].is_member = true;
+        Ok(())
     }
 
     /// Whether to give up the believed group for the `largest`.
@@ -229,7 +242,8 @@ impl Sentinels {
         }
         // Without their lists of replicas, these may be the client's own after a failover.
         let may_be_ours = !group.iter().any(|(_, it)| it.is_stranger());
-        if !belief.is_settled {
+        let is_newer = largest.view.epoch > belief.view.epoch;
+        if !belief.is_settled || may_be_ours && is_newer && group.len() > 1 {
             return true;
         }
         let wait = match self.is_primary(&belief.view.primary).await {
@@ -349,45 +363,4 @@ fn node(mut endpoint: Endpoint, limit: Duration) -> Node {
     endpoint.timeout = endpoint.timeout.min(limit);
     let role = NodeRole::Sentinel;
     Node { endpoint, role }
-}
-
-fn command(what: &str, service: &str) -> Cmd {
-    redis::cmd("SENTINEL").arg(what).arg(service).clone()
-}
-
-fn address_in(server: &Fields) -> Option<ConnectionAddr> {
-    let port = server.get("port")?.parse().ok()?;
-    Some(ConnectionAddr::Tcp(server.get("ip")?.clone(), port))
-}
-
-fn read(replies: &[Value], sentinel: &ConnectionAddr) -> Result<SentinelView, Error> {
-    for reply in replies {
-        if let Value::ServerError(error) = reply {
-            let error = RequestError::from_server(error).error;
-            return Err(match error.kind() {
-                ErrorKind::Unsupported => {
-                    let cause = format!("{sentinel} is not a sentinel");
-                    Error::invalid(cause, "list the sentinels in the URL, not the primary")
-                }
-                _ => error,
-            });
-        }
-    }
-    let view = || {
-        let state: Fields = redis::from_redis_value_ref(replies.first()?).ok()?;
-        let (host, port): (String, u16) = redis::from_redis_value_ref(replies.get(1)?).ok()?;
-        let primary = ConnectionAddr::Tcp(host, port);
-        let replaced = address_in(&state).filter(|it| *it != primary);
-        // During a failover, the state is that of the old primary.
-        let field = |name| state.get(name).filter(|_| replaced.is_none());
-        Some(SentinelView {
-            epoch: state.get("config-epoch")?.parse().ok()?,
-            run_id: field("runid").cloned(),
-            has_doubts: field("flags")
-                .is_some_and(|it| DOUBTS.iter().any(|flag| it.contains(flag))),
-            primary,
-            replaced,
-        })
-    };
-    view().ok_or_else(Error::malformed_reply)
 }

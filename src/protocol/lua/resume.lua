@@ -10,6 +10,8 @@ local queue = require('queue')
 -- Counted from the back of the line, and far apart, since neighbours tend to die together.
 local PLACES = { 0, 1, 100, 1000, 10000 }
 local ENOUGH_HEARD, MOST_TOLD = 2, 4
+-- More than one client keeps in a queue.
+local MOST_SCANNED = '1100'
 -- For how many queues one call looks so hard. In each of the rest, one waiter is asked back.
 local MOST_SEARCHES = 8
 -- When the asker comes back, in case those that heard do nothing.
@@ -20,6 +22,27 @@ local resume = {}
 -- For each queue that needs it, a reply that says when to check in, if there is one.
 ---@type table<string, number[]|false>
 local unfinished = {}
+
+-- Looks past the front for a waiter of a client that is there, and says whether one has heard.
+---@param key string
+---@param clients table<string, boolean> those that have been told
+---@return boolean
+local function tell_nearest(key, clients)
+  local told = 0
+  for _, text in ipairs(redis.call('ZRANGEBYSCORE', key, '0', '(' .. queue.ASIDE, 'LIMIT', '0',
+    MOST_SCANNED)) do
+    local client = string.match(text, ':(%x+):')
+    if not clients[client] then
+      clients[client], told = true, told + 1
+      if owner.tell(owner.parse(text), 'check', '') then
+        return true
+      elseif told == MOST_TOLD then
+        break
+      end
+    end
+  end
+  return false
+end
 
 -- Tells living waiters of different clients, and says whether any is known to have heard.
 ---@param key string
@@ -61,7 +84,7 @@ local function tell_some(key, is_thorough)
       break
     end
   end
-  return heard > 0
+  return heard > 0 or is_thorough and tell_nearest(key, clients)
 end
 
 local function resume_all()
