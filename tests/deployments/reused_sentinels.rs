@@ -154,12 +154,17 @@ async fn restricted_client(sentinels: &[Redis]) -> Client {
 }
 
 async fn assert_comes_to_refuse(client: &Client) {
-    let mutex = client.mutex("probe");
+    // A call for the same name would wait for the last one's release, and not ask.
+    let mutexes = (0..).map(|number| client.mutex(format!("probe-{number}")));
     let is_refusal = |error: leasehold::Error| {
         error.kind() == ErrorKind::Unavailable && error.to_string().contains("SENTINEL REPLICAS")
     };
     promptly("a refusal", async {
-        while !mutex.lock_timeout(ms(300)).await.is_err_and(is_refusal) {}
+        for mutex in mutexes {
+            if mutex.lock_timeout(ms(500)).await.is_err_and(is_refusal) {
+                return;
+            }
+        }
     })
     .await;
 }
