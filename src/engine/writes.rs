@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::protocol::{Id, NewEntry, Op};
+use crate::protocol::{Id, Op};
 
 /// For each entry with inserts under way: how many, and the id of its latest invalidation.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl OpenInserts {
         if matches!(written(op), Some((key, true)) if self.0[key].1 > id) {
             self.end(op);
             if let Op::CachePut(_, entry) = op {
-                *entry = NewEntry::default();
+                *entry = Default::default();
             }
         }
     }
