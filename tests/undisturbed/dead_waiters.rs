@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 
 use crate::kind::{KINDS, Kind, NAME, queue, waiters};
 use crate::support::{
-    Child, LONG_TTL, Redis, connect, eventually, granted, hold, is_busy, promptly, secs,
+    Child, LONG_TTL, Redis, connect, eventually, granted, hold, is_busy, ms, promptly, secs,
 };
 
 /// As in P6.
@@ -114,6 +114,19 @@ async fn a_release_finds_the_one_living_waiter_among_a_dead_clients() {
 
     assert!(told.await.unwrap(), "it was left to its next renewal");
     granted(next).await.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn no_turn_is_kept_beyond_the_lease_of_the_waiter_that_it_is_kept_for() {
+    let redis = Redis::start();
+    let guard = hold(&redis.client().await.mutex(NAME)).await;
+    let (proxy, doomed) = redis.proxied_client().await;
+    let _dead = redis.enqueue(&doomed.mutex(NAME).ttl(ms(600))).await;
+    disconnect(&redis, &proxy).await;
+
+    guard.release().await.unwrap();
+
+    assert_eq!(queue(&redis), None);
 }
 
 /// Says whether the next script that publishes sends a message to the one client that listens.

@@ -12,8 +12,6 @@ local call = require('call')
 local owner = require('owner')
 local queue = require('queue')
 
--- Two tries of a client that dials every 250 ms.
-local KEEP_TURN_MS = 600
 local TURN_MEMBER = '~' .. queue.KEPT_TURN
 
 local aside = {}
@@ -61,7 +59,7 @@ function aside.put(line, can_go)
     end
   end
   if has_new_client then
-    line.kept_until = call.now() + KEEP_TURN_MS
+    line.kept_until = call.now() + queue.KEEP_TURN_MS
     scores[#scores + 1] = call.digits(-line.kept_until)
     scores[#scores + 1] = TURN_MEMBER
   end
@@ -81,7 +79,7 @@ function aside.has_turn(line, ticket)
   local left = line.kept_until - call.now()
   local before = ticket and '(' .. call.digits(ticket * queue.ASIDE_FACTOR) or '+inf'
   -- More than the whole time is left only if the clock has gone back.
-  return left > 0 and left <= KEEP_TURN_MS
+  return left > 0 and left <= queue.KEEP_TURN_MS
     and redis.call('ZCOUNT', line.key, queue.ASIDE, before) > 0
 end
 

@@ -29,6 +29,8 @@ local queue = {
   -- No ticket is as high as this, 2^53, unless it has been set aside.
   ASIDE = '9007199254740992',
   ASIDE_FACTOR = 1024,
+  -- Two tries of a client that dials every 250 ms.
+  KEEP_TURN_MS = 600,
   -- The owner whose lease says how long a turn is kept.
   KEPT_TURN = '0:0:0:turn:0:',
 }

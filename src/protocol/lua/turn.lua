@@ -7,11 +7,13 @@ local queue = require('queue')
 
 local turn = {}
 
--- Whether a waiter's connection has closed since it last asked.
+-- Whether a waiter's connection has closed since it last asked. One whose lease is nearly over does
+-- not count, since keeping its turn would take longer than granting it the lock.
 ---@param waiter Waiter
 ---@return boolean
 function turn.is_absent(waiter)
-  return waiter.listened and owner.listens(waiter) == false
+  return waiter.listened and waiter.expiry > call.now() + queue.KEEP_TURN_MS
+    and owner.listens(waiter) == false
 end
 
 -- Grants the lock to waiters for as long as the first one fits and the budget lasts. A grant ends

@@ -174,7 +174,7 @@ impl Model {
         let room_at = self.next_expiry().filter(|_| !self.fits(asker));
         let before_renewal = (self.next_expiry()).filter(|&at| at < now + asker.waiting_lease / 3);
         let soonest = match ahead {
-            Some(ahead) if self.is_absent(ahead) && before_renewal.is_some() => before_renewal,
+            Some(ahead) if self.is_absent(now, ahead) && before_renewal.is_some() => before_renewal,
             _ => room_at.max(ahead.map(|ahead| ahead.expiry)),
         };
         let chances = soonest.into_iter().chain(self.kept_turn(now, None));
@@ -238,7 +238,7 @@ impl Model {
             let first = self.first(now)?;
             if !self.fits(first) {
                 return Some(first);
-            } else if first.owner != asker && self.is_absent(first) {
+            } else if first.owner != asker && self.is_absent(now, first) {
                 self.set_aside(now, asker);
             } else if self.kept_turn(now, Some(first)).is_some() {
                 return Some(first);
@@ -266,12 +266,12 @@ impl Model {
             let waiter = self.waiters[index];
             if waiter.is_aside || waiter.expiry <= now {
                 continue;
-            } else if waiter.owner == asker || !self.fits(waiter) || !self.is_absent(waiter) {
+            } else if waiter.owner == asker || !self.fits(waiter) || !self.is_absent(now, waiter) {
                 break;
             }
             self.waiters[index].is_aside = true;
             if client.replace(waiter.owner.client) != Some(waiter.owner.client) {
-                self.kept_until = Some(now + self.stretch.map_or(KEPT_TURN, |it| it.kept_turn));
+                self.kept_until = Some(now + self.turn_length());
             }
         }
         self.sweep(now);
@@ -283,8 +283,13 @@ impl Model {
         (self.kept_until).filter(|&until| until > now && self.waiters.iter().any(is_earlier))
     }
 
-    fn is_absent(&self, waiter: Entry) -> bool {
-        waiter.listened && !self.listeners.contains(&waiter.owner.client)
+    fn turn_length(&self) -> u64 {
+        self.stretch.map_or(KEPT_TURN, |it| it.kept_turn)
+    }
+
+    fn is_absent(&self, now: u64, waiter: Entry) -> bool {
+        let outlasts_turn = waiter.expiry > now + self.turn_length();
+        outlasts_turn && waiter.listened && !self.listeners.contains(&waiter.owner.client)
     }
 
     /// Wakes a waiter that has become first, if it would sleep through a holder's expiry or the
