@@ -92,22 +92,38 @@ async fn a_waiter_that_is_reconnecting_has_its_turn_kept_and_then_its_place() {
 
 #[tokio::test]
 async fn a_release_finds_the_one_living_waiter_among_a_dead_clients() {
+    assert_found_before(&[5]).await;
+}
+
+/// Each has one of the places that a release tries first.
+#[tokio::test]
+async fn it_does_so_after_four_dead_clients_have_not_heard() {
+    assert_found_before(&[700, 250, 1, 1]).await;
+}
+
+/// The living waiter has 300 of the first dead client's ahead of it, and these of each `behind` it.
+async fn assert_found_before(behind: &[usize]) {
     let redis = Redis::start();
-    let (mutex, (proxy, doomed)) = (
-        redis.client().await.mutex(NAME),
-        redis.proxied_client().await,
-    );
+    let (mutex, proxy) = (redis.client().await.mutex(NAME), redis.proxy());
     let guard = hold(&mutex).await;
-    let wait = |_| {
-        let mutex = doomed.mutex(NAME);
-        tokio::spawn(async move { mutex.lock().await });
+    let wait = async |client: &Client, count| {
+        let ahead = waiters(&redis);
+        for mutex in vec![client.mutex(NAME); count] {
+            tokio::spawn(async move { mutex.lock().await });
+        }
+        redis.queued(ahead + count).await;
     };
-    (0..300).for_each(wait);
-    redis.queued(300).await;
+    let mut doomed = Vec::new();
+    for _ in behind {
+        doomed.push(connect(&proxy.url()).await);
+    }
+    wait(&doomed[0], 300).await;
     let next = redis.enqueue(&mutex).await;
-    (0..5).for_each(wait);
-    redis.queued(306).await;
+    for (client, &count) in doomed.iter().zip(behind) {
+        wait(client, count).await;
+    }
     disconnect(&redis, &proxy).await;
+    eventually("every dead inbox to close", || inboxes(&redis) == 1).await;
     let told = listen_for_checks(&redis);
 
     guard.release().await.unwrap();

@@ -48,6 +48,7 @@ end
 ---@param key string
 ---@param is_thorough boolean
 ---@return boolean
+---@return table<string, boolean> clients those that have been told
 local function tell_some(key, is_thorough)
   local clients, told, heard = {}, 0, 0
   ---@param text string
@@ -73,7 +74,7 @@ local function tell_some(key, is_thorough)
   end
   for i, score in ipairs(#places > 0 and redis.call('ZMSCORE', key, unpack(places)) or {}) do
     if -score >= call.now() + 1 and tell(string.sub(places[i], 2)) then
-      return heard > 0
+      return heard > 0, clients
     end
   end
   -- Those with the longest leases have been heard from last.
@@ -84,7 +85,15 @@ local function tell_some(key, is_thorough)
       break
     end
   end
-  return heard > 0 or is_thorough and tell_nearest(key, clients)
+  return heard > 0, clients
+end
+
+---@param key string
+---@param is_thorough boolean
+---@return boolean was_heard
+local function wake(key, is_thorough)
+  local was_heard, clients = tell_some(key, is_thorough)
+  return was_heard or is_thorough and tell_nearest(key, clients)
 end
 
 local function resume_all()
@@ -93,7 +102,7 @@ local function resume_all()
     searches = searches - 1
     local ok, was_heard = false, false
     if searches >= 0 or not reply then
-      ok, was_heard = pcall(tell_some, key, searches >= 0)
+      ok, was_heard = pcall(wake, key, searches >= 0)
     end
     if reply then
       reply[3] = math.min(reply[3], ok and was_heard and FALLBACK_MS or 1)
