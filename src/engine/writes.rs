@@ -9,19 +9,25 @@ use foldhash::HashMap;
 
 use crate::protocol::{Id, Op};
 
-/// For each entry with inserts under way: how many, and the id of its latest invalidation.
+/// By the key of each entry that has inserts under way.
 #[derive(Default)]
-pub(super) struct OpenInserts(HashMap<Arc<str>, (usize, Id)>);
+pub(super) struct OpenInserts(HashMap<Arc<str>, EntryWrites>);
+
+#[derive(Default)]
+struct EntryWrites {
+    inserts: usize,
+    last_invalidation: Id,
+}
 
 impl OpenInserts {
     pub(super) fn begin(&mut self, id: Id, op: &Op) {
         match written(op) {
-            Some((key, true)) => self.0.entry(key.clone()).or_default().0 += 1,
-            Some((key, false)) => self
-                .0
-                .get_mut(key)
-                .into_iter()
-                .for_each(|it| it.1 = it.1.max(id)),
+            Some((key, true)) => self.0.entry(key.clone()).or_default().inserts += 1,
+            Some((key, false)) => {
+                if let Some(writes) = self.0.get_mut(key) {
+                    writes.last_invalidation = writes.last_invalidation.max(id);
+                }
+            }
             None => {}
         }
     }
@@ -29,7 +35,7 @@ impl OpenInserts {
     /// Turns an insert that has been invalidated into a removal. That still leaves the receipt which
     /// voids a late first copy.
     pub(super) fn prepare_retry(&mut self, id: Id, op: &mut Op) {
-        if matches!(written(op), Some((key, true)) if self.0[key].1 > id) {
+        if matches!(written(op), Some((key, true)) if self.0[key].last_invalidation > id) {
             self.end(op);
             if let Op::CachePut(_, entry) = op {
                 *entry = Default::default();
@@ -39,11 +45,11 @@ impl OpenInserts {
 
     pub(super) fn end(&mut self, op: &Op) {
         if let Some((key, true)) = written(op)
-            && let Entry::Occupied(mut inserts) = self.0.entry(key.clone())
+            && let Entry::Occupied(mut writes) = self.0.entry(key.clone())
         {
-            inserts.get_mut().0 -= 1;
-            if inserts.get().0 == 0 {
-                inserts.remove();
+            writes.get_mut().inserts -= 1;
+            if writes.get().inserts == 0 {
+                writes.remove();
             }
         }
     }

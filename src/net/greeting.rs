@@ -63,11 +63,12 @@ impl Endpoint {
             }
             _ => return Err(Error::malformed_reply()),
         }
+        let run_id = info_field(server, "run_id").map(Arc::<str>::from);
         connection.run_id = match server {
             Value::ServerError(error) if error.code() == "NOPERM" => Some("".into()),
-            _ => info_field(server, "run_id").map(Arc::from),
+            _ => run_id.clone(),
         };
-        connection.process = info_field(server, "run_id").map(Arc::from);
+        connection.process = run_id.clone();
         if let Some(keyspace) = keyspace {
             let sighting = self.confirm(&mut connection, keyspace, sighting?).await?;
             if sighting.is_writable && is_replica(about) {
@@ -87,9 +88,8 @@ impl Endpoint {
         #[cfg(feature = "sentinel")]
         if let Some(primary) = &self.primary {
             let (process, within) = (connection.process.clone(), self.timeout / 2);
-            let is_run_id = info_field(server, "run_id").is_some();
             primary
-                .admit(self.address(), process, is_run_id, within)
+                .admit(self.address(), process, run_id.is_some(), within)
                 .await?;
         }
         Ok(connection)

@@ -28,7 +28,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_millis(250);
 /// How often a connection to an unconfirmed address repeats a look-up that fails.
 const CONFIRMATION_RETRY: Duration = Duration::from_millis(250);
 
-type LookUpResult = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
+type PendingLookUp = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
 
 /// Its clones share what they learn.
 #[derive(Clone, Default)]
@@ -136,13 +136,13 @@ impl Resolver {
     }
 }
 
-fn ask_again(host: Arc<Host>) -> LookUpResult {
+fn ask_again(host: Arc<Host>) -> PendingLookUp {
     sleep(CONFIRMATION_RETRY)
         .then(|()| host.addresses())
         .boxed()
 }
 
-async fn confirm(host: Arc<Host>, address: SocketAddr, mut answer: LookUpResult) -> bool {
+async fn confirm(host: Arc<Host>, address: SocketAddr, mut answer: PendingLookUp) -> bool {
     loop {
         match answer.await {
             Ok(addresses) => return addresses.contains(&address),

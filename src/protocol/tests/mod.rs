@@ -9,6 +9,8 @@ mod scripts;
 pub(crate) mod seeds;
 #[cfg(unix)]
 mod store;
+#[cfg(unix)]
+mod stretch;
 
 use super::Keyspace;
 

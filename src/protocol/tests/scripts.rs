@@ -9,12 +9,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use fastrand::Rng;
-use redis::{Arg, Cmd, Commands, Connection, PubSub, Value, from_redis_value};
+use redis::{Commands, Connection, PubSub, Value, from_redis_value};
 
 use super::keyspace;
-use super::model::{Entry, FAMILIES, KEPT_TURN, LONGEST_LEASE, Model, Owner, Stretch};
+use super::model::{Entry, FAMILIES, Model, Owner};
 use super::seeds::{RngExt, for_each_seed};
 use super::store::{Record, Store};
+use super::stretch::{HOUR_MS, MINUTE_MS, STRETCH, stretched};
 use crate::protocol::{
     Batch, ClaimKind, ClaimOp, Key, Keyspace, Lock, Message, Op, Request, Response,
 };
@@ -22,12 +23,6 @@ use crate::testing::Server;
 
 const COMMANDS: usize = 80;
 const PREFIX: &str = "shop:";
-const MINUTE_MS: u64 = 60 * 1000;
-const HOUR_MS: u64 = 60 * MINUTE_MS;
-const STRETCH: Stretch = Stretch {
-    longest_lease: 6 * HOUR_MS,
-    kept_turn: 40 * MINUTE_MS,
-};
 
 #[test]
 fn the_scripts_follow_the_model_though_requests_come_twice_or_late() {
@@ -377,38 +372,6 @@ impl Drop for Comparison<'_, '_> {
             self.history.iter().for_each(|batch| eprintln!("{batch:?}"));
         }
     }
-}
-
-/// The same `EVAL` with the times of [`STRETCH`], by its hash if it has been sent before.
-fn stretched(command: &Cmd, cached: &mut HashMap<Vec<u8>, String>) -> Cmd {
-    let mut args = command.args_iter().skip(1).map(|arg| match arg {
-        Arg::Simple(bytes) => bytes,
-        _ => unreachable!("a script has no cursor"),
-    });
-    let (original, mut stretched) = (args.next().unwrap(), Cmd::new());
-    match cached.get(original) {
-        Some(hash) => _ = stretched.arg(("EVALSHA", hash)),
-        None => {
-            let source = stretch(str::from_utf8(original).unwrap().to_owned());
-            let hash = redis::Script::new(&source).get_hash().to_owned();
-            cached.insert(original.to_vec(), hash);
-            stretched.arg(("EVAL", source));
-        }
-    }
-    args.fold(&mut stretched, Cmd::arg);
-    stretched
-}
-
-fn stretch(mut source: String) -> String {
-    for (name, own, longer) in [
-        ("MAX_LEASE_MS", LONGEST_LEASE, STRETCH.longest_lease),
-        ("KEEP_TURN_MS", KEPT_TURN, STRETCH.kept_turn),
-    ] {
-        let own = format!("{name} = {own}");
-        assert_eq!(source.contains(name), source.contains(&own));
-        source = source.replace(&own, &format!("{name} = {longer}"));
-    }
-    source
 }
 
 fn compare_replies(name: &mut Name, modelled: Response, real: Response, slack: u64) {
