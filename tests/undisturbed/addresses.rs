@@ -39,7 +39,12 @@ async fn a_lock_is_kept_through_a_cut_while_another_thread_takes_every_free_desc
     });
 
     for _ in 0..2 {
-        let cut: u32 = redis.query(&["CLIENT", "KILL", "TYPE", "normal"]);
+        // An inbox is a normal client too, until it has subscribed.
+        let clients: String = redis.query(&["CLIENT", "LIST", "TYPE", "normal"]);
+        let is_for_locks = |it: &&str| it.contains("cmd=eval") || it.contains("cmd=ping");
+        let line = clients.lines().rfind(is_for_locks).unwrap();
+        let id = line.split(['=', ' ']).nth(1).unwrap();
+        let cut: u32 = redis.query(&["CLIENT", "KILL", "ID", id]);
         assert_eq!(cut, 1);
         promptly("an answer", async { while client.ping().await.is_err() {} }).await;
     }
