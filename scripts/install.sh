@@ -47,6 +47,16 @@ need_postgres() {
   fi
 }
 
+need_pgbouncer() {
+  have pgbouncer || [[ -x /usr/sbin/pgbouncer ]] || install_package PgBouncer pgbouncer pgbouncer pgbouncer
+}
+
+need_mariadb() {
+  if [[ -z ${LEASEHOLD_TEST_MYSQL:-} && ! -x /usr/sbin/mariadbd ]] && ! have mariadbd; then
+    install_package "A MariaDB server" mariadb-server mariadb-server mariadb
+  fi
+}
+
 need_openssl() {
   if ! have openssl; then
     install_package "The openssl program" openssl openssl openssl

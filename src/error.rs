@@ -185,6 +185,11 @@ impl Error {
         self.with(|detail| detail.subject = Some(format!("cache {name:?}")))
     }
 
+    #[cfg(any(feature = "sqlx09-postgres", feature = "sqlx09-mysql"))]
+    pub(crate) fn with_cause(self, cause: &str) -> Self {
+        self.with(|detail| detail.cause = cause.to_owned())
+    }
+
     /// Puts what the cause led to in front of it.
     pub(crate) fn leading_to(self, effect: &str) -> Self {
         self.with(|detail| detail.cause = format!("{effect}: {}", detail.cause))

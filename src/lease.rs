@@ -123,6 +123,15 @@ impl Lease {
         self.loss().map_or(Ok(()), |it| Err(self.error(it)))
     }
 
+    /// Fails if others may hold the lock at the same time, so that this grant protects no write.
+    pub(crate) fn check_exclusive(&self) -> Result<(), Error> {
+        if self.state.kind.properties().is_exclusive {
+            return Ok(());
+        }
+        let cause = "readers and holders of permits overlap, so their leases protect no write";
+        Err(Error::invalid(cause, "use a mutex or a write guard").about(self.name()))
+    }
+
     pub(crate) fn error(&self, reason: LossReason) -> Error {
         let error = match self.thread.failure() {
             Some(failure) if self.thread.is_forked() => failure,

@@ -21,7 +21,8 @@
 //! ```
 //!
 //! **No lease can stop a paused process from waking up and writing.** Only a resource that checks
-//! the [fencing token](Lease::fencing_token) can.
+//! the [fencing token](Lease::fencing_token) can. [`sql`] has a database do so, and
+//! [`Lease::guarded`] has Redis check the grant.
 //!
 //! # Kinds of lock
 //!
@@ -71,6 +72,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cache` | `Client::cache`, whose entries are loaded once however many ask |
+//! | `sqlx09-postgres`, `sqlx09-mysql` | `sql::Fence`, for `sqlx` 0.9, which needs Rust 1.94 |
 //! | `metrics` | Reports through the `metrics` crate |
 //! | `sentinel` | `redis+sentinel://` URLs |
 //! | `cluster` | `redis+cluster://` URLs |
@@ -95,6 +97,7 @@ mod net;
 mod protocol;
 mod raw_guard;
 mod runtime;
+pub mod sql;
 #[cfg(all(feature = "testing", unix))]
 pub mod testing;
 mod time;

@@ -54,6 +54,8 @@ pub(crate) enum ClaimKind {
 pub(crate) struct KindProperties {
     #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
     pub(crate) metric: &'static str,
+    /// Whether its holder is the only one.
+    pub(crate) is_exclusive: bool,
     pub(super) acquire: &'static Script,
     pub(super) renew: &'static Script,
     pub(super) release: &'static Script,
@@ -71,27 +73,27 @@ impl ClaimKind {
     pub(crate) fn properties(self) -> KindProperties {
         match self {
             Self::Mutex => KindProperties {
-                metric: "mutex", acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                metric: "mutex", is_exclusive: true, acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a mutex",
             },
             Self::Read | Self::ReadBeside { .. } => KindProperties {
-                metric: "read", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "read", is_exclusive: false, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Write => KindProperties {
-                metric: "write", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "write", is_exclusive: true, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Permits { .. } => KindProperties {
-                metric: "semaphore", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "semaphore", is_exclusive: false, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: QUEUE, release_channel: None, called: "a semaphore",
             },
             Self::Redisson => KindProperties {
-                metric: "redisson", acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "redisson", is_exclusive: true, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
                 queue: redisson::QUEUE, release_channel: Some(redisson::release_channel), called: "a Redisson lock",
             },
             Self::Load => KindProperties {
-                metric: "cache_load", acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                metric: "cache_load", is_exclusive: true, acquire: LOAD_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: LOAD_QUEUE, release_channel: None, called: "the cache",
             },
         }

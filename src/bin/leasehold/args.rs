@@ -52,6 +52,19 @@ pub enum Action {
         #[command(flatten)]
         format: Format,
     },
+    /// Print the script that installs the fence in a database
+    Sql {
+        /// Which database. mysql also serves MariaDB
+        database: Database,
+    },
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+pub enum Database {
+    #[value(alias = "postgresql")]
+    Postgres,
+    #[value(alias = "mariadb")]
+    Mysql,
 }
 
 #[derive(clap::Args, Clone, Copy)]

@@ -17,7 +17,7 @@ mod text;
 
 use std::process::ExitCode;
 
-use self::args::{Action, Args};
+use self::args::{Action, Args, Database};
 use self::exit::{Exit, Failure};
 
 fn main() -> ExitCode {
@@ -39,12 +39,19 @@ fn main() -> ExitCode {
 }
 
 async fn act(Args { server, action }: Args) -> Result<Exit, Failure> {
-    let builder = server.builder()?;
+    let builder = || server.builder();
     match action {
-        Action::Run(args) => run::run(builder, &args).await,
-        Action::Status { name, format } => locks::status(builder, &name, format).await,
-        Action::List { pattern, format } => locks::list(builder, &pattern, format).await,
-        Action::Break { name, token } => locks::break_grant(builder, &name, token).await,
-        Action::Doctor { format } => doctor::doctor(builder, format).await,
+        Action::Run(args) => run::run(builder()?, &args).await,
+        Action::Status { name, format } => locks::status(builder()?, &name, format).await,
+        Action::List { pattern, format } => locks::list(builder()?, &pattern, format).await,
+        Action::Break { name, token } => locks::break_grant(builder()?, &name, token).await,
+        Action::Doctor { format } => doctor::doctor(builder()?, format).await,
+        Action::Sql { database } => {
+            text::print(match database {
+                Database::Postgres => leasehold::sql::POSTGRES,
+                Database::Mysql => leasehold::sql::MYSQL,
+            })?;
+            Ok(Exit::SUCCESS)
+        }
     }
 }
