@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use crate::reply::Reply;
+
 /// The error of every fallible call in this crate.
 ///
 /// Branch on [`kind`](Self::kind). The message names the lock, the cause and the remedy, and never
@@ -23,6 +25,7 @@ struct Detail {
     cause: String,
     remedy: &'static str,
     loss: Option<LossReason>,
+    earlier_replies: Option<Vec<Reply>>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -47,13 +50,17 @@ pub enum ErrorKind {
     InvalidInput,
     /// The key holds something that is not this kind of lock. It was left as it is.
     Conflict,
-    /// Too few replicas confirmed the grant.
+    /// Too few replicas confirmed the grant, or the guarded commands.
     NotReplicated,
     /// This server, deployment or build cannot do what was asked.
     Unsupported,
     /// The client has been shut down, its thread has panicked, or it belongs to the process that
     /// this one was forked from.
     Closed,
+    /// A [guarded](crate::Guarded) command failed. The [earlier ones](Error::earlier_replies) stand.
+    CommandFailed,
+    /// [Guarded](crate::Guarded) commands may have run. Repeating them could run them twice.
+    OutcomeUnknown,
 }
 
 /// Why a lease ended.
@@ -85,6 +92,12 @@ impl Error {
         self.0.loss
     }
 
+    /// The replies of the commands that ran, if the kind is [`ErrorKind::CommandFailed`]. Their
+    /// number is the index of the one that failed.
+    pub fn earlier_replies(&self) -> Option<&[Reply]> {
+        self.0.earlier_replies.as_deref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>, remedy: &'static str) -> Self {
         Self(Arc::new(Detail {
             kind,
@@ -93,6 +106,7 @@ impl Error {
             cause: cause.into(),
             remedy,
             loss: None,
+            earlier_replies: None,
             source: None,
         }))
     }
@@ -119,6 +133,12 @@ impl Error {
     pub(crate) fn timed_out(after: Duration) -> Self {
         let cause = format!("still held by another after {after:?}");
         Self::new(ErrorKind::Timeout, cause, "wait longer, or try again later")
+    }
+
+    pub(crate) fn outcome_unknown(why: &str) -> Self {
+        let cause = format!("the outcome of the guarded commands is unknown: {why}");
+        let remedy = "take the lock anew, and read the data before repeating them";
+        Self::new(ErrorKind::OutcomeUnknown, cause, remedy)
     }
 
     pub(crate) fn malformed_reply() -> Self {
@@ -188,6 +208,10 @@ impl Error {
     #[cfg(any(feature = "sqlx09-postgres", feature = "sqlx09-mysql"))]
     pub(crate) fn with_cause(self, cause: &str) -> Self {
         self.with(|detail| detail.cause = cause.to_owned())
+    }
+
+    pub(crate) fn after(self, replies: Vec<Reply>) -> Self {
+        self.with(|detail| detail.earlier_replies = Some(replies))
     }
 
     /// Puts what the cause led to in front of it.

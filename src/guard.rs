@@ -12,6 +12,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, LossReason};
+use crate::guarded::Guarded;
 use crate::lease::Lease;
 use crate::raw_guard::RawGuard;
 
@@ -63,6 +64,11 @@ impl LockGuard {
     /// A view of this grant that can be cloned and sent to whatever does the work.
     pub fn lease(&self) -> Lease {
         self.raw.lease.clone()
+    }
+
+    /// Starts a list of Redis commands that run only if this grant still stands.
+    pub fn guarded(&self) -> Guarded {
+        self.raw.lease.guarded()
     }
 
     /// Releases the lock and waits for the server to confirm it.

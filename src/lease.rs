@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Deadline, LeaseState, LossTokens};
 use crate::error::{Error, LossReason};
-use crate::runtime::{Clock, ThreadState, contain};
+use crate::runtime::{Clock, ThreadState, Watchdog, contain};
 use crate::time::Time;
 
 /// The longest that a caller who has seen a loss waits for the lease's tokens to show it too.
@@ -24,6 +24,7 @@ pub struct Lease {
     pub(crate) state: Arc<LeaseState>,
     pub(crate) clock: Clock,
     pub(crate) thread: Arc<ThreadState>,
+    pub(crate) watchdog: Weak<Watchdog>,
 }
 
 impl Lease {
@@ -35,7 +36,8 @@ impl Lease {
     /// A number above that of every earlier grant of this name.
     ///
     /// No lease can stop a paused process from waking up and writing. Send the token with each
-    /// write, and have the resource refuse one below the highest that it has seen. Tokens are below
+    /// write, and have the resource refuse one below the highest that it has seen, as a
+    /// [fence](crate::sql) does. Tokens are below
     /// 2<sup>53</sup>, so they fit a `BIGINT` and a JSON number. They are not consecutive.
     ///
     /// Readers, and holders of permits, overlap with each other, so their tokens fence nothing.

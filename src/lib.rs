@@ -90,12 +90,14 @@ mod client;
 mod engine;
 mod error;
 mod guard;
+mod guarded;
 pub mod inspect;
 mod lease;
 mod locks;
 mod net;
 mod protocol;
 mod raw_guard;
+mod reply;
 mod runtime;
 pub mod sql;
 #[cfg(all(feature = "testing", unix))]
@@ -109,8 +111,10 @@ pub use cache::{Cache, CacheError, Codec};
 pub use client::Client;
 pub use error::{Error, ErrorKind, LossReason};
 pub use guard::LockGuard;
+pub use guarded::Guarded;
 pub use lease::Lease;
 pub use locks::{MultiGuard, MultiLock, Mutex, Owner, RwLock, Semaphore};
+pub use reply::Reply;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -30,11 +30,11 @@ impl RawGuard {
             if !options.min_hold.is_zero() {
                 state.start_min_hold(options, clock.now());
             }
-            let thread = watchdog.state.clone();
             let lease = Lease {
                 state,
                 clock,
-                thread,
+                thread: watchdog.state.clone(),
+                watchdog: Arc::downgrade(watchdog),
             };
             let lease = scopeguard::guard(lease, end);
             Self { lease, claim }

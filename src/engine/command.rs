@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::guarded::GuardedCall;
 use super::lease::LeaseState;
 use super::options::LockOptions;
 use crate::error::Error;
@@ -21,6 +22,7 @@ pub(crate) enum Command<O> {
     /// The claim's lease has new limits.
     LimitsChanged(Id),
     Query(Id, Box<Op>, Answer<Response>),
+    Guarded(Box<GuardedCall>),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),
 }
@@ -31,6 +33,7 @@ impl<O> Command<O> {
         match self {
             Self::Acquire(new) => Some(&new.0.options.lock.key),
             Self::Query(_, op, _) => op.key(),
+            Self::Guarded(call) => Some(call.key()),
             Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => None,
         }
     }
@@ -42,6 +45,7 @@ impl<O> Command<O> {
                 waited >= new.0.wait.limit(request_timeout) || new.0.answer_to.is_closed()
             }
             Self::Query(_, op, answer_to) => waited >= request_timeout || !matters(op, answer_to),
+            Self::Guarded(call) => waited >= request_timeout || call.is_abandoned(),
             Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => false,
         }
     }

@@ -1,6 +1,7 @@
 //! One grant, as its holder and the engine both see it.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -9,7 +10,7 @@ use super::deadline::Deadline;
 use super::loss_tokens::LossTokens;
 use super::options::LockOptions;
 use crate::error::{Error, LossReason};
-use crate::protocol::{ClaimKind, Id, Key};
+use crate::protocol::{ClaimKind, HeldGrant, Id, Key, Lock};
 use crate::time::Time;
 
 /// Whoever first finds the lease lost, on whatever thread, records that and sends the signal.
@@ -18,6 +19,7 @@ pub(crate) struct LeaseState {
     pub(super) id: Id,
     pub(crate) key: Key,
     pub(crate) kind: ClaimKind,
+    ttl: Duration,
     pub(crate) token: u64,
     deadline: Mutex<Deadline>,
     /// Cancelled when the lease ends. No waker of the application's may wait directly on this or on
@@ -42,12 +44,22 @@ impl LeaseState {
             id,
             key: options.lock.key.clone(),
             kind: options.lock.kind,
+            ttl: options.lock.ttl,
             token,
             deadline: Mutex::new(deadline),
             lost: CancellationToken::new(),
             time_is_up: Notify::new(),
             group: OnceLock::new(),
             tokens: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn grant(&self) -> HeldGrant {
+        let (key, kind, ttl) = (self.key.clone(), self.kind, self.ttl);
+        HeldGrant {
+            lock: Lock { key, kind, ttl },
+            claim: self.id,
+            token: self.token,
         }
     }
 

@@ -14,6 +14,7 @@ mod claim;
 mod command;
 mod context;
 mod deadline;
+mod guarded;
 mod input;
 mod lease;
 mod lines;
@@ -46,6 +47,7 @@ use crate::time::Time;
 pub(crate) use self::command::{Acquisition, Command, NewClaim, Release, Wait};
 pub(crate) use self::context::EngineOptions;
 pub(crate) use self::deadline::Deadline;
+pub(crate) use self::guarded::GuardedCall;
 pub(crate) use self::lease::LeaseState;
 pub(crate) use self::lines::MAX_WAITERS;
 pub(crate) use self::loss_tokens::LossTokens;
@@ -60,6 +62,7 @@ const TOLD_AT_ONCE: usize = 256;
 enum Task<O: Observer> {
     Claim(Claim<O>),
     Query(Query),
+    Guarded(Box<GuardedCall>),
     Finished,
 }
 
@@ -134,6 +137,13 @@ impl<O: Observer> Engine<O> {
                 let mut request = PendingRequest::new(id, timeout);
                 request.schedule(now);
                 self.insert(Task::Query(Query::new(*op, answer_to, made)), request);
+                self.step(now, id, None, outbox);
+            }
+            Command::Guarded(mut call) => {
+                let (id, mut request) = (call.id, PendingRequest::new(call.id, timeout));
+                call.started = made;
+                request.schedule(now);
+                self.insert(Task::Guarded(call), request);
                 self.step(now, id, None, outbox);
             }
             Command::Shutdown(limit) => {
@@ -290,7 +300,7 @@ impl<O: Observer> Engine<O> {
         };
         let (task, request) = (&mut entry.task, &mut entry.request);
         let cx = &mut Context::new(now, outbox, &mut self.client);
-        let (mut kind, mut lost_with_it) = (TimerKind::Other, Vec::new());
+        let (mut kind, mut lost_with_it, mut refused) = (TimerKind::Other, Vec::new(), None);
         // On a quorum, the outcome of a request is decided here and does not come as an event.
         let mut input = input.or_else(|| request.poll(cx));
         let wake = loop {
@@ -307,6 +317,11 @@ impl<O: Observer> Engine<O> {
                     wake
                 }
                 Task::Query(query) => query.step(input, request, cx),
+                Task::Guarded(call) => {
+                    let wake = call.step(input, request, cx);
+                    refused = call.to_tell;
+                    wake
+                }
                 Task::Finished => None,
             };
             if wake.is_none() && !matches!(task, Task::Finished) {
@@ -324,6 +339,9 @@ impl<O: Observer> Engine<O> {
         }
         for id in lost_with_it {
             self.step(now, id, Some(Input::GroupLost), outbox);
+        }
+        if let Some(id) = refused {
+            self.step(now, id, None, outbox);
         }
     }
 }

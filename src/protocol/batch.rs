@@ -5,8 +5,9 @@ use std::time::Duration;
 use redis::{Cmd, RedisWrite, Value};
 
 use super::cache::CacheEntry;
-use super::error::RequestError;
+use super::error::{Recovery, RequestError};
 use super::exchange::Request;
+use super::guarded::{GuardedTry, Receipt};
 use super::keys::{Keyspace, MAX_TOKEN};
 use super::kind::{ClaimKind, LOAD_QUEUE, LOCK_QUEUES, Lock, QUEUE};
 use super::owner::OwnerText;
@@ -40,6 +41,8 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
         let receipt = (first.op.key())
             .filter(|_| properties.replay == Replay::WithReceipt)
             .map(|key| (keyspace.receipt(key, first.tag.id), first.is_retry));
+        let receipt_of =
+            |key, it: &GuardedTry| format!("{}:{}", keyspace.receipt(key, first.tag.id), it.number);
         let (out, helper) = (&mut command, |role, key| keyspace.helper(role, key));
         let owners = |out: &mut Cmd| {
             let owners = self.0.clone().filter_map(|it| owner_of(it, keyspace));
@@ -116,6 +119,14 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 entry.encode(out).arg(keyspace.inboxes());
             }
             Op::CacheEvict(key, entry) => _ = out.arg(1).arg(key).arg(entry.text()),
+            Op::GuardedRun(grant, it) => {
+                let key = &grant.lock.key;
+                out.arg((2 + it.commands.len(), key, receipt_of(key, it)));
+                it.commands.keys().for_each(|key| out.write_arg(key));
+                owners(out);
+                it.commands.encode_arguments(out.arg(ms(it.keep)));
+            }
+            Op::GuardedResolve(key, it) => _ = out.arg((1, receipt_of(key, it), ms(it.keep))),
         }
         command
     }
@@ -127,7 +138,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
     ) -> Result<Vec<Result<Response, RequestError>>, RequestError> {
         let ops = self.0.clone().map(|request| &request.op);
         match &value {
-            Value::ServerError(error) => Err(RequestError::from_server(error)),
+            Value::ServerError(error) => Err(ops.fold(RequestError::from_server(error), explain)),
             Value::Array(values) if values.len() == ops.len() => {
                 Ok(ops.zip(values).map(|(op, it)| decode(op, it)).collect())
             }
@@ -137,10 +148,23 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
     }
 }
 
+/// Says what is wrong with the request, if that is why the server has turned it down.
+fn explain(failed: RequestError, op: &Op) -> RequestError {
+    match op {
+        Op::GuardedRun(grant, it) if failed.recovery == Some(Recovery::SplitBySlot) => {
+            let misplaced = it.commands.misplaced_key(&grant.lock.key);
+            let error = misplaced.unwrap_or(failed.error);
+            RequestError { error, ..failed }
+        }
+        _ => failed,
+    }
+}
+
 /// The owner or the grant that a request names, if it is a claim's.
 fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerText<'a>> {
     use {ClaimOp as C, QuorumOp as Q};
 
+    let mut id = request.tag.id;
     let (lock, attempt, token) = match request.op {
         Op::Claim(ref lock, op) => match op {
             C::Acquire { .. } => (lock, None, None),
@@ -154,13 +178,18 @@ fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerTex
             }
         },
         Op::CacheStore(ref lock, token, _) => (lock, None, Some(token)),
+        Op::GuardedRun(ref grant, _) => {
+            id = grant.claim;
+            (&grant.lock, None, Some(grant.token))
+        }
+        Op::GuardedResolve(..) => return None,
         Op::Ping | Op::Status(_) | Op::Break(..) | Op::CacheGet(_) => return None,
         Op::CacheGetFresh(_) | Op::CachePut(..) | Op::CacheEvict(..) => return None,
     };
     Some(OwnerText {
         keyspace,
         lock,
-        id: request.tag.id,
+        id,
         attempt,
         token,
     })
@@ -186,6 +215,9 @@ fn decode(op: &Op, value: &Value) -> Result<Response, RequestError> {
             found(value)
         }
         Op::Break(..) | Op::CacheStore(..) | Op::CachePut(..) | Op::CacheEvict(..) => found(value),
+        Op::GuardedRun(..) | Op::GuardedResolve(..) => {
+            Receipt::read(value).map(|receipt| Response::Guarded(Box::new(receipt)))
+        }
     };
     response.ok_or_else(|| match value {
         Value::BulkString(text) => RequestError::from_text(&String::from_utf8_lossy(text)),

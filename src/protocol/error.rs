@@ -8,6 +8,8 @@ pub(crate) struct RequestError {
     pub(crate) error: Error,
     pub(crate) recovery: Option<Recovery>,
     pub(crate) redirect: Option<Box<Redirect>>,
+    /// It is one of the server's own refusals. A proxy's error, say, leaves open what has run.
+    pub(crate) is_refusal: bool,
 }
 
 /// Nothing ran: another node of the cluster has the keys.
@@ -136,7 +138,7 @@ impl RequestError {
         let text = text.split(", with args beginning").next().unwrap_or(text);
         // Some complaints quote a key, whose name must not decide the kind.
         let unquoted = text.split_once(" the '").map_or(text, |(start, _)| start);
-        let (_, kind, recovery, remedy) = KNOWN
+        let (mark, kind, recovery, remedy) = KNOWN
             .iter()
             .copied()
             .find(|(mark, ..)| unquoted.contains(mark))
@@ -159,6 +161,7 @@ impl RequestError {
             },
             recovery,
             redirect: None,
+            is_refusal: !mark.is_empty(),
         }
     }
 }
@@ -169,6 +172,7 @@ impl From<Error> for RequestError {
             error,
             recovery: None,
             redirect: None,
+            is_refusal: false,
         }
     }
 }

@@ -42,6 +42,20 @@ impl Key {
         self.slot
     }
 
+    /// What to put in braces to give another key this one's slot.
+    pub(super) fn hash_tag(&self) -> String {
+        match std::str::from_utf8(hashed_part(self.text.as_bytes())) {
+            Ok(part) if !part.contains('}') => part.to_owned(),
+            _ => tag_of(self.slot).to_string(),
+        }
+    }
+
+    /// Whether `key` is this one, or one of the helper keys under its prefix.
+    pub(super) fn is_own_or_reserved(&self, key: &[u8]) -> bool {
+        let name = key.strip_prefix(&self.text.as_bytes()[..self.name_at]);
+        name.is_some_and(|it| it == self.name().as_bytes() || it.starts_with(RESERVED.as_bytes()))
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let name = self.name();
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -106,7 +120,7 @@ impl Keyspace {
         let text: Arc<str> = [&self.prefix, name].concat().into();
         Key {
             name_at: self.prefix.len(),
-            slot: slot_of(&text),
+            slot: slot_of(&*text),
             text,
         }
     }
@@ -186,10 +200,16 @@ impl std::fmt::Display for HelperKey<'_> {
     }
 }
 
-fn slot_of(key: &str) -> u16 {
-    let braced = key.split_once('{').and_then(|it| it.1.split_once('}'));
-    let tag = braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty());
-    crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key).as_bytes()) % SLOTS as u16
+pub(super) fn slot_of(key: impl AsRef<[u8]>) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hashed_part(key.as_ref())) % SLOTS as u16
+}
+
+/// What is between the first pair of braces, or the whole key if that is nothing.
+fn hashed_part(key: &[u8]) -> &[u8] {
+    let after = |brace, text: &[u8]| Some(text.iter().position(|&byte| byte == brace)? + 1);
+    let rest = after(b'{', key).map(|at| &key[at..]);
+    let tag = rest.and_then(|rest| Some(&rest[..after(b'}', rest)? - 1]));
+    tag.filter(|tag| !tag.is_empty()).unwrap_or(key)
 }
 
 /// The smallest number whose decimal form hashes to `slot`. Wrapping the name in braces would not
@@ -221,7 +241,7 @@ mod tests {
     #[test]
     fn every_slot_has_a_tag() {
         for slot in 0..SLOTS as u16 {
-            assert_eq!(slot_of(&tag_of(slot).to_string()), slot);
+            assert_eq!(slot_of(tag_of(slot).to_string()), slot);
         }
     }
 
@@ -231,10 +251,10 @@ mod tests {
         for name in ["a", "a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é{ü}"] {
             let key = keyspace.key(name);
             assert_eq!(
-                slot_of(&keyspace.helper("queue", &key).to_string()),
+                slot_of(keyspace.helper("queue", &key).to_string()),
                 key.slot()
             );
-            assert_eq!(slot_of(&keyspace.counter(Some(key.slot()))), key.slot());
+            assert_eq!(slot_of(keyspace.counter(Some(key.slot()))), key.slot());
         }
     }
 

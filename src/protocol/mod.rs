@@ -5,6 +5,7 @@ mod batch;
 mod cache;
 mod error;
 mod exchange;
+mod guarded;
 mod keys;
 mod kind;
 mod message;
@@ -25,6 +26,7 @@ pub(crate) use cache::CacheId;
 pub(crate) use cache::{CacheEntry, NewEntry};
 pub(crate) use error::{Recovery, Redirect, RequestError};
 pub(crate) use exchange::{Event, Outcome, Request, RequestTag};
+pub(crate) use guarded::{GuardedCommands, GuardedTry, HeldGrant, Receipt};
 #[cfg(feature = "cache")]
 pub(crate) use keys::MAX_NAME_BYTES;
 pub(crate) use keys::{Id, Key, Keyspace};

@@ -119,8 +119,8 @@ mod tests {
             let calls = source.split("call('").skip(1);
             used.extend(calls.map(|rest| rest.split('\'').next().unwrap().to_owned()));
         }
-        // These have checks of their own, or only make a wake-up or a clean-up quicker.
-        for apart in ["INFO", "PUBLISH", "PUBSUB", "SPUBLISH", "UNLINK"] {
+        // These have checks of their own, make a wake-up or a clean-up quicker, or a reply exact.
+        for apart in ["HGET", "INFO", "PUBLISH", "PUBSUB", "SPUBLISH", "UNLINK"] {
             used.remove(apart);
         }
         let probed = NEEDED.iter().map(|line| name(line).to_owned());

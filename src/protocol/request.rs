@@ -4,6 +4,7 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use super::cache::{CacheEntry, CacheId, NewEntry};
+use super::guarded::{GuardedTry, HeldGrant, Receipt};
 use super::keys::Key;
 use super::kind::{self, ClaimKind, Lock};
 use super::owner::Attempt;
@@ -30,6 +31,10 @@ pub(crate) enum Op {
     CachePut(Key, NewEntry),
     /// Removes this very entry.
     CacheEvict(Key, CacheEntry),
+    /// Runs the user's commands if this grant is still there.
+    GuardedRun(Box<HeldGrant>, GuardedTry),
+    /// Gives the receipt of a try under the lock with this key, or else voids the try.
+    GuardedResolve(Key, GuardedTry),
 }
 
 /// One request in a claim's life.
@@ -89,7 +94,7 @@ pub(crate) enum Priority {
     Low,
 }
 
-/// Why a request may be sent again when its outcome is unknown.
+/// Whether and why a request may be sent again when its outcome is unknown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Replay {
     /// It changes nothing, so it may also be dropped once nobody waits for it.
@@ -99,6 +104,8 @@ pub(crate) enum Replay {
     /// A late copy would undo later writes, so a retry leaves a receipt that voids the others. The
     /// script's last key is that receipt, and its first argument says whether to write it.
     WithReceipt,
+    /// It may not. Its sender needs to know when the server has turned it down without running it.
+    Never,
 }
 
 /// Requests of a kind share a command if these match: a name, and what the command has only once.
@@ -112,7 +119,7 @@ pub(crate) struct Properties {
     pub(crate) traffic: Traffic,
     pub(crate) priority: Priority,
     pub(crate) replay: Replay,
-    /// Whether a lease that rests on its reply needs `min_replicas` to confirm it.
+    /// Whether a lease or a write that rests on its reply needs `min_replicas` to confirm it.
     pub(crate) waits_for_replicas: bool,
     /// What the error calls it on a quorum, which serves only pings and mutexes.
     pub(crate) called: &'static str,
@@ -192,6 +199,14 @@ impl Op {
                 script: Some(script!("cache_evict")), batch: None,
                 traffic: Bulk, priority: Low, replay: Idempotent, waits_for_replicas: false, called: "the cache",
             },
+            Self::GuardedRun(..) => Properties {
+                script: Some(script!("guarded_run", "call", "owner", "shared", "redisson")), batch: None,
+                traffic: Bulk, priority: Low, replay: Never, waits_for_replicas: true, called: "a guarded command",
+            },
+            Self::GuardedResolve(..) => Properties {
+                script: Some(script!("guarded_resolve")), batch: None,
+                traffic: Bulk, priority: Medium, replay: Idempotent, waits_for_replicas: true, called: "a guarded command",
+            },
         }
     }
 
@@ -205,6 +220,8 @@ impl Op {
             Self::Status(key) | Self::Break(key, _) => Some(key),
             Self::CacheGet(key) | Self::CacheGetFresh(key) => Some(key),
             Self::CachePut(key, _) | Self::CacheEvict(key, _) => Some(key),
+            Self::GuardedRun(grant, _) => Some(&grant.lock.key),
+            Self::GuardedResolve(key, _) => Some(key),
         }
     }
 
@@ -228,6 +245,8 @@ impl Op {
                 (4 * key + OF_CLAIM + value, None)
             }
             Self::CacheEvict(_, entry) => (key + entry.text().len(), None),
+            Self::GuardedRun(_, it) => (key + 2 * OF_CLAIM + it.commands.size(), None),
+            Self::GuardedResolve(..) => (OF_CLAIM, None),
         };
         let reads = reads.map(CacheId::of);
         Payload { bytes, reads }
@@ -258,6 +277,7 @@ pub(crate) enum Response {
     Entry(Option<CacheEntry>),
     /// From one server of a quorum, with a number that tells its process from any other.
     Vote(u64, Vote),
+    Guarded(Box<Receipt>),
 }
 
 impl Response {
@@ -269,10 +289,11 @@ impl Response {
         Some(entry.as_ref().map_or(0, |entry| entry.text().len()))
     }
 
-    /// Whether it says that the claim has its grant.
+    /// Whether it says that the claim has its grant, or has used it.
     pub(crate) fn confirms_grant(&self) -> bool {
         match self {
             Self::Granted { .. } | Self::Found(true) => true,
+            Self::Guarded(receipt) => receipt.has_run(),
             Self::Pong | Self::Busy | Self::Queued(_) | Self::Found(false) => false,
             Self::Undecided | Self::Status(_) | Self::Entry(_) | Self::Vote(..) => false,
         }

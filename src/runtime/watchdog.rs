@@ -17,9 +17,10 @@ use super::telemetry::{Reporter, Telemetry};
 use super::thread::{Driver, ThreadCommand};
 use super::transport::Transport;
 use crate::engine::{Acquisition, Command, Engine, EngineOptions, LeaseState, LockOptions};
-use crate::engine::{NewClaim, Release, Wait};
+use crate::engine::{GuardedCall, NewClaim, Release, Wait};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{Id, Op, Response};
+use crate::protocol::{GuardedCommands, Id, Op, Response};
+use crate::reply::Reply;
 
 /// The longest that dropping the last handle blocks.
 const LAST_FLUSH: Duration = Duration::from_secs(1);
@@ -115,6 +116,19 @@ impl Watchdog {
         let (answer_to, answer) = oneshot::channel();
         self.call(Command::Query(id, Box::new(op), answer_to));
         self.receive(answer, None).await?
+    }
+
+    pub(crate) async fn guarded(
+        &self,
+        lease: Arc<LeaseState>,
+        commands: Arc<GuardedCommands>,
+    ) -> Result<Vec<Reply>, Error> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (answer_to, answer) = oneshot::channel();
+        let call = GuardedCall::new(id, lease, commands, answer_to);
+        self.call(Command::Guarded(Box::new(call)));
+        let stopped = |error: Error| Error::outcome_unknown(error.cause_text());
+        self.receive(answer, None).await.map_err(stopped)?
     }
 
     /// Runs `work` on the client's thread, so that the caller needs no runtime. Dropping the future

@@ -7,7 +7,7 @@ use crate::parse::{Crate, Path};
 /// What a pure layer may name, each with everything under it. A final `*` stands for any text.
 #[rustfmt::skip]
 const ALLOWED: &[&str] = &[
-    "crate::engine", "crate::error", "crate::protocol", "crate::time",
+    "crate::engine", "crate::error", "crate::protocol", "crate::reply", "crate::time",
     "std", "tokio::sync", "tokio_util::sync",
     "redis::Cmd", "redis::cmd", "redis::Value", "redis::RedisWrite", "redis::RedisError", "redis::ToRedisArgs",
     "redis::ErrorKind", "redis::ServerError", "redis::Script", "redis::from_redis_value*",

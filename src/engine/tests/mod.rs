@@ -6,6 +6,7 @@
 
 mod deadline;
 mod deployment;
+mod guarded;
 mod harness;
 mod lines;
 mod messages;

@@ -5,7 +5,7 @@ use redis::Value;
 use super::lane::{Lane, as_batch};
 use crate::net::backlog::QueuedRequest;
 use crate::net::replication::gives_a_lease;
-use crate::protocol::{Event, Outcome, Recovery, RequestError};
+use crate::protocol::{Event, Outcome, Recovery, Replay, RequestError};
 use crate::time::Time;
 
 impl Lane {
@@ -51,6 +51,9 @@ impl Lane {
                 Err(failed) => vec![Err(failed); batch.len()],
             };
             for (queued, result) in batch.iter().zip(results) {
+                let may_have_run = !result.as_ref().is_err_and(|failed| {
+                    failed.is_refusal && queued.request.op.properties().replay == Replay::Never
+                });
                 let result = result.and_then(|reply| match &shortfall {
                     Some((wait, failed)) if gives_a_lease(&queued.request.op, &reply) => {
                         Err(wait.error_for(&queued.request, failed))
@@ -64,7 +67,7 @@ impl Lane {
                         Event::Outcome(queued.request.tag.id, Outcome::Answered { reply, sent })
                     }
                     Err(failed) => {
-                        let event = queued.failure(&failed.error, true);
+                        let event = queued.failure(&failed.error, may_have_run);
                         match failed.recovery {
                             Some(Recovery::Reconnect) => broken = Some(failed.error),
                             Some(Recovery::Rediscover) => self.mark_unhealthy(now),

@@ -27,3 +27,13 @@ function redis.sha1hex(text) end
 ---@param text string
 ---@return table
 function redis.error_reply(text) end
+
+cmsgpack = {}
+
+---@param value any
+---@return string
+function cmsgpack.pack(value) end
+
+---@param packed string
+---@return any
+function cmsgpack.unpack(packed) end

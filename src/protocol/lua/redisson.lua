@@ -73,10 +73,17 @@ end
 ---@param key string
 ---@param claim Owner
 ---@param token number
+---@return boolean
+function redisson.holds(key, claim, token)
+  return redis.pcall('HEXISTS', key, uuid_of(claim) .. call.digits(token)) == 1
+end
+
+---@param key string
+---@param claim Owner
+---@param token number
 ---@return boolean found
 function redisson.renew(key, claim, token)
-  return redis.pcall('HEXISTS', key, uuid_of(claim) .. call.digits(token)) == 1
-    and redis.call('PEXPIRE', key, ARGV[#ARGV]) == 1
+  return redisson.holds(key, claim, token) and redis.call('PEXPIRE', key, ARGV[#ARGV]) == 1
 end
 
 -- The token of a lock that leasehold took, the start of its client's id, and the claim's number.

@@ -130,10 +130,18 @@ end
 ---@param key string
 ---@param claim Owner
 ---@param token number
+---@return boolean
+function shared.holds(key, claim, token)
+  local scores = redis.pcall('ZMSCORE', key, claim.text, '~' .. claim.text)
+  return scores[2] and -scores[2] == token and scores[1] + 0 > call.now() or false
+end
+
+---@param key string
+---@param claim Owner
+---@param token number
 ---@return boolean found
 function shared.renew(key, claim, token)
-  local scores = redis.pcall('ZMSCORE', key, claim.text, '~' .. claim.text)
-  if not scores[2] or -scores[2] ~= token or scores[1] + 0 <= call.now() then
+  if not shared.holds(key, claim, token) then
     return false
   end
   -- This write comes first, since a server that is out of memory allows it and then the rest.

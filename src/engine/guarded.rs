@@ -1,0 +1,191 @@
+//! A call of guarded commands, which must run once although its requests and replies can be lost.
+//!
+//! 1. Each try is sent once. If it runs, it leaves a receipt with its replies.
+//! 2. A try whose outcome is unknown is *resolved*: the server gives its receipt, or else voids it.
+//!    That is safe to repeat. Only then can another try follow, so at most one ever runs.
+//! 3. A receipt is kept for longer than the call may take. A missing one thus means "did not run",
+//!    unless this process has been paused for so long that it may have expired.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot::Sender;
+
+use super::context::Context;
+use super::deadline::{Deadline, expiry};
+use super::input::Input;
+use super::lease::LeaseState;
+use super::pending::PendingRequest;
+use crate::error::{Error, ErrorKind, LossReason};
+use crate::protocol::{GuardedCommands, GuardedTry, Id, Key, Op, Outcome, Receipt, Response};
+use crate::reply::Reply;
+use crate::time::Time;
+
+/// How long a receipt outlasts the call.
+const MARGIN: Duration = Duration::from_secs(2);
+/// Bounds the receipts' memory, whatever the request timeout is.
+const MAX_KEEP: Duration = Duration::from_secs(120);
+
+type Replies = Result<Vec<Reply>, Error>;
+
+pub(crate) struct GuardedCall {
+    pub(super) id: Id,
+    lease: Arc<LeaseState>,
+    current: GuardedTry,
+    answer_to: Option<Sender<Replies>>,
+    pub(super) started: Time,
+    /// When the current try went out, unless it is known not to have run.
+    in_doubt_since: Option<Time>,
+    is_resolving: bool,
+    last_error: Option<Error>,
+    /// The current try has run on the primary, and this is why that does not count yet.
+    shortfall: Option<Error>,
+    /// The claim that has yet to hear that its grant is gone.
+    pub(super) to_tell: Option<Id>,
+}
+
+impl GuardedCall {
+    pub(crate) fn new(
+        id: Id,
+        lease: Arc<LeaseState>,
+        commands: Arc<GuardedCommands>,
+        answer_to: Sender<Replies>,
+    ) -> Self {
+        let (number, keep) = (0, MARGIN);
+        Self {
+            id,
+            lease,
+            current: GuardedTry {
+                commands,
+                number,
+                keep,
+            },
+            answer_to: Some(answer_to),
+            started: Time::ZERO,
+            in_doubt_since: None,
+            is_resolving: false,
+            last_error: None,
+            shortfall: None,
+            to_tell: None,
+        }
+    }
+
+    pub(super) fn key(&self) -> &Key {
+        &self.lease.key
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.answer_to.as_ref().is_none_or(Sender::is_closed)
+    }
+
+    /// Applies the input, does what is due, and says when to come back unless it is done.
+    pub(super) fn step(
+        &mut self,
+        input: Option<Input>,
+        request: &mut PendingRequest,
+        cx: &mut Context<'_>,
+    ) -> Option<Time> {
+        let give_up = self.started + cx.request_timeout();
+        let answer = match input {
+            Some(Input::Outcome(outcome)) => self.on_outcome(outcome, request, cx.now),
+            _ => None,
+        };
+        let answer = answer.or_else(|| match cx.now >= give_up {
+            true => Some(Err(self.give_up(request, cx))),
+            false if cx.now >= request.next() => self.send(request, cx).err().map(Err),
+            false => None,
+        });
+        let Some(answer) = answer else {
+            return Some(give_up.min(request.next()));
+        };
+        let _ = self.answer_to.take()?.send(answer);
+        None
+    }
+
+    fn send(&mut self, request: &mut PendingRequest, cx: &mut Context<'_>) -> Result<(), Error> {
+        self.is_resolving = self.in_doubt_since.is_some();
+        let op = if self.is_resolving {
+            Op::GuardedResolve(self.lease.key.clone(), self.current.clone())
+        } else if let Some(reason) = self.lease.loss(cx.now) {
+            return Err(Error::lost(reason));
+        } else if self.is_abandoned() {
+            return Err(Error::closed());
+        } else {
+            self.current.number += 1;
+            self.current.keep = cx.request_timeout().min(MAX_KEEP) + MARGIN;
+            self.in_doubt_since = Some(cx.now);
+            Op::GuardedRun(Box::new(self.lease.grant()), self.current.clone())
+        };
+        request.send(cx, self.started, op);
+        Ok(())
+    }
+
+    fn on_outcome(
+        &mut self,
+        outcome: Outcome,
+        request: &mut PendingRequest,
+        now: Time,
+    ) -> Option<Replies> {
+        let receipt = match outcome.into_parts() {
+            (Ok(Response::Guarded(receipt)), _) => *receipt,
+            (result, may_have_run) => {
+                let error = result.err().unwrap_or_else(Error::malformed_reply);
+                self.in_doubt_since
+                    .take_if(|_| !may_have_run && !self.is_resolving);
+                if self.in_doubt_since.is_none() && !error.is_transient() {
+                    return Some(Err(error));
+                }
+                match error.kind() {
+                    ErrorKind::NotReplicated => self.shortfall = Some(error),
+                    _ => self.last_error = Some(error),
+                }
+                return None;
+            }
+        };
+        Some(match receipt {
+            Receipt::Ran(replies, None) => Ok(replies),
+            Receipt::Ran(replies, Some(complaint)) => {
+                Err(self.current.commands.failure(replies, &complaint))
+            }
+            Receipt::RanUnrecorded => Err(Error::outcome_unknown(
+                "the commands were run, but their replies were lost, and were too large to keep",
+            )),
+            Receipt::Refused => {
+                let lose = |it: &mut Deadline| it.lose_at_once(now, LossReason::Vanished);
+                if self.lease.loss(now).is_none() {
+                    self.lease.update(now, lose);
+                    self.to_tell = Some(self.lease.id);
+                }
+                Err(Error::lost(LossReason::Vanished))
+            }
+            Receipt::Void => {
+                let sent = self.in_doubt_since.take()?;
+                if now < expiry(sent, self.current.keep) {
+                    self.shortfall = None;
+                    request.schedule(now);
+                    return None;
+                }
+                Err(Error::outcome_unknown("their receipt may have expired"))
+            }
+        })
+    }
+
+    fn give_up(&mut self, request: &mut PendingRequest, cx: &mut Context<'_>) -> Error {
+        let was_out = request.is_out();
+        request.withdraw(cx);
+        let was_unsent = was_out && !request.is_out() && !self.is_resolving;
+        let error = self.last_error.take();
+        let error = error.unwrap_or_else(|| match self.current.number {
+            0 => Error::overloaded(),
+            _ => Error::unanswered(cx.request_timeout()),
+        });
+        match self.shortfall.take() {
+            Some(shortfall) => shortfall
+                .leading_to("the commands ran on the primary, and a failover could undo them"),
+            None if self.in_doubt_since.is_some() && !was_unsent => {
+                Error::outcome_unknown(error.cause_text()).caused_by(error)
+            }
+            None => error.leading_to("the commands did not run"),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What a guarded command answers.
+
+/// The reply to one of the commands of a [`Guarded`](crate::Guarded).
+///
+/// These are the types of RESP2. A status such as `OK`, and a float such as a score, is
+/// [`Bytes`](Self::Bytes). A map, such as that of `HGETALL`, is a flat [`Array`](Self::Array).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reply {
+    /// No value.
+    Nil,
+    /// A number.
+    Integer(i64),
+    /// A string, which need not be text.
+    Bytes(Vec<u8>),
+    /// Several replies.
+    Array(Vec<Reply>),
+}
