@@ -116,13 +116,17 @@ pub use lease::Lease;
 pub use locks::{MultiGuard, MultiLock, Mutex, Owner, RwLock, Semaphore};
 pub use reply::Reply;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "sqlx09-postgres"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "sqlx09-postgres"))]
 #[doc = include_str!("../docs/database-load.md")]
 struct DatabaseLoadGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guarded.md")]
+struct GuardedGuide;
 
 #[cfg(all(doctest, feature = "sentinel", feature = "tls"))]
 #[doc = include_str!("../docs/deployments.md")]

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::guarded::GuardedCall;
 use super::lease::LeaseState;
 use super::options::LockOptions;
 use crate::error::Error;
-use crate::protocol::{Id, Key, Op, Replay, Response};
+use crate::protocol::{GuardedCommands, Id, Key, Op, Replay, Response};
+use crate::reply::Reply;
 use crate::time::Time;
 
 pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
@@ -22,7 +22,7 @@ pub(crate) enum Command<O> {
     /// The claim's lease has new limits.
     LimitsChanged(Id),
     Query(Id, Box<Op>, Answer<Response>),
-    Guarded(Box<GuardedCall>),
+    Guarded(Box<NewGuarded>),
     /// Ends every claim, and stops when they are gone or after this long.
     Shutdown(Duration),
 }
@@ -33,7 +33,7 @@ impl<O> Command<O> {
         match self {
             Self::Acquire(new) => Some(&new.0.options.lock.key),
             Self::Query(_, op, _) => op.key(),
-            Self::Guarded(call) => Some(call.key()),
+            Self::Guarded(call) => Some(&call.lease.key),
             Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => None,
         }
     }
@@ -45,7 +45,7 @@ impl<O> Command<O> {
                 waited >= new.0.wait.limit(request_timeout) || new.0.answer_to.is_closed()
             }
             Self::Query(_, op, answer_to) => waited >= request_timeout || !matters(op, answer_to),
-            Self::Guarded(call) => waited >= request_timeout || call.is_abandoned(),
+            Self::Guarded(call) => waited >= request_timeout || call.answer_to.is_closed(),
             Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => false,
         }
     }
@@ -61,6 +61,13 @@ pub(crate) struct NewClaim {
     pub(crate) options: LockOptions,
     pub(crate) wait: Wait,
     pub(crate) answer_to: Answer<Acquisition>,
+}
+
+pub(crate) struct NewGuarded {
+    pub(crate) id: Id,
+    pub(crate) lease: Arc<LeaseState>,
+    pub(crate) commands: Arc<GuardedCommands>,
+    pub(crate) answer_to: Answer<Vec<Reply>>,
 }
 
 /// How long a caller waits for a busy lock.

@@ -9,15 +9,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot::Sender;
-
+use super::command::{Answer, NewGuarded};
 use super::context::Context;
 use super::deadline::{Deadline, expiry};
 use super::input::Input;
 use super::lease::LeaseState;
 use super::pending::PendingRequest;
 use crate::error::{Error, ErrorKind, LossReason};
-use crate::protocol::{GuardedCommands, GuardedTry, Id, Key, Op, Outcome, Receipt, Response};
+use crate::protocol::{GuardedTry, Id, Op, Outcome, Receipt, Response};
 use crate::reply::Reply;
 use crate::time::Time;
 
@@ -28,12 +27,11 @@ const MAX_KEEP: Duration = Duration::from_secs(120);
 
 type Replies = Result<Vec<Reply>, Error>;
 
-pub(crate) struct GuardedCall {
-    pub(super) id: Id,
+pub(super) struct GuardedCall {
     lease: Arc<LeaseState>,
     current: GuardedTry,
-    answer_to: Option<Sender<Replies>>,
-    pub(super) started: Time,
+    answer_to: Option<Answer<Vec<Reply>>>,
+    started: Time,
     /// When the current try went out, unless it is known not to have run.
     in_doubt_since: Option<Time>,
     is_resolving: bool,
@@ -45,37 +43,22 @@ pub(crate) struct GuardedCall {
 }
 
 impl GuardedCall {
-    pub(crate) fn new(
-        id: Id,
-        lease: Arc<LeaseState>,
-        commands: Arc<GuardedCommands>,
-        answer_to: Sender<Replies>,
-    ) -> Self {
-        let (number, keep) = (0, MARGIN);
+    pub(super) fn new(new: NewGuarded, started: Time) -> Self {
         Self {
-            id,
-            lease,
+            lease: new.lease,
             current: GuardedTry {
-                commands,
-                number,
-                keep,
+                commands: new.commands,
+                number: 0,
+                keep: MARGIN,
             },
-            answer_to: Some(answer_to),
-            started: Time::ZERO,
+            answer_to: Some(new.answer_to),
+            started,
             in_doubt_since: None,
             is_resolving: false,
             last_error: None,
             shortfall: None,
             to_tell: None,
         }
-    }
-
-    pub(super) fn key(&self) -> &Key {
-        &self.lease.key
-    }
-
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.answer_to.as_ref().is_none_or(Sender::is_closed)
     }
 
     /// Applies the input, does what is due, and says when to come back unless it is done.
@@ -108,7 +91,7 @@ impl GuardedCall {
             Op::GuardedResolve(self.lease.key.clone(), self.current.clone())
         } else if let Some(reason) = self.lease.loss(cx.now) {
             return Err(Error::lost(reason));
-        } else if self.is_abandoned() {
+        } else if self.answer_to.as_ref().is_none_or(Answer::is_closed) {
             return Err(Error::closed());
         } else {
             self.current.number += 1;

@@ -36,6 +36,7 @@ use self::broadcast::{Broadcasts, News};
 use self::claim::Claim;
 use self::command::matters;
 use self::context::{ClientState, Context};
+use self::guarded::GuardedCall;
 use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
@@ -44,10 +45,9 @@ use crate::error::Error;
 use crate::protocol::{Event, Id, Outcome};
 use crate::time::Time;
 
-pub(crate) use self::command::{Acquisition, Command, NewClaim, Release, Wait};
+pub(crate) use self::command::{Acquisition, Command, NewClaim, NewGuarded, Release, Wait};
 pub(crate) use self::context::EngineOptions;
 pub(crate) use self::deadline::Deadline;
-pub(crate) use self::guarded::GuardedCall;
 pub(crate) use self::lease::LeaseState;
 pub(crate) use self::lines::MAX_WAITERS;
 pub(crate) use self::loss_tokens::LossTokens;
@@ -139,11 +139,13 @@ impl<O: Observer> Engine<O> {
                 self.insert(Task::Query(Query::new(*op, answer_to, made)), request);
                 self.step(now, id, None, outbox);
             }
-            Command::Guarded(mut call) => {
-                let (id, mut request) = (call.id, PendingRequest::new(call.id, timeout));
-                call.started = made;
+            Command::Guarded(new) => {
+                let (id, mut request) = (new.id, PendingRequest::new(new.id, timeout));
                 request.schedule(now);
-                self.insert(Task::Guarded(call), request);
+                self.insert(
+                    Task::Guarded(Box::new(GuardedCall::new(*new, made))),
+                    request,
+                );
                 self.step(now, id, None, outbox);
             }
             Command::Shutdown(limit) => {

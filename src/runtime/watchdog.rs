@@ -17,7 +17,7 @@ use super::telemetry::{Reporter, Telemetry};
 use super::thread::{Driver, ThreadCommand};
 use super::transport::Transport;
 use crate::engine::{Acquisition, Command, Engine, EngineOptions, LeaseState, LockOptions};
-use crate::engine::{GuardedCall, NewClaim, Release, Wait};
+use crate::engine::{NewClaim, NewGuarded, Release, Wait};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{GuardedCommands, Id, Op, Response};
 use crate::reply::Reply;
@@ -125,7 +125,12 @@ impl Watchdog {
     ) -> Result<Vec<Reply>, Error> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
-        let call = GuardedCall::new(id, lease, commands, answer_to);
+        let call = NewGuarded {
+            id,
+            lease,
+            commands,
+            answer_to,
+        };
         self.call(Command::Guarded(Box::new(call)));
         let stopped = |error: Error| Error::outcome_unknown(error.cause_text());
         self.receive(answer, None).await.map_err(stopped)?

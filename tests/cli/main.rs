@@ -1,8 +1,7 @@
 //! The built `leasehold` command as a process, and the inspection calls behind it, on real servers.
 
-#[allow(dead_code, reason = "the examples' tests use the rest")]
-#[path = "../examples/postgres.rs"]
-mod postgres;
+#[path = "../databases/mod.rs"]
+mod databases;
 #[allow(dead_code, reason = "the examples' tests use the rest")]
 #[path = "../examples/program.rs"]
 mod program;

@@ -1,6 +1,6 @@
 //! A real `psql` load, as a line in cron would run it.
 
-use crate::postgres::Postgres;
+use crate::databases::Postgres;
 use crate::process::*;
 use crate::support::*;
 
@@ -10,13 +10,15 @@ fn load(url: &str, postgres: &Postgres) -> Process {
     let script = r#"exec psql -X -1 -v ON_ERROR_STOP=1 -d "$0" \
         -c "SET load.token = $LEASEHOLD_FENCING_TOKEN" \
         -c 'COPY readings (value) FROM STDIN'"#;
-    Process::start(command.arg(script).arg(postgres.settings()))
+    Process::start(command.arg(script).arg(postgres.url("loader")))
 }
 
 #[tokio::test]
 async fn a_psql_load_that_loses_its_lock_commits_nothing_and_the_next_one_loads() {
-    let (redis, postgres) = (Redis::start(), Postgres::start().await);
-    let db = postgres.connect().await;
+    let (redis, postgres) = (Redis::start(), Postgres::start());
+    let connected = tokio_postgres::connect(&postgres.url("loader"), tokio_postgres::NoTls).await;
+    let (db, connection) = connected.unwrap();
+    tokio::spawn(connection);
     let table = "CREATE TABLE readings
         (value int, token bigint DEFAULT current_setting('load.token')::bigint)";
     db.batch_execute(table).await.unwrap();

@@ -1,161 +1,156 @@
-//! The load into PostgreSQL.
+//! The three loads of `docs/database-load.md`: with `sqlx`, `tokio-postgres` and `psql`.
 
-use leasehold::testing::Server;
+use std::path::PathBuf;
+
+use leasehold::testing::{Server, revoke};
 use rustix::process::Signal;
-use tokio_postgres::error::SqlState;
+use tempfile::TempDir;
+use tokio_postgres::NoTls;
 
-use crate::postgres::Postgres;
+use crate::databases::Postgres;
 use crate::program::{Program, example, keys, wait_for};
 
-const COPYING: &str = "query LIKE 'COPY%' AND state = 'active'";
-const BLOCKED: &str = "wait_event_type = 'Lock'";
+const GUIDE: &str = include_str!("../../docs/database-load.md");
+const EXAMPLES: [&str; 2] = ["sqlx_load", "postgres_load"];
+const ROWS: u32 = 25_000;
 
-struct Servers {
+struct Site {
     redis: Server,
     postgres: Postgres,
-    db: tokio_postgres::Client,
+    directory: TempDir,
 }
 
-impl Servers {
-    async fn start() -> Self {
-        let postgres = Postgres::start().await;
-        Self {
+impl Site {
+    fn start() -> Self {
+        let site = Self {
             redis: Server::start().unwrap(),
-            db: postgres.connect().await,
-            postgres,
-        }
+            postgres: Postgres::start(),
+            directory: tempfile::tempdir().unwrap(),
+        };
+        site.query("CREATE TABLE readings (sensor bigint PRIMARY KEY, value float8)");
+        site.write(&csv());
+        site
     }
 
-    /// Starts a loader, which goes on copying until the test ends its input.
-    async fn start_load(&self, csv: &str, options: &[&str]) -> Program {
-        let mut loader = Program::start(
-            example("postgres_load")
-                .env("REDIS_URL", self.redis.url())
-                .arg(self.postgres.settings())
-                .args(options),
-        );
-        loader.feed(csv).await;
-        loader
+    fn file(&self) -> PathBuf {
+        self.directory.path().join("readings.csv")
     }
 
-    async fn load(&self, csv: &str) -> Program {
-        let mut loader = self.start_load(csv, &[]).await;
-        loader.end_input();
-        loader
+    fn write(&self, csv: &str) {
+        std::fs::write(self.file(), csv).unwrap();
     }
 
-    /// Waits until exactly `count` sessions meet the condition.
-    async fn has_sessions(&self, count: usize, condition: &str) {
-        let sessions = format!("SELECT pid FROM pg_stat_activity WHERE {condition}");
-        wait_for(&format!("{count} of: {sessions}"), async || {
-            (self.db.query(&sessions, &[]).await.unwrap().len() == count).then_some(())
+    fn query(&self, sql: &str) -> String {
+        self.postgres.query("loader", sql).unwrap()
+    }
+
+    fn rows(&self) -> u32 {
+        self.query("SELECT count(*) FROM readings").parse().unwrap()
+    }
+
+    fn load(&self, name: &str) -> Program {
+        let mut loader = example(name);
+        loader.env("REDIS_URL", self.redis.url());
+        loader.env("DATABASE_URL", self.postgres.url("loader"));
+        Program::start(loader.arg(self.file()))
+    }
+
+    /// Starts a loader, and gives it once its second batch waits for the session that is also given.
+    async fn load_until_blocked(&self, name: &str) -> (Program, tokio_postgres::Client) {
+        let connected = tokio_postgres::connect(&self.postgres.url("loader"), NoTls).await;
+        let (blocker, connection) = connected.unwrap();
+        tokio::spawn(connection);
+        let insert = "BEGIN; INSERT INTO readings VALUES (15000, 0)";
+        blocker.batch_execute(insert).await.unwrap();
+        let loader = self.load(name);
+        let blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+        wait_for("the second batch", async || {
+            (self.query(blocked) == "1").then_some(())
         })
         .await;
-    }
-
-    async fn sensors(&self) -> Vec<i64> {
-        let select = "SELECT sensor FROM example_readings ORDER BY sensor";
-        let rows = self.db.query(select, &[]).await.unwrap();
-        rows.iter().map(|row| row.get(0)).collect()
-    }
-
-    /// Makes any write to the table wait for as long as the returned session lives.
-    async fn block_writes(&self) -> tokio_postgres::Client {
-        let session = self.postgres.connect().await;
-        session
-            .batch_execute("BEGIN; LOCK example_readings IN SHARE MODE")
-            .await
-            .unwrap();
-        session
-    }
-
-    /// Freezes a loader in mid-`COPY`, lets another load sensors 2 and 3, and thaws the first.
-    async fn overtake_a_frozen_loader(&self, options: &[&str]) -> Program {
-        let first = self.start_load("1,0.5\n2,0.5\n", options).await;
-        self.has_sessions(1, COPYING).await;
-        first.signal(Signal::STOP);
-        self.load("2,7.5\n3,7.5\n").await.succeeds().await;
-        first.signal(Signal::CONT);
-        first
+        (loader, blocker)
     }
 }
 
-#[tokio::test]
-async fn a_holder_frozen_past_its_ttl_has_its_write_refused() {
-    let servers = Servers::start().await;
-    let mut first = servers
-        .overtake_a_frozen_loader(&["--ttl=3", "--ignore-loss"])
-        .await;
-
-    first.end_input();
-
-    first.fails_with("the database refused token").await;
-    assert_eq!(servers.sensors().await, [2, 3]);
+fn csv() -> String {
+    String::from_iter((1..=ROWS).map(|sensor| format!("{sensor},21.5\r\n")))
 }
 
-#[tokio::test]
-async fn a_holder_frozen_past_its_ttl_abandons_its_copy_on_waking() {
-    let servers = Servers::start().await;
-    let mut first = servers.overtake_a_frozen_loader(&["--ttl=3"]).await;
-
-    first.fails_with("the lease was lost (Expired)").await;
-
-    servers.has_sessions(0, COPYING).await;
-    assert_eq!(servers.sensors().await, [2, 3]);
+/// The guide's first block of code with this `info` string and `text` in it.
+fn block(info: &str, text: &str) -> &'static str {
+    let blocks = GUIDE.split("```").filter_map(|it| it.strip_prefix(info));
+    let mut blocks = blocks.filter(|block| block.contains(text));
+    blocks.next().expect(text).trim()
 }
 
-#[tokio::test]
-async fn losing_the_lease_cancels_the_running_statement() {
-    let mut servers = Servers::start().await;
-    servers.load("1,0.5\n").await.succeeds().await;
-    // A statement that waits for a lock does not notice its client leave: only a cancel ends it.
-    let _blocker = servers.block_writes().await;
-    let mut loader = servers.start_load("2,7.5\n", &["--ttl=3"]).await;
-    loader.end_input();
-    servers.has_sessions(1, BLOCKED).await;
-
-    servers.redis.kill().unwrap();
-
-    loader.fails_with("the lease was lost (Expired)").await;
-    servers.has_sessions(0, BLOCKED).await;
-    assert!(
-        servers
-            .postgres
-            .log()
-            .contains("canceling statement due to user request")
-    );
-    assert_eq!(servers.sensors().await, [1]);
-}
-
-#[tokio::test]
-async fn no_successor_can_store_its_token_between_the_check_and_the_commit() {
-    let servers = Servers::start().await;
-    servers.load("1,0.5\n").await.succeeds().await;
-    let blocker = servers.block_writes().await;
-    let mut loader = servers.load("2,7.5\n").await;
-    servers.has_sessions(1, BLOCKED).await;
-
-    let successor = "SET lock_timeout = 1; UPDATE example_fences SET token = token + 1";
-    let refusal = servers.db.batch_execute(successor).await.unwrap_err();
-
-    assert_eq!(refusal.code(), Some(&SqlState::LOCK_NOT_AVAILABLE));
-    drop(blocker);
-    loader.succeeds().await;
-    assert_eq!(servers.sensors().await, [2]);
-}
-
-#[tokio::test]
-async fn bad_input_leaves_the_table_as_it_was_and_the_lock_free() {
-    let servers = Servers::start().await;
-    servers.load("1,0.5\n").await.succeeds().await;
-
-    for (csv, cause) in [
-        ("2,warm\n", "invalid input syntax"),
-        ("2,7.5\n2,7.5\n", "duplicate key"),
-        ("", "the input is empty"),
+#[test]
+fn the_guide_shows_the_code_of_the_examples() {
+    for (source, text) in [
+        (include_str!("../../examples/sqlx_load.rs"), "Fence::raise"),
+        (
+            include_str!("../../examples/postgres_load.rs"),
+            "tokio_postgres",
+        ),
     ] {
-        servers.load(csv).await.fails_with(cause).await;
-        assert_eq!(servers.sensors().await, [1]);
-        assert_eq!(keys(&servers.redis, "example-readings"), [""; 0]);
+        let shown = block("rust", text);
+        let (_, function) = shown.split_once("async fn load").unwrap();
+        assert!(source.contains(function), "{function}");
     }
+}
+
+#[tokio::test]
+async fn a_successor_resumes_while_a_loader_is_frozen_inside_its_copy() {
+    for name in EXAMPLES {
+        let site = Site::start();
+        let (mut first, blocker) = site.load_until_blocked(name).await;
+        first.signal(Signal::STOP);
+        drop(blocker);
+        assert_eq!(site.rows(), 10_000);
+        revoke(&site.redis.url(), &keys(&site.redis, "load:*")[0]).unwrap();
+
+        site.load(name).succeeds().await;
+
+        first.signal(Signal::CONT);
+        first.fails_with("Error").await;
+        assert_eq!(site.rows(), ROWS);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_row_stops_the_load_and_the_mended_file_is_loaded_once() {
+    for name in EXAMPLES {
+        let site = Site::start();
+        site.write(&csv().replace("\n15000,21.5", "\n15000,warm"));
+        site.load(name).fails_with("invalid input syntax").await;
+        assert_eq!(site.rows(), 10_000);
+        site.write(&csv());
+
+        for _ in 0..2 {
+            site.load(name).succeeds().await;
+            assert_eq!(site.rows(), ROWS);
+        }
+    }
+}
+
+#[test]
+fn the_script_for_psql_replaces_the_table_unless_its_token_is_stale() {
+    let site = Site::start();
+    site.query(leasehold::sql::POSTGRES);
+    let script = site.directory.path().join("load.sql");
+    let text = block("sql", "getenv").replace("/srv/readings.csv", "readings.csv");
+    std::fs::write(&script, text).unwrap();
+    let run = |token| {
+        let mut psql = site.postgres.client("loader");
+        psql.env("LEASEHOLD_NAME", "it's \\ nightly");
+        psql.env("LEASEHOLD_FENCING_TOKEN", token);
+        let psql = psql.current_dir(&site.directory).arg("--file").arg(&script);
+        psql.output().unwrap().status.success()
+    };
+
+    assert!(run("1798000000000002"));
+    site.write("1,21.5\n");
+    assert!(!run("1798000000000001"));
+    assert_eq!(site.rows(), ROWS);
+    assert!(run("1798000000000003"));
+    assert_eq!(site.rows(), 1);
 }

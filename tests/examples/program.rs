@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
@@ -65,7 +64,7 @@ impl Program {
     pub fn start(command: &mut Command) -> Self {
         let output = NamedTempFile::new().unwrap();
         let child = command
-            .stdin(Stdio::piped())
+            .stdin(Stdio::null())
             .stdout(output.as_file().try_clone().unwrap())
             .stderr(output.as_file().try_clone().unwrap())
             .kill_on_drop(true)
@@ -89,15 +88,6 @@ impl Program {
         .await
     }
 
-    pub async fn feed(&mut self, input: &str) {
-        let stdin = self.child.stdin.as_mut().unwrap();
-        stdin.write_all(input.as_bytes()).await.unwrap();
-    }
-
-    pub fn end_input(&mut self) {
-        self.child.stdin = None;
-    }
-
     pub fn signal(&self, signal: Signal) {
         let id = self.child.id().expect("the program is running");
         kill_process(Pid::from_raw(id.cast_signed()).unwrap(), signal).unwrap();
@@ -113,7 +103,6 @@ impl Program {
         assert!(self.output().contains(message), "expected {message:?}");
     }
 
-    // `Child::wait` would end the program's input, which is for the test to do.
     async fn exit(&mut self) -> ExitStatus {
         wait_for("the program to exit", async || {
             self.child.try_wait().unwrap()

@@ -55,12 +55,12 @@ pub enum Action {
     /// Print the script that installs the fence in a database
     Sql {
         /// Which database. mysql also serves MariaDB
-        database: Database,
+        database: DatabaseKind,
     },
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
-pub enum Database {
+pub enum DatabaseKind {
     #[value(alias = "postgresql")]
     Postgres,
     #[value(alias = "mariadb")]

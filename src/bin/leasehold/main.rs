@@ -17,7 +17,7 @@ mod text;
 
 use std::process::ExitCode;
 
-use self::args::{Action, Args, Database};
+use self::args::{Action, Args, DatabaseKind};
 use self::exit::{Exit, Failure};
 
 fn main() -> ExitCode {
@@ -48,8 +48,8 @@ async fn act(Args { server, action }: Args) -> Result<Exit, Failure> {
         Action::Doctor { format } => doctor::doctor(builder()?, format).await,
         Action::Sql { database } => {
             text::print(match database {
-                Database::Postgres => leasehold::sql::POSTGRES,
-                Database::Mysql => leasehold::sql::MYSQL,
+                DatabaseKind::Postgres => leasehold::sql::POSTGRES,
+                DatabaseKind::Mysql => leasehold::sql::MYSQL,
             })?;
             Ok(Exit::SUCCESS)
         }

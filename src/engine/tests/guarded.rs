@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::harness::{self, TestOutbox};
-use crate::engine::{Command, Deadline, GuardedCall, LeaseState, LockOptions};
+use crate::engine::{Command, Deadline, LeaseState, LockOptions, NewGuarded};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::tests::keyspace;
 use crate::protocol::{ClaimKind, Event, Lock, Op, Outcome, Receipt, Response};
@@ -26,7 +26,12 @@ fn hears_of_no_receipt_after(pause: Duration) -> (usize, Option<ErrorKind>) {
     let deadline = Deadline::new(&options, Time::ZERO, Time::NEVER);
     let lease = Arc::new(LeaseState::new(1, &options, 7, deadline));
     let (answer_to, mut answer) = oneshot::channel();
-    let call = GuardedCall::new(2, lease, Arc::default(), answer_to);
+    let call = NewGuarded {
+        id: 2,
+        lease,
+        commands: Arc::default(),
+        answer_to,
+    };
     engine.on_command(Time::ZERO, Command::Guarded(Box::new(call)), &mut outbox);
 
     let lost = Outcome::failed(Error::unavailable("the connection closed"), true);
