@@ -1,15 +1,20 @@
 //! A client's options.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::client::Client;
 use crate::engine::{EngineOptions, MAX_WAITERS, Redlock, check_ttl};
 use crate::error::Error;
 use crate::net::{ConnectOptions, Node, Topology};
 use crate::protocol::Keyspace;
-use crate::runtime::{Clock, Metrics, Watchdog};
+use crate::runtime::{Clock, Metrics, Watchdog, is_tokio_paused};
 
 /// Sets a [`Client`]'s options. Made by [`Client::builder`].
 #[derive(Clone)]
@@ -38,6 +43,7 @@ impl Client {
     /// | Sentinel | `redis+sentinel://[user:password@]host,host/service[/db]` | `sentinel` |
     /// | Cluster | `redis+cluster://[user:password@]host,host` | `cluster` |
     /// | A Redlock quorum | `redis+quorum://[user:password@]host,host,host[/db]` | |
+    /// | In this process, for tests | `memory://`, or the URL of a `memory::Server` | `memory` |
     ///
     /// Any host may have a port. `rediss` in place of `redis` turns on TLS, with the feature `tls`.
     ///
@@ -191,8 +197,17 @@ impl ClientBuilder {
         }
         let host = gethostname::gethostname();
         let process = (std::process::id(), &*host.to_string_lossy(), &*self.label);
-        let keyspace = Arc::new(Keyspace::new(&self.prefix, uuid::Uuid::new_v4(), process)?);
         let topology = Topology::new(&self.net)?;
+        let (clock, id, mut rng) = match topology.memory_seed() {
+            None => (self.clock, Uuid::new_v4(), Rng::new()),
+            Some(seed) => {
+                let runtime = Handle::try_current();
+                let clock = runtime.map_or(self.clock, |it| Clock::Tokio(it, Instant::now()));
+                (clock, Uuid::from_u64_pair(seed, seed), Rng::with_seed(seed))
+            }
+        };
+        warn_of_wrong_clock(topology.is_in_memory());
+        let keyspace = Arc::new(Keyspace::new(&self.prefix, id, process)?);
         let addresses = || topology.listed.iter().map(Node::address).collect();
         let redlock = || Redlock::new(addresses(), self.max_ttl, self.net.min_replicas);
         let options = EngineOptions {
@@ -201,18 +216,33 @@ impl ClientBuilder {
             // A quorum has no queue, and a client's waiters would only split each other's votes.
             max_waiters: if topology.is_quorum() { 1 } else { MAX_WAITERS },
             redlock: topology.is_quorum().then(redlock).transpose()?,
-            rng: fastrand::Rng::new(),
+            rng: rng.fork(),
         };
         let transports = topology.transports(&keyspace)?;
-        let watchdog = Watchdog::start(options, transports, self.clock, self.metrics)?;
+        let watchdog = Watchdog::start(options, transports, clock, self.metrics)?;
         Ok(Client {
             #[cfg(feature = "cache")]
-            caches: crate::cache::CacheClient::new(watchdog.clone(), keyspace.clone()),
+            caches: crate::cache::CacheClient::new(watchdog.clone(), keyspace.clone(), rng),
             watchdog,
             topology: Arc::new(topology),
             keyspace,
             ttl: self.ttl,
         })
+    }
+}
+
+/// A paused clock belongs with a store in memory, and a real one with a real server.
+fn warn_of_wrong_clock(is_in_memory: bool) {
+    static WARNED_OF_MEMORY: Once = Once::new();
+    match (is_in_memory, is_tokio_paused()) {
+        (true, false) => WARNED_OF_MEMORY.call_once(|| {
+            tracing::warn!("memory:// excludes nobody outside this process; use it only in tests");
+        }),
+        (false, true) => tracing::warn!(
+            "tokio's clock is paused, but a real server's is not: leases keep real time, and \
+             tokio's timers fire at once while a call waits; use memory:// in this test"
+        ),
+        _ => {}
     }
 }
 
@@ -235,12 +265,14 @@ mod tests {
 
     use super::*;
     use crate::testing::Server;
+    use crate::time::Time;
     use crate::{ErrorKind, LossReason};
 
     #[test]
     fn a_url_is_unsupported_exactly_when_its_feature_is_off_and_the_error_names_it() {
         for (url, feature, is_on) in [
             ("rediss://host", "`tls`", cfg!(feature = "tls")),
+            ("memory://", "`memory`", cfg!(feature = "memory")),
             (
                 "redis+sentinel://host/app",
                 "`sentinel`",
@@ -262,11 +294,13 @@ mod tests {
     #[tokio::test]
     async fn each_client_keeps_its_deadlines_on_its_own_clock() {
         static AHEAD_S: AtomicU64 = AtomicU64::new(0);
-        let jumping = || Clock::SYSTEM.0() + Duration::from_secs(AHEAD_S.load(Ordering::SeqCst));
+        fn ahead() -> Duration {
+            Duration::from_secs(AHEAD_S.load(Ordering::SeqCst))
+        }
         let server = Server::start().unwrap();
         let builder = Client::builder(server.url()).ttl(Duration::from_secs(600));
         let steady = builder.clone().connect().await.unwrap();
-        let clock = Clock(jumping);
+        let clock = Clock::Plain(|| (Clock::SYSTEM.now() + ahead()).since(Time::ZERO));
         let jumpy = ClientBuilder { clock, ..builder }.connect().await.unwrap();
         let kept = steady.mutex("kept").lock().await.unwrap();
         let lost = jumpy.mutex("lost").lock().await.unwrap();

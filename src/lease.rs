@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Deadline, LeaseState, LossTokens};
 use crate::error::{Error, LossReason};
-use crate::runtime::{Clock, ThreadState, Watchdog, contain};
+use crate::runtime::{ThreadState, Watchdog, contain};
 use crate::time::Time;
 
 /// The longest that a caller who has seen a loss waits for the lease's tokens to show it too.
@@ -22,7 +22,6 @@ const TOKEN_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Lease {
     pub(crate) state: Arc<LeaseState>,
-    pub(crate) clock: Clock,
     pub(crate) thread: Arc<ThreadState>,
     pub(crate) watchdog: Weak<Watchdog>,
 }
@@ -92,7 +91,7 @@ impl Lease {
     /// Reports progress, which starts the [`idle_timeout`](crate::Mutex::idle_timeout) afresh.
     pub fn touch(&self) {
         if !self.thread.is_forked() {
-            self.state.touch(self.clock.now());
+            self.state.touch(self.thread.clock.now());
         }
     }
 
@@ -160,7 +159,7 @@ impl Lease {
 
     /// Gives `None` in a forked child, where the lease is the parent's.
     fn update<T>(&self, change: impl FnOnce(&mut Deadline, Time) -> T) -> Option<T> {
-        let now = (!self.thread.is_forked()).then(|| self.clock.now())?;
+        let now = (!self.thread.is_forked()).then(|| self.thread.clock.now())?;
         Some(self.state.update(now, |deadline| change(deadline, now)))
     }
 

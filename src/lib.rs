@@ -73,6 +73,7 @@
 //! |---|---|
 //! | `cache` | `Client::cache`, whose entries are loaded once however many ask |
 //! | `sqlx09-postgres`, `sqlx09-mysql` | `sql::Fence`, for `sqlx` 0.9, which needs Rust 1.94 |
+//! | `memory` | `memory://` URLs: a store in the process, on tokio's clock, for unit tests. It compiles Lua, so it needs a C compiler |
 //! | `metrics` | Reports through the `metrics` crate |
 //! | `sentinel` | `redis+sentinel://` URLs |
 //! | `cluster` | `redis+cluster://` URLs |
@@ -94,6 +95,8 @@ mod guarded;
 pub mod inspect;
 mod lease;
 mod locks;
+#[cfg(feature = "memory")]
+pub mod memory;
 mod net;
 mod protocol;
 mod raw_guard;

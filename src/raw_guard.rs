@@ -26,13 +26,12 @@ impl RawGuard {
         wait: Wait,
     ) -> Result<Acquisition<Self>, Error> {
         let guard = |state: Arc<LeaseState>, claim| {
-            let (clock, end): (_, fn(Lease)) = (watchdog.clock, |lease| _ = lease.end());
+            let end: fn(Lease) = |lease| _ = lease.end();
             if !options.min_hold.is_zero() {
-                state.start_min_hold(options, clock.now());
+                state.start_min_hold(options, watchdog.now());
             }
             let lease = Lease {
                 state,
-                clock,
                 thread: watchdog.state.clone(),
                 watchdog: Arc::downgrade(watchdog),
             };
@@ -48,7 +47,7 @@ impl RawGuard {
             return;
         }
         let states: Vec<_> = guards.iter().map(|guard| &guard.lease.state).collect();
-        LeaseState::join(&states, options, guards[0].lease.clock.now());
+        LeaseState::join(&states, options, guards[0].lease.thread.clock.now());
         guards.iter().for_each(|guard| guard.claim.limits_changed());
     }
 

@@ -49,12 +49,12 @@ impl<'a, T: 'static> CacheCall<'a, T> {
             settings,
             codec,
             key: client.keyspace.entry(name, key),
-            began: client.watchdog.clock.now(),
+            began: client.watchdog.now(),
         })
     }
 
     pub(super) fn now(&self) -> Time {
-        self.client.watchdog.clock.now()
+        self.client.watchdog.now()
     }
 
     /// Looks in the cache, sharing the request with others who ask at the same time.
@@ -118,7 +118,7 @@ impl<'a, T: 'static> CacheCall<'a, T> {
             let cause = format!("the value does not survive its codec: {error}");
             Error::invalid(cause, "change the value's type or the codec").caused_by(error)
         });
-        let new_entry = bytes.and_then(|bytes| self.settings.new_entry(bytes));
+        let new_entry = bytes.and_then(|bytes| self.settings.new_entry(bytes, self.client.draw()));
         new_entry.map_err(|error| self.about(error))
     }
 

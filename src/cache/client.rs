@@ -1,7 +1,9 @@
 //! What all the caches of one client share.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use fastrand::Rng;
 
 use super::single_flight::SingleFlight;
 use crate::error::Error;
@@ -28,10 +30,11 @@ pub(crate) struct CacheClient {
     pub(super) direct_loads: Arc<SingleFlight<LoadResult>>,
     /// Nobody waits for these: they only keep a second task from being spawned.
     pub(super) refreshes: Arc<SingleFlight<()>>,
+    rng: Mutex<Rng>,
 }
 
 impl CacheClient {
-    pub(crate) fn new(watchdog: Arc<Watchdog>, keyspace: Arc<Keyspace>) -> Arc<Self> {
+    pub(crate) fn new(watchdog: Arc<Watchdog>, keyspace: Arc<Keyspace>, rng: Rng) -> Arc<Self> {
         Arc::new(Self {
             watchdog,
             keyspace,
@@ -39,6 +42,12 @@ impl CacheClient {
             loads: Arc::default(),
             direct_loads: Arc::default(),
             refreshes: Arc::default(),
+            rng: Mutex::new(rng),
         })
+    }
+
+    /// A random number from 0 to 1.
+    pub(super) fn draw(&self) -> f64 {
+        (self.rng.lock().unwrap_or_else(PoisonError::into_inner)).f64()
     }
 }

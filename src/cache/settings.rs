@@ -68,8 +68,8 @@ impl Settings {
     }
 
     /// The entry for an encoded value, or for a row that does not exist. Jitter only shortens, so a
-    /// TTL stays a bound on how old a fresh entry can be.
-    pub(super) fn new_entry(&self, value: Option<Vec<u8>>) -> Result<NewEntry, Error> {
+    /// TTL stays a bound on how old a fresh entry can be. `draw` is a random number from 0 to 1.
+    pub(super) fn new_entry(&self, value: Option<Vec<u8>>, draw: f64) -> Result<NewEntry, Error> {
         let ttl = match &value {
             Some(bytes) if bytes.len() > MAX_VALUE_BYTES => {
                 let cause = format!("the value is {} bytes long when encoded", bytes.len());
@@ -80,7 +80,7 @@ impl Settings {
         };
         Ok(NewEntry {
             value: value.map(Arc::from),
-            fresh_for: ttl.mul_f64(1.0 - self.jitter * fastrand::f64()),
+            fresh_for: ttl.mul_f64(1.0 - self.jitter * draw),
             stale_for: self.stale_for,
         })
     }

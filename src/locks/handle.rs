@@ -58,7 +58,7 @@ impl Handle {
     }
 
     async fn claim_briefly(&self, limit: Duration) -> Result<Option<RawGuard>, Error> {
-        let deadline = self.watchdog.clock.now() + limit;
+        let deadline = self.watchdog.now() + limit;
         match self.claim(&self.options, Wait::No).await? {
             None => self.claim_by(&self.options, deadline, true).await,
             granted => Ok(granted),
@@ -73,7 +73,7 @@ impl Handle {
         deadline: Time,
         answered: bool,
     ) -> Result<Option<RawGuard>, Error> {
-        let left = || deadline.since(self.watchdog.clock.now());
+        let left = || deadline.since(self.watchdog.now());
         if answered && left().is_zero() {
             return Ok(None);
         }

@@ -77,7 +77,7 @@ impl MultiLock {
     /// Gives the guard, or a key that stayed busy.
     async fn take(&self, wait: Wait) -> Result<Result<MultiGuard, &Key>, Error> {
         self.check()?;
-        let (clock, mut answered) = (self.0.watchdog.clock, false);
+        let (clock, mut answered) = (&self.0.watchdog.state.clock, false);
         let (deadline, mut tries) = match wait {
             Wait::No => (Time::ZERO, true),
             Wait::For(limit) => (clock.now() + limit, limit < SHORT_WAIT),
@@ -115,7 +115,10 @@ impl MultiLock {
     /// Of rivals that go in order, each loses to one that has got further, so one of them wins.
     /// Asking for all the names at once would let each take a name that the other needs.
     async fn try_each(&self) -> Result<Result<Vec<RawGuard>, &Key>, Error> {
-        let (mut guards, clock) = (Vec::with_capacity(self.1.len()), self.0.watchdog.clock);
+        let (mut guards, clock) = (
+            Vec::with_capacity(self.1.len()),
+            &self.0.watchdog.state.clock,
+        );
         let hurry_at = clock.now() + IN_ORDER_FOR;
         while guards.len() < self.1.len() {
             let rest = &self.1[guards.len()..];

@@ -21,8 +21,10 @@ use super::resolver::Resolver;
 use super::socket::{Activity, Socket};
 #[cfg(feature = "tls")]
 use super::tls::{self, Tls};
-use super::url::Target;
+use super::url::{Deployment, Target};
 use crate::error::Error;
+#[cfg(feature = "memory")]
+use crate::memory::Route;
 use crate::protocol::{Keyspace, RequestError};
 use crate::runtime::log;
 
@@ -60,6 +62,8 @@ pub(super) struct Endpoint {
     pub(super) min_replicas: u32,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Tls>,
+    #[cfg(feature = "memory")]
+    pub(super) memory: Option<Arc<Route>>,
     pub(super) warned_of_eviction: Arc<AtomicBool>,
     /// Whose keys the server must keep together.
     pub(super) keyspace: Option<Arc<Keyspace>>,
@@ -112,6 +116,10 @@ impl Endpoint {
         if target.tls {
             return Err(super::url::needs_feature("tls"));
         }
+        #[cfg(not(feature = "memory"))]
+        if let Deployment::Memory { .. } = target.deployment {
+            return Err(super::url::needs_feature("memory"));
+        }
         Ok(Self {
             address: target.addresses[0].clone(),
             login: target.login.clone(),
@@ -121,6 +129,11 @@ impl Endpoint {
             min_replicas: options.min_replicas,
             #[cfg(feature = "tls")]
             tls: Tls::new(target.tls, &options.certificates)?,
+            #[cfg(feature = "memory")]
+            memory: match &target.deployment {
+                Deployment::Memory { name } => Some(Route::named(name)?),
+                _ => None,
+            },
             warned_of_eviction: Arc::default(),
             keyspace: None,
             #[cfg(feature = "cluster")]
@@ -162,6 +175,10 @@ impl Endpoint {
     pub(super) async fn open(&self, activity: Activity) -> Result<Stream, Error> {
         let mut was_looked_up = true;
         let opening = async {
+            #[cfg(feature = "memory")]
+            if let Some(route) = &self.memory {
+                return Ok(Box::new(activity.watch(route.connect())) as Box<dyn Socket>);
+            }
             std::io::Result::<Box<dyn Socket>>::Ok(match self.address() {
                 ConnectionAddr::Tcp(host, port) => {
                     let socket = self.resolver.connect(host, *port).await?;

@@ -74,7 +74,9 @@ impl Topology {
     ) -> Result<Vec<Box<dyn Transport>>, Error> {
         let (template, keyspace) = (self.data_endpoint(keyspace), keyspace.clone());
         Ok(match &self.deployment {
-            Deployment::Single => vec![Box::new(Single::new(template, keyspace))],
+            Deployment::Single | Deployment::Memory { .. } => {
+                vec![Box::new(Single::new(template, keyspace))]
+            }
             Deployment::Quorum => {
                 let link = |mut endpoint: Endpoint| {
                     endpoint.keyspace = Some(keyspace.clone());
@@ -103,6 +105,18 @@ impl Topology {
         })
     }
 
+    /// For a new client of a store in memory, the seed that makes its runs repeat.
+    pub(crate) fn memory_seed(&self) -> Option<u64> {
+        #[cfg(feature = "memory")]
+        return self.template.memory.as_ref().map(|it| it.next_seed());
+        #[cfg(not(feature = "memory"))]
+        None
+    }
+
+    pub(crate) fn is_in_memory(&self) -> bool {
+        matches!(self.deployment, Deployment::Memory { .. })
+    }
+
     pub(crate) fn is_quorum(&self) -> bool {
         self.deployment == Deployment::Quorum
     }
@@ -110,7 +124,7 @@ impl Topology {
     /// Whether a replica takes over by itself from a primary that fails.
     pub(crate) fn fails_over(&self) -> bool {
         match self.deployment {
-            Deployment::Single | Deployment::Quorum => false,
+            Deployment::Single | Deployment::Quorum | Deployment::Memory { .. } => false,
             Deployment::Sentinel { .. } | Deployment::Cluster => true,
         }
     }

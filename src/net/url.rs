@@ -21,9 +21,15 @@ const SENTINEL_PORT: u16 = 26379;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Deployment {
     Single,
-    Sentinel { service: String },
+    Sentinel {
+        service: String,
+    },
     Cluster,
     Quorum,
+    /// A store in this process. With no name it is a new one.
+    Memory {
+        name: String,
+    },
 }
 
 /// What a URL says.
@@ -47,6 +53,7 @@ impl Target {
             ("unix", "") | ("redis" | "valkey", "unix") => {
                 Self::single(&format!("unix:{rest}"), SINGLE)?
             }
+            ("memory", "") => Self::memory(rest.trim_matches('/')),
             _ if !tls && !matches!(base, "redis" | "valkey") => return Err(unknown()),
             (_, "") => Self::single(&format!("redis:{rest}"), SINGLE)?,
             (_, "sentinel") => Self::sentinel(rest)?,
@@ -86,6 +93,16 @@ impl Target {
             login: login.set_protocol(redis::ProtocolVersion::RESP2),
             tls: false,
         })
+    }
+
+    fn memory(name: &str) -> Self {
+        Self {
+            deployment: Deployment::Memory { name: name.into() },
+            // It is only ever shown.
+            addresses: vec![ConnectionAddr::Unix("memory://".into())],
+            login: RedisConnectionInfo::default().set_skip_set_lib_name(),
+            tls: false,
+        }
     }
 
     fn sentinel(rest: &str) -> Result<Self, Error> {
@@ -158,7 +175,12 @@ fn malformed(why: impl Display, form: &'static str) -> Error {
     Error::invalid(format!("the URL is not valid: {why}"), form)
 }
 
-#[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "tls")))]
+#[cfg(not(all(
+    feature = "cluster",
+    feature = "memory",
+    feature = "sentinel",
+    feature = "tls"
+)))]
 pub(super) fn needs_feature(feature: &str) -> Error {
     let cause = format!("the URL needs leasehold's `{feature}` feature, which is off");
     let remedy = "turn it on in Cargo.toml";

@@ -141,8 +141,22 @@ pub(super) fn mute_dependencies() -> Option<DefaultGuard> {
 
 /// Logs something about the client as a whole. `event` is one call of `tracing`, at `level`.
 pub(crate) fn log(level: Level, event: impl FnOnce() + Send + 'static) {
-    if is_enabled(level) {
-        with_logger(|logger| logger.write(logger.client.clone(), event));
+    write(level, None, event);
+}
+
+/// A client that is a task of the application's has no logger, and calls the subscriber itself.
+fn write(level: Level, target: Option<&LogTarget>, event: impl FnOnce() + Send + 'static) {
+    if !is_enabled(level) {
+        return;
+    }
+    let mut unsent = Some(event);
+    with_logger(|logger| {
+        if let Some(event) = unsent.take() {
+            logger.write(target.unwrap_or(&logger.client).clone(), event);
+        }
+    });
+    if let Some(event) = unsent {
+        target.unwrap_or(&LogTarget::Global).call(event);
     }
 }
 
@@ -205,9 +219,7 @@ impl Trace {
 
     /// As [`log`], inside the span.
     pub(super) fn log(&self, level: Level, event: impl FnOnce() + Send + 'static) {
-        if is_enabled(level) {
-            with_logger(|logger| logger.write(self.0.clone(), event));
-        }
+        write(level, Some(&self.0), event);
     }
 }
 

@@ -3,6 +3,8 @@
 //! The thread is the client's own, so nothing that the application does to its runtime can delay a
 //! renewal or a release. It also keeps every deadline, so the callers' futures need no timer.
 //! It runs none of the application's code, which could block or panic.
+//!
+//! A client on tokio's clock is the exception: it is a task of the application's runtime.
 
 mod clock;
 mod intake;
@@ -19,7 +21,7 @@ mod transport;
 mod wakers;
 mod watchdog;
 
-pub(crate) use self::clock::Clock;
+pub(crate) use self::clock::{Clock, is_tokio_paused};
 pub(crate) use self::logger::log;
 pub(crate) use self::metrics::Metrics;
 #[cfg(feature = "cache")]

@@ -31,6 +31,8 @@ pub(crate) fn contain(code: impl FnOnce()) {
 pub(super) struct CallbackPool {
     state: Mutex<PoolState>,
     has_work: Condvar,
+    /// Jobs run on the caller's thread, since a paused clock would not wait for another.
+    is_inline: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +51,17 @@ struct PoolState {
 }
 
 impl CallbackPool {
+    pub(super) fn new(is_inline: bool) -> Arc<Self> {
+        Arc::new(Self {
+            is_inline,
+            ..Self::default()
+        })
+    }
+
     pub(super) fn run(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) {
+        if self.is_inline {
+            return contain(job);
+        }
         let mut state = self.state();
         state.jobs.push_back((Instant::now(), Box::new(job)));
         self.find_thread(state);

@@ -9,11 +9,13 @@ use std::task::Poll;
 
 use tokio_util::sync::CancellationToken;
 
+use super::clock::Clock;
 use super::pool::CallbackPool;
 use super::wakers::WakerShield;
 use crate::error::Error;
 
 pub(crate) struct ThreadState {
+    pub(crate) clock: Clock,
     fork: forkguard::Guard,
     /// The message of the panic that ended the thread. It is set before the leases end.
     panic: OnceLock<String>,
@@ -22,12 +24,13 @@ pub(crate) struct ThreadState {
 }
 
 impl ThreadState {
-    pub(super) fn new() -> std::io::Result<Self> {
+    pub(super) fn new(clock: Clock) -> std::io::Result<Self> {
         Ok(Self {
             fork: forkguard::Guard::try_new().map_err(std::io::Error::other)?,
             panic: OnceLock::new(),
             stopped: CancellationToken::new(),
-            pool: Arc::default(),
+            pool: CallbackPool::new(clock.runtime().is_some()),
+            clock,
         })
     }
 

@@ -10,11 +10,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::Level;
 
-use super::clock::Clock;
 use super::intake::Intake;
 use super::logger::{self, Trace};
 use super::spin::{Spinner, Work};
@@ -47,7 +46,6 @@ pub(super) struct Driver {
     pub(super) intake: Intake<Telemetry>,
     pub(super) engine: Engine<Telemetry>,
     pub(super) transports: Vec<Box<dyn Transport>>,
-    pub(super) clock: Clock,
     pub(super) state: Arc<ThreadState>,
     pub(super) reporter: Reporter,
 }
@@ -91,6 +89,22 @@ impl Driver {
         Ok(thread.thread().id())
     }
 
+    /// Runs as a task of the application's runtime instead, and stops if that does.
+    pub(super) fn spawn_task(self, runtime: &Handle, commands: UnboundedReceiver<ThreadCommand>) {
+        let stopped = self.state.stopped.clone();
+        #[cfg(feature = "metrics")]
+        let samples = self.reporter.samples.clone();
+        #[cfg(feature = "metrics")]
+        runtime.spawn((stopped.clone()).run_until_cancelled_owned(samples.clone().sweep()));
+        let stop = stopped.drop_guard();
+        runtime.spawn(async move {
+            self.run(commands).await;
+            #[cfg(feature = "metrics")]
+            samples.flush();
+            drop(stop);
+        });
+    }
+
     async fn run(mut self, mut inbound: UnboundedReceiver<ThreadCommand>) {
         learn(KnownExecutor::TokioTask).await;
         // Caught while the engine is still there, since dropping that is what tells the callers.
@@ -107,16 +121,24 @@ impl Driver {
     }
 
     async fn serve(&mut self, inbound: &mut UnboundedReceiver<ThreadCommand>) {
-        let mut muted = None;
+        let (mut muted, clock) = (None, self.state.clock.clone());
+        let has_own_thread = clock.runtime().is_none();
+        let longest_sleep = if has_own_thread {
+            LONGEST_SLEEP
+        } else {
+            Duration::MAX
+        };
         let (mut commands, mut events) = (Vec::new(), vec![Vec::new(); self.transports.len()]);
         let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
         let (mut alarm_at, mut spinner) = (Time::NEVER, Spinner::default());
 
         poll_fn(|cx| {
-            muted = muted.take().or_else(logger::mute_dependencies);
+            if has_own_thread && muted.is_none() {
+                muted = logger::mute_dependencies();
+            }
             // The time is read first, and replies come before timers, so that nothing is given up
             // on without a look at what has arrived by then.
-            let (now, mut work) = (self.clock.now(), None);
+            let (now, mut work) = (clock.now(), None);
             for (server, events) in events.iter_mut().enumerate() {
                 self.transports[server].poll(cx, now, events);
                 for event in events.drain(..) {
@@ -127,10 +149,7 @@ impl Driver {
             self.engine.on_time(now, BUDGET, &mut self.transports);
 
             let (had_commands, mut busy) = self.take_commands(cx, inbound, &mut commands);
-            let (now, work) = (
-                self.clock.now(),
-                had_commands.then_some(Work::Commands).or(work),
-            );
+            let (now, work) = (clock.now(), had_commands.then_some(Work::Commands).or(work));
             let mut wake = self.engine.next_wake();
             for (transport, events) in self.transports.iter_mut().zip(&mut events) {
                 transport.poll(cx, now, events);
@@ -142,16 +161,17 @@ impl Driver {
 
             // The alarm only ever moves earlier: ringing for nothing is cheaper than resetting it.
             busy |= wake <= now;
-            if !busy && wake != Time::NEVER && wake.min(now + LONGEST_SLEEP) < alarm_at {
-                alarm_at = wake.min(now + LONGEST_SLEEP);
-                let at = tokio::time::Instant::now() + alarm_at.since(self.clock.now());
+            if !busy && wake != Time::NEVER && wake.min(now + longest_sleep) < alarm_at {
+                alarm_at = wake.min(now + longest_sleep);
+                let at = tokio::time::Instant::now() + alarm_at.since(clock.now());
                 alarm.as_mut().reset(at);
             }
             let rang = alarm_at != Time::NEVER && alarm.as_mut().poll(cx).is_ready();
             if rang {
                 alarm_at = Time::NEVER;
             }
-            let stays_awake = spinner.stays_awake(now, work);
+            // A paused clock would never end the moment.
+            let stays_awake = has_own_thread && spinner.stays_awake(now, work);
             if busy || rang {
                 cx.waker().wake_by_ref();
             } else if stays_awake {
@@ -181,7 +201,7 @@ impl Driver {
             && let Poll::Ready(count @ 1..) = inbound.poll_recv_many(cx, buffer, BUDGET)
         {
             received += count;
-            let now = self.clock.now();
+            let now = self.state.clock.now();
             for command in buffer.drain(..) {
                 match command {
                     ThreadCommand::Call(made, call) => {
@@ -201,13 +221,15 @@ impl Driver {
                         engine.on_command(now, command, outbox);
                     }
                     ThreadCommand::Spawn(_) if engine.is_closing() => {}
-                    ThreadCommand::Spawn(work) => drop(tokio::spawn(work)),
+                    ThreadCommand::Spawn(work) => {
+                        tokio::spawn(self.state.stopped.clone().run_until_cancelled_owned(work));
+                    }
                     ThreadCommand::Run(work) => work(),
                 }
                 served += 1;
             }
         }
-        let now = self.clock.now();
+        let now = self.state.clock.now();
         (self.intake).end_turn(now, |made, call| engine.on_call(made, now, call, outbox));
         let has_more = served >= BUDGET || received >= SORTING_BUDGET || !self.intake.is_empty();
         (received > 0, has_more)

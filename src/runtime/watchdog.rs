@@ -21,13 +21,13 @@ use crate::engine::{NewClaim, NewGuarded, Release, Wait};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{GuardedCommands, Id, Op, Response};
 use crate::reply::Reply;
+use crate::time::Time;
 
 /// The longest that dropping the last handle blocks.
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 /// A client's thread. Dropping this flushes the pending releases and stops the thread.
 pub(crate) struct Watchdog {
-    pub(crate) clock: Clock,
     /// The longest that a key may be given to live.
     pub(crate) max_ttl: Duration,
     pub(crate) state: Arc<ThreadState>,
@@ -36,7 +36,8 @@ pub(crate) struct Watchdog {
     next_id: AtomicU64,
     /// Disconnects when the thread has stopped, for a waiter with no runtime.
     exited: Mutex<std::sync::mpsc::Receiver<()>>,
-    thread: std::thread::ThreadId,
+    /// `None` if the client is a task of the application's runtime.
+    thread: Option<std::thread::ThreadId>,
 }
 
 impl Watchdog {
@@ -53,20 +54,24 @@ impl Watchdog {
             let remedy = "raise the process's limits, or share one client";
             Error::new(ErrorKind::Unavailable, cause, remedy).caused_by(error)
         };
-        let state = Arc::new(ThreadState::new().map_err(cannot_start)?);
+        let state = Arc::new(ThreadState::new(clock).map_err(cannot_start)?);
         let reporter = Reporter::new(metrics, &state);
         let max_ttl = (options.redlock.as_ref()).map_or(Duration::MAX, |it| it.max_ttl);
         let driver = Driver {
             intake: Intake::new(options.request_timeout),
             engine: Engine::new(options),
             transports,
-            clock,
             state: state.clone(),
             reporter: reporter.clone(),
         };
-        let thread = driver.spawn(inbound, exit).map_err(cannot_start)?;
+        let thread = match state.clock.runtime() {
+            None => Some(driver.spawn(inbound, exit).map_err(cannot_start)?),
+            Some(runtime) => {
+                driver.spawn_task(runtime, inbound);
+                None
+            }
+        };
         Ok(Arc::new(Self {
-            clock,
             max_ttl,
             state,
             reporter,
@@ -75,6 +80,10 @@ impl Watchdog {
             exited: Mutex::new(exited),
             thread,
         }))
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.state.clock.now()
     }
 
     /// Makes a claim with options that have been checked. Dropping the future ends it.
@@ -171,7 +180,7 @@ impl Watchdog {
             return Some(work.await);
         };
         // Read here, since the work is polled first and may block.
-        let (clock, ends) = (self.clock, self.clock.now() + limit);
+        let (clock, ends) = (self.state.clock.clone(), self.now() + limit);
         let timer = self.spawn(async move { tokio::time::sleep(ends.since(clock.now())).await });
         tokio::select! {
             biased;
@@ -217,7 +226,7 @@ impl Watchdog {
     }
 
     fn call(&self, command: Command<Telemetry>) {
-        self.send_to_thread(ThreadCommand::Call(self.clock.now(), command));
+        self.send_to_thread(ThreadCommand::Call(self.now(), command));
     }
 
     fn send(&self, command: Command<Telemetry>) {
@@ -245,7 +254,7 @@ impl Drop for Watchdog {
         }
         self.send(Command::Shutdown(LAST_FLUSH * 9 / 10));
         // Work that was spawned on the thread may own the last handle.
-        if std::thread::current().id() != self.thread {
+        if (self.thread).is_some_and(|it| it != std::thread::current().id()) {
             let exited = self.exited.get_mut();
             let _ = (exited.unwrap_or_else(PoisonError::into_inner)).recv_timeout(LAST_FLUSH);
         }

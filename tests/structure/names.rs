@@ -16,8 +16,13 @@ pub fn check(sources: &[Crate]) -> Vec<String> {
     definitions.into_iter().map(describe).collect()
 }
 
-/// Both are public, so neither can be renamed.
+/// One of each pair is a public name in a module of its own, and cannot be renamed.
 fn is_released_pair(name: &str, files: &[&str]) -> bool {
-    name == "Holder"
-        && matches!(files, [a, b] if a.starts_with("src/inspect") && b.starts_with("src/testing"))
+    let homes = match name {
+        "Holder" => ["src/inspect", "src/testing"],
+        "Server" => ["src/memory", "src/testing"],
+        "Link" => ["src/memory", "src/net"],
+        _ => return false,
+    };
+    matches!(files, [a, b] if a.starts_with(homes[0]) && b.starts_with(homes[1]))
 }

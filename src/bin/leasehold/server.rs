@@ -59,7 +59,12 @@ impl ServerOptions {
         // With a default of localhost, hosts that lack the setting would each lock for themselves.
         let missing = || Failure::new(exit::USAGE, "no server: give --url, or set REDIS_URL");
         let url = self.url.filter(|url| !url.is_empty());
-        let mut builder = Client::builder(url.ok_or_else(missing)?)
+        let url = url.ok_or_else(missing)?;
+        if url.trim().to_ascii_lowercase().starts_with("memory:") {
+            let why = "memory:// excludes nobody outside this process: give the URL of a server";
+            return Err(Failure::new(exit::USAGE, why));
+        }
+        let mut builder = Client::builder(url)
             .prefix(self.prefix.unwrap_or_default())
             .request_timeout(self.request_timeout)
             .min_replicas(self.min_replicas);

@@ -15,6 +15,7 @@ mod quorum;
 mod sim;
 mod single;
 mod users;
+mod wire;
 
 use std::time::Duration;
 
