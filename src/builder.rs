@@ -1,12 +1,11 @@
 //! A client's options.
 
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::runtime::Handle;
-use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::client::Client;
@@ -201,8 +200,7 @@ impl ClientBuilder {
         let (clock, id, mut rng) = match topology.memory_seed() {
             None => (self.clock, Uuid::new_v4(), Rng::new()),
             Some(seed) => {
-                let runtime = Handle::try_current();
-                let clock = runtime.map_or(self.clock, |it| Clock::Tokio(it, Instant::now()));
+                let clock = Clock::of_runtime().unwrap_or(self.clock);
                 (clock, Uuid::from_u64_pair(seed, seed), Rng::with_seed(seed))
             }
         };
@@ -233,11 +231,11 @@ impl ClientBuilder {
 
 /// A paused clock belongs with a store in memory, and a real one with a real server.
 fn warn_of_wrong_clock(is_in_memory: bool) {
-    static WARNED_OF_MEMORY: Once = Once::new();
+    static WARNED_OF_MEMORY: AtomicBool = AtomicBool::new(false);
     match (is_in_memory, is_tokio_paused()) {
-        (true, false) => WARNED_OF_MEMORY.call_once(|| {
+        (true, false) if !WARNED_OF_MEMORY.swap(true, Relaxed) => {
             tracing::warn!("memory:// excludes nobody outside this process; use it only in tests");
-        }),
+        }
         (false, true) => tracing::warn!(
             "tokio's clock is paused, but a real server's is not: leases keep real time, and \
              tokio's timers fire at once while a call waits; use memory:// in this test"

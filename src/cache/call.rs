@@ -49,7 +49,7 @@ impl<'a, T: 'static> CacheCall<'a, T> {
             settings,
             codec,
             key: client.keyspace.entry(name, key),
-            began: client.watchdog.now(),
+            began: client.watchdog.state.clock.tick(),
         })
     }
 

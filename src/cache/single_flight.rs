@@ -12,17 +12,18 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
-use tokio::sync::watch;
 
 use crate::protocol::Key;
+use crate::runtime::Watched;
 use crate::time::Time;
 
-type FlightChannel<R> = watch::Sender<FlightState<R>>;
+type FlightChannel<R> = Arc<Watched<FlightState<R>>>;
 
 struct FlightState<R> {
     result: Option<R>,
     /// The result is, or will be, good for callers that began no later than this.
     current_at: Time,
+    has_leader: bool,
 }
 
 /// The attempts under way, by key. One that nobody follows has no channel yet.
@@ -79,14 +80,14 @@ impl<R> FlightLeader<R> {
     pub(super) fn share(mut self, result: impl FnOnce() -> R, current_at: Time) {
         if let Some(channel) = self.resign() {
             let result = Some(result());
-            channel.send_replace(FlightState { result, current_at });
+            channel.modify(|state| (state.result, state.current_at) = (result, current_at));
         }
     }
 
     /// Makes way for another leader, and keeps only the followers that began by `current_at`.
     pub(super) fn step_down(&mut self, current_at: Time) {
         if let Some(channel) = self.resign() {
-            channel.send_modify(|state| state.current_at = current_at);
+            channel.modify(|state| state.current_at = current_at);
         }
     }
 
@@ -100,30 +101,34 @@ impl<R> FlightLeader<R> {
 
 impl<R> Drop for FlightLeader<R> {
     fn drop(&mut self) {
-        self.resign();
+        if let Some(channel) = self.resign() {
+            channel.modify(|state| state.has_leader = false);
+        }
     }
 }
 
-pub(super) struct FlightFollower<R>(watch::Receiver<FlightState<R>>);
+pub(super) struct FlightFollower<R>(FlightChannel<R>);
 
 impl<R> FlightFollower<R> {
     fn of(channel: &mut Option<FlightChannel<R>>) -> Self {
         let blank = FlightState {
             result: None,
             current_at: Time::NEVER,
+            has_leader: true,
         };
-        let channel = channel.get_or_insert_with(|| FlightChannel::new(blank));
-        Self(channel.subscribe())
+        let channel = channel.get_or_insert_with(|| Arc::new(Watched::new(blank)));
+        Self(channel.clone())
     }
 
     /// The leader's result, if it is good for a caller that `began` then.
-    pub(super) async fn result(mut self, began: Time) -> Option<R>
+    pub(super) async fn result(self, began: Time) -> Option<R>
     where
         R: Clone,
     {
         let is_good = |state: &FlightState<R>| began <= state.current_at;
-        let settles = |state: &FlightState<R>| state.result.is_some() || !is_good(state);
-        let state = self.0.wait_for(settles).await.ok()?;
-        state.result.as_ref().filter(|_| is_good(&state)).cloned()
+        let is_settled =
+            |it: &FlightState<R>| it.result.is_some() || !it.has_leader || !is_good(it);
+        self.0.until(is_settled).await;
+        (self.0).read(|state| state.result.as_ref().filter(|_| is_good(state)).cloned())
     }
 }

@@ -14,6 +14,10 @@ use crate::runtime::is_tokio_paused;
 /// Where a paused clock starts, so that every run has the same tokens: 1 January 2030.
 const PAUSED_EPOCH: Duration = Duration::from_secs(1_893_456_000);
 
+/// How far a restart moves the store's clock. Tokens run ahead of a clock that stands still, by a
+/// microsecond each, and with the counter gone only the clock keeps the next one above them.
+const RESTART_TAKES: Duration = Duration::from_secs(10);
+
 /// What the server sends on one connection, and since when.
 pub(super) type Outgoing = UnboundedSender<(Instant, Vec<u8>)>;
 
@@ -73,6 +77,9 @@ impl Host {
         let mut state = self.state();
         state.sessions.clear();
         state.store.restart_empty();
+        if let Some((_, epoch)) = &mut state.origin {
+            *epoch += RESTART_TAKES;
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, HostState> {

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::io::DuplexStream;
-use tokio::sync::watch;
 
 use super::host::Host;
 use super::session::{Faults, Session};
 use crate::error::Error;
+use crate::runtime::Watched;
 
 /// What each end of a connection can write before the other reads.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -26,7 +26,7 @@ pub struct Link(Arc<Route>);
 pub(crate) struct Route {
     number: u64,
     host: Arc<Host>,
-    faults: watch::Sender<Faults>,
+    faults: Arc<Watched<Faults>>,
 }
 
 fn routes() -> MutexGuard<'static, BTreeMap<u64, Weak<Route>>> {
@@ -40,7 +40,7 @@ impl Link {
         let route = Arc::new(Route {
             number: NEXT.fetch_add(1, Relaxed),
             host,
-            faults: watch::Sender::default(),
+            faults: Arc::default(),
         });
         routes().insert(route.number, Arc::downgrade(&route));
         Self(route)
@@ -50,32 +50,33 @@ impl Link {
         &self.0.host
     }
 
-    /// The URL that reaches the server over this link.
+    /// The URL that reaches the server over this link, for as long as a clone or a client of the
+    /// link lives.
     pub fn url(&self) -> String {
         format!("memory://{}", self.0.number)
     }
 
     /// Holds back everything that the server sends for this long, in order. Requests pass at once.
     pub fn delay(&self, delay: Duration) {
-        self.0.faults.send_modify(|faults| faults.delay = delay);
+        self.0.faults.modify(|faults| faults.delay = delay);
     }
 
     /// Lets nothing pass on any connection, old or new. They stay open, and what is sent meanwhile
     /// is lost. This is how to cut a client off.
     pub fn silence(&self) {
-        self.0.faults.send_modify(|faults| faults.is_silent = true);
+        self.0.faults.modify(|faults| faults.is_silent = true);
     }
 
     /// Closes every open connection. New ones work, so a client recovers at once.
     pub fn cut(&self) {
-        self.0.faults.send_modify(|faults| faults.cuts += 1);
+        self.0.faults.modify(|faults| faults.cuts += 1);
     }
 
     /// Ends the silence and the delay, and delivers what is being held back. A connection that lost
     /// bytes stays silent for good, as it would behind a firewall that forgot it.
     pub fn restore(&self) {
         let end = |it: &mut Faults| (it.delay, it.is_silent) = (Duration::ZERO, false);
-        self.0.faults.send_modify(end);
+        self.0.faults.modify(end);
     }
 }
 
@@ -87,7 +88,8 @@ impl Route {
         }
         let known = (name.parse().ok()).and_then(|number| routes().get(&number).cloned());
         known.and_then(|route| route.upgrade()).ok_or_else(|| {
-            let remedy = "use memory:// alone, or the URL of a memory::Server that is still alive";
+            let remedy =
+                "use memory:// alone, or keep the memory::Server or Link of this URL alive";
             Error::invalid("the URL names no store in this process", remedy)
         })
     }

@@ -7,11 +7,15 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::io::{BufReader, DuplexStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::host::Host;
 use super::store::SessionId;
+use crate::runtime::Watched;
+
+/// After this long, one end of a dead connection finds out by itself. It is Redis's `tcp-keepalive`.
+const KEEPALIVE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Faults {
@@ -24,7 +28,7 @@ pub(super) struct Faults {
 pub(super) struct Session {
     host: Arc<Host>,
     id: SessionId,
-    faults: watch::Sender<Faults>,
+    faults: Arc<Watched<Faults>>,
     /// A connection delivers nothing after a gap.
     has_lost_bytes: AtomicBool,
 }
@@ -33,10 +37,10 @@ impl Session {
     /// The connection counts as open from this call, and not from the first poll.
     pub(super) fn serve(
         host: Arc<Host>,
-        faults: watch::Sender<Faults>,
+        faults: Arc<Watched<Faults>>,
         socket: DuplexStream,
     ) -> impl Future<Output = ()> {
-        let ((outgoing, replies), cuts) = (mpsc::unbounded_channel(), faults.borrow().cuts);
+        let ((outgoing, replies), cuts) = (mpsc::unbounded_channel(), faults.read(|it| it.cuts));
         let session = Self {
             id: host.open(outgoing),
             host,
@@ -53,11 +57,11 @@ impl Session {
                 }
                 // A close is news too, so it does not cross a silent link.
                 let passes = |it: &Faults| !it.is_silent && !session.has_lost_bytes.load(Relaxed);
-                session.until(passes).await;
+                _ = timeout(KEEPALIVE, session.faults.until(passes)).await;
             };
             tokio::select! {
                 biased;
-                () = session.until(|faults| faults.cuts != cuts) => {}
+                () = session.faults.until(|faults| faults.cuts != cuts) => {}
                 () = traffic => {}
             }
         }
@@ -78,10 +82,10 @@ impl Session {
         mut client: impl AsyncWrite + Unpin,
     ) -> io::Result<()> {
         while let Some((sent, bytes)) = replies.recv().await {
-            while let delay = { self.faults.borrow().delay }
+            while let delay = self.faults.read(|it| it.delay)
                 && sent.elapsed() < delay
             {
-                let changed = self.until(|faults| faults.delay != delay);
+                let changed = self.faults.until(|faults| faults.delay != delay);
                 _ = timeout(delay.saturating_sub(sent.elapsed()), changed).await;
             }
             if !self.loses_bytes() {
@@ -93,13 +97,8 @@ impl Session {
 
     /// Decides the fate of bytes that are about to pass.
     fn loses_bytes(&self) -> bool {
-        let is_silent = self.faults.borrow().is_silent;
+        let is_silent = self.faults.read(|it| it.is_silent);
         self.has_lost_bytes.fetch_or(is_silent, Relaxed) || is_silent
-    }
-
-    async fn until(&self, condition: impl FnMut(&Faults) -> bool) {
-        // This cannot fail while there is a sender.
-        _ = self.faults.subscribe().wait_for(condition).await;
     }
 }
 

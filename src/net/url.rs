@@ -53,7 +53,7 @@ impl Target {
             ("unix", "") | ("redis" | "valkey", "unix") => {
                 Self::single(&format!("unix:{rest}"), SINGLE)?
             }
-            ("memory", "") => Self::memory(rest.trim_matches('/')),
+            _ if scheme == "memory" => Self::memory(rest.trim_matches('/')),
             _ if !tls && !matches!(base, "redis" | "valkey") => return Err(unknown()),
             (_, "") => Self::single(&format!("redis:{rest}"), SINGLE)?,
             (_, "sentinel") => Self::sentinel(rest)?,

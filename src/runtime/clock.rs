@@ -1,5 +1,7 @@
 //! The clock that a client keeps its deadlines on.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -14,33 +16,70 @@ const HEADROOM: Duration = Duration::from_secs(2 * 24 * 3600);
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     Plain(fn() -> Duration),
-    /// That of the application's runtime, which a test can pause, from this moment on.
-    #[cfg_attr(not(feature = "memory"), allow(dead_code))]
-    Tokio(Handle, Instant),
+    /// That of the application's runtime, which a test can pause.
+    Tokio(Arc<TokioClock>),
+}
+
+#[derive(Debug)]
+pub(crate) struct TokioClock {
+    runtime: Handle,
+    origin: Instant,
+    /// Each puts it a nanosecond ahead.
+    ticks: AtomicU64,
 }
 
 impl Clock {
     pub(crate) const SYSTEM: Self = Self::Plain(system_time);
 
+    /// The clock of the runtime that the caller is in, if it is in one.
+    pub(crate) fn of_runtime() -> Option<Self> {
+        Some(Self::Tokio(Arc::new(TokioClock {
+            runtime: Handle::try_current().ok()?,
+            origin: Instant::now(),
+            ticks: AtomicU64::new(0),
+        })))
+    }
+
     pub(crate) fn now(&self) -> Time {
         match self {
             Self::Plain(read) => Time::ZERO + read(),
-            Self::Tokio(runtime, origin) => {
-                let is_exiting =
-                    Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
-                // A lease may be asked on any thread.
-                let _entered = (!is_exiting).then(|| runtime.enter());
-                Time::ZERO + HEADROOM + origin.elapsed()
+            Self::Tokio(clock) => {
+                let ahead = HEADROOM + Duration::from_nanos(clock.ticks.load(SeqCst));
+                Time::ZERO + ahead + clock.elapsed()
             }
         }
+    }
+
+    /// As [`now`](Self::now), but later than every earlier reading even if the clock stands still.
+    /// It is for a time that must tell what came before it from what came after.
+    #[cfg(feature = "cache")]
+    pub(crate) fn tick(&self) -> Time {
+        if let Self::Tokio(clock) = self {
+            clock.ticks.fetch_add(1, SeqCst);
+        }
+        self.now()
     }
 
     /// The runtime that a client on this clock must run on, so that the clock waits for it.
     pub(super) fn runtime(&self) -> Option<&Handle> {
         match self {
             Self::Plain(_) => None,
-            Self::Tokio(runtime, _) => Some(runtime),
+            Self::Tokio(clock) => Some(&clock.runtime),
         }
+    }
+}
+
+impl TokioClock {
+    /// A lease may be asked, and a guard dropped, on any thread.
+    fn elapsed(&self) -> Duration {
+        let _entered = match Handle::try_current() {
+            // Entering would panic inside a `spawn` that drops its future, as one does at shutdown.
+            Ok(current) if current.id() == self.runtime.id() => None,
+            // Tokio's clock panics on a thread that is exiting.
+            Err(it) if it.is_thread_local_destroyed() => return self.origin.into_std().elapsed(),
+            _ => Some(self.runtime.enter()),
+        };
+        self.origin.elapsed()
     }
 }
 

@@ -20,6 +20,8 @@ mod thread;
 mod transport;
 mod wakers;
 mod watchdog;
+#[cfg(any(feature = "cache", feature = "memory"))]
+mod watched;
 
 pub(crate) use self::clock::{Clock, is_tokio_paused};
 pub(crate) use self::logger::log;
@@ -31,3 +33,5 @@ pub(crate) use self::state::ThreadState;
 pub(crate) use self::transport::Transport;
 pub(crate) use self::wakers::KnownExecutor;
 pub(crate) use self::watchdog::{ClaimHandle, Watchdog};
+#[cfg(any(feature = "cache", feature = "memory"))]
+pub(crate) use self::watched::Watched;

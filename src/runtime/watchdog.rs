@@ -154,8 +154,9 @@ impl Watchdog {
         let (mut answer_to, answer) = oneshot::channel();
         let task = Box::pin(async move {
             tokio::select! {
-                output = work => drop(answer_to.send(output)),
+                biased;
                 () = answer_to.closed() => {}
+                output = work => drop(answer_to.send(output)),
             }
         });
         self.send_to_thread(ThreadCommand::Spawn(task));

@@ -1,0 +1,42 @@
+//! A value whose changes can be waited for.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::Notify;
+
+/// Tokio's `watch` wakes its waiters in a random order, so a test on a paused clock would not repeat.
+#[derive(Debug, Default)]
+pub(crate) struct Watched<T> {
+    value: Mutex<T>,
+    changed: Notify,
+}
+
+impl<T> Watched<T> {
+    pub(crate) fn new(value: T) -> Self {
+        let (value, changed) = (Mutex::new(value), Notify::new());
+        Self { value, changed }
+    }
+
+    pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
+        look(&self.lock())
+    }
+
+    pub(crate) fn modify(&self, change: impl FnOnce(&mut T)) {
+        change(&mut self.lock());
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) async fn until(&self, mut condition: impl FnMut(&T) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if self.read(&mut condition) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, T> {
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
