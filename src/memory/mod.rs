@@ -23,27 +23,23 @@
 //! **It excludes nobody outside this process.** So the first use on a clock that is not paused logs a
 //! warning.
 //!
-//! # What differs
-//!
-//! - A client that is made inside a tokio runtime runs as a task of that runtime, which needs its
-//!   timer enabled. A test that blocks the runtime therefore stops the renewals, and the client closes
-//!   when the runtime ends. Clients of one [`Server`] on a paused clock must share their runtime.
-//! - Wakers, `tracing` subscribers and metrics recorders are called in that task.
-//! - A request takes no time, so a loop of `try_lock` with no sleep never lets a paused clock move.
-//! - There are no replicas, no users and one database. Guarded commands are [these](#guarded-commands).
+//! A client that is made inside a tokio runtime is a task of that runtime, and not a thread. So a test
+//! that blocks the runtime stops the renewals. `docs/testing.md` has the rest of what differs.
 //!
 //! # Guarded commands
 //!
 //! | Of | Commands |
 //! |---|---|
-//! | Keys | `DEL` `EXISTS` `EXPIRE` `PERSIST` `PEXPIRE` `PEXPIREAT` `PTTL` `TTL` `TYPE` `UNLINK`, with no options |
+//! | Keys | `DEL` `EXISTS` `EXPIRE` `PERSIST` `PEXPIRE` `PEXPIREAT` `PTTL` `TTL` `TYPE` `UNLINK` |
 //! | Strings | `APPEND` `DECR` `DECRBY` `GET` `GETDEL` `GETRANGE` `INCR` `INCRBY` `MGET` `SET` `SETNX` `STRLEN` |
 //! | Hashes | `HDEL` `HEXISTS` `HGET` `HGETALL` `HINCRBY` `HLEN` `HMGET` `HSET` |
 //! | Lists | `LLEN` `LPOP` `LPUSH` `LRANGE` `LTRIM` `RPOP` `RPUSH` |
 //! | Sets | `SADD` `SCARD` `SISMEMBER` `SMEMBERS` `SREM` |
-//! | Sorted sets | `ZADD` (with `NX` or `XX`) `ZCARD` `ZCOUNT` `ZINCRBY` `ZMSCORE` `ZRANGE` `ZRANGEBYSCORE` `ZREM` `ZSCORE` |
+//! | Sorted sets | `ZADD` `ZCARD` `ZCOUNT` `ZINCRBY` `ZMSCORE` `ZRANGE` `ZRANGEBYSCORE` `ZREM` `ZSCORE` |
 //!
-//! Any other gives [`CommandFailed`](crate::ErrorKind::CommandFailed).
+//! The commands that set an expiry take no options, `ZADD` takes only `NX` or `XX`, and `ZRANGE` has no
+//! `BYLEX`. Any other command or option gives [`CommandFailed`](crate::ErrorKind::CommandFailed), apart
+//! from a few that the store has for leasehold's own use.
 
 mod host;
 mod link;

@@ -45,7 +45,7 @@ pub(super) fn increment_field(store: &mut Store, key: &[u8], field: &[u8], step:
 
 /// Always the first ones, so that a test repeats.
 pub(super) fn some_fields(store: &mut Store, key: &[u8], count: i64) -> Answered {
-    let count = count.unsigned_abs() as usize;
+    let count = usize::try_from(count).map_err(|_| "ERR memory:// does not repeat fields")?;
     hash(store, key, |hash| Frame::strings(hash.keys().take(count)))
 }
 

@@ -47,13 +47,17 @@ end
 ---@return any
 local function run_script(script)
   local ok, reply = pcall(script)
-  return (ok or type(reply) == 'table') and reply or not ok and { err = 'ERR ' .. tostring(reply) }
+  if ok or type(reply) == 'table' then
+    return reply
+  end
+  return { err = 'ERR ' .. tostring(reply) }
 end
 
 rawset(_G, 'redis', redis)
 rawset(_G, 'cmsgpack', { pack = pack, unpack = unpack })
 rawset(_G, 'run_script', run_script)
 
+---@param _ table
 ---@param name string
 local function refuse(_, name)
   error('a script may not use the global ' .. name)

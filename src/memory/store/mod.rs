@@ -14,7 +14,7 @@ mod server;
 mod sorted_sets;
 mod state;
 mod strings;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests;
 
 pub(crate) use self::frame::Frame;

@@ -48,6 +48,14 @@ fn bound(text: &[u8], step: i64) -> Result<i64, String> {
     })
 }
 
+/// Unlike a bound, it may not be infinite merely by being too large.
+fn new_score(text: &[u8]) -> Result<f64, String> {
+    match float(text)? {
+        score if score.is_finite() || !text.iter().any(u8::is_ascii_digit) => Ok(score),
+        _ => Err("ERR value is not a valid float".into()),
+    }
+}
+
 pub(super) fn add(store: &mut Store, key: &[u8], args: &[Bytes]) -> Answered {
     let must_exist = match args.first().map(|it| word(it)).as_deref() {
         Some("NX") => Some(false),
@@ -57,7 +65,7 @@ pub(super) fn add(store: &mut Store, key: &[u8], args: &[Bytes]) -> Answered {
     let (pairs @ [_, ..], []) = args[usize::from(must_exist.is_some())..].as_chunks::<2>() else {
         return Err(SYNTAX.into());
     };
-    let scores = pairs.iter().map(|[score, _]| float(score));
+    let scores = pairs.iter().map(|[score, _]| new_score(score));
     let scores = scores.collect::<Result<Vec<_>, _>>()?;
     store.with(key, |set: &mut SortedSet| {
         let before = set.scores.len();
@@ -71,7 +79,7 @@ pub(super) fn add(store: &mut Store, key: &[u8], args: &[Bytes]) -> Answered {
 }
 
 pub(super) fn increment(store: &mut Store, key: &[u8], step: &[u8], member: &[u8]) -> Answered {
-    let step = float(step)?;
+    let step = new_score(step)?;
     store.with(key, |set: &mut SortedSet| {
         let sum = set.scores.get(member).map_or(0.0, |&it| value(it)) + step;
         if sum.is_nan() {
@@ -119,8 +127,8 @@ pub(super) fn range(
     let (mut options, is_zrange) = (options.iter(), !by_score);
     while let Some(option) = options.next() {
         match word(option).as_str() {
-            "BYSCORE" if is_zrange => by_score = true,
-            "REV" if is_zrange => is_reversed = true,
+            "BYSCORE" if !by_score => by_score = true,
+            "REV" if is_zrange && !is_reversed => is_reversed = true,
             "WITHSCORES" => with_scores = true,
             "LIMIT" => limit = Some([integer(next(&mut options)?)?, integer(next(&mut options)?)?]),
             _ => return Err(SYNTAX.into()),
@@ -129,7 +137,7 @@ pub(super) fn range(
     let (from, to) = match (by_score, is_reversed) {
         (true, false) => (bound(from, 1)?, bound(to, -1)?),
         (true, true) => (bound(to, 1)?, bound(from, -1)?),
-        (false, _) if limit.is_none() => (integer(from)?, integer(to)?),
+        (false, _) if limit.is_none_or(|[_, count]| count == -1) => (integer(from)?, integer(to)?),
         (false, _) => return Err(SYNTAX.into()),
     };
     store.with(key, |set: &mut SortedSet| {

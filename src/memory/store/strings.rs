@@ -10,23 +10,30 @@ pub(super) fn get(store: &mut Store, key: &[u8]) -> Answered {
 }
 
 pub(super) fn set(store: &mut Store, key: &[u8], value: &[u8], options: &[Bytes]) -> Answered {
-    let (mut must_exist, mut gives_old, mut expiry) = (None, false, None);
+    let (mut must_exist, mut gives_old, mut expiry, mut expires_by) = (None, false, None, None);
     let (mut options, now) = (options.iter(), store.now_ms());
     while let Some(option) = options.next() {
         let mut timed = |base, unit_ms| {
             let time = next(&mut options)?;
             (integer(time)? > 0).then_some(()).ok_or(BAD_EXPIRY)?;
-            moment(base, time, unit_ms).map(Some)
+            moment(base, time, unit_ms)
         };
-        match word(option).as_str() {
+        let option = word(option);
+        // One of these may come twice, but not beside another.
+        if matches!(&*option, "KEEPTTL" | "EX" | "PX" | "EXAT" | "PXAT")
+            && *expires_by.get_or_insert(option.clone()) != option
+        {
+            return Err(SYNTAX.into());
+        }
+        match option.as_str() {
             "NX" if must_exist != Some(true) => must_exist = Some(false),
             "XX" if must_exist != Some(false) => must_exist = Some(true),
             "GET" => gives_old = true,
-            "KEEPTTL" if expiry.is_none() => expiry = Some(store.expiry(key)),
-            "EX" if expiry.is_none() => expiry = Some(timed(now, 1000)?),
-            "PX" if expiry.is_none() => expiry = Some(timed(now, 1)?),
-            "EXAT" if expiry.is_none() => expiry = Some(timed(0, 1000)?),
-            "PXAT" if expiry.is_none() => expiry = Some(timed(0, 1)?),
+            "KEEPTTL" => expiry = store.expiry(key),
+            "EX" => expiry = Some(timed(now, 1000)?),
+            "PX" => expiry = Some(timed(now, 1)?),
+            "EXAT" => expiry = Some(timed(0, 1000)?),
+            "PXAT" => expiry = Some(timed(0, 1)?),
             _ => return Err(SYNTAX.into()),
         }
     }
@@ -35,7 +42,7 @@ pub(super) fn set(store: &mut Store, key: &[u8], value: &[u8], options: &[Bytes]
         return Ok(old.unwrap_or(Frame::Nil));
     }
     put(store, key, value.to_vec());
-    store.set_expiry(key, expiry.flatten());
+    store.set_expiry(key, expiry);
     // The time may have passed already.
     store.advance(store.now);
     Ok(old.unwrap_or_else(Frame::ok))

@@ -1,1 +1,0 @@
-//! Compares the store with a real server.
