@@ -205,6 +205,21 @@ async fn bad_usage_gives_2_and_names_the_cause() {
 }
 
 #[tokio::test]
+async fn a_store_in_memory_is_bad_usage_and_the_command_does_not_run() {
+    for (url, cause) in [
+        ("memory://", "excludes nobody"),
+        (" MEMORY://1", "excludes nobody"),
+        ("memory+://", "scheme is unknown"),
+    ] {
+        for line in ["run load -- echo ran", "status load", "list", "doctor"] {
+            let mut process = Process::start(&mut leasehold(url, line));
+            process.fails(2, cause).await;
+            assert_eq!(process.stdout(), "");
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_unreachable_server_gives_69_and_the_command_does_not_run() {
     let redis = Redis::start();
     let proxy = redis.proxy();

@@ -30,6 +30,16 @@ async fn one_server_keeps_the_contract() {
 }
 
 #[tokio::test]
+async fn memory_keeps_the_contract() {
+    Site::in_memory().await.assert_keeps_the_contract().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_keeps_the_contract_on_a_paused_clock() {
+    Site::in_memory().await.assert_keeps_the_contract().await;
+}
+
+#[tokio::test]
 async fn a_user_with_the_smallest_documented_rule_keeps_the_contract() {
     let redis = Redis::start();
     redis.run(&acl_rule("app", &["redisson_lock"]));

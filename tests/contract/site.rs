@@ -1,15 +1,15 @@
 //! A running deployment, and the way that the behaviours are run on it.
 
 use std::panic::AssertUnwindSafe;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use leasehold::testing::Server;
-use leasehold::{Client, ClientBuilder};
+use leasehold::{Client, ClientBuilder, LockGuard, Reply};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::kind::Kind;
 use crate::support::*;
@@ -25,14 +25,20 @@ pub const ODD_NAMES: [&str; 7] = ["a{b}c", "{}x", "x}", "}", "{{y}}", "{", "é *
 
 pub struct Site {
     builder: ClientBuilder,
-    /// To each server that holds data, bypassing the library. They must not block: all the
-    /// behaviours share one thread.
-    connections: Vec<MultiplexedConnection>,
+    back_door: BackDoor,
     pub kinds: &'static [Kind],
     /// A quorum has no queue and no cache.
     pub is_quorum: bool,
     /// For the behaviours that outlast a TTL.
     pub short_ttl: Duration,
+}
+
+/// How the tests reach the keys themselves. It must not block: all the behaviours share one thread.
+enum BackDoor {
+    /// To each server that holds data.
+    Connections(Vec<MultiplexedConnection>),
+    /// A store in memory has no socket, so the commands run under a lock outside the prefix.
+    Guard(LockGuard),
 }
 
 /// What one behaviour has to work with: two clients, and a name that no other behaviour uses.
@@ -63,9 +69,20 @@ impl Site {
             let connection = client.get_multiplexed_async_connection_with_config(&patient);
             connection.await.unwrap()
         };
+        let connections = join_all(servers.iter().map(connect)).await;
+        Self::with(builder, BackDoor::Connections(connections))
+    }
+
+    pub async fn in_memory() -> Self {
+        let server = leasehold::memory::Server::new();
+        let guard = hold(&connect(&server.url()).await.mutex("back-door")).await;
+        Self::with(builder(&server.url()), BackDoor::Guard(guard))
+    }
+
+    fn with(builder: ClientBuilder, back_door: BackDoor) -> Self {
         Self {
             builder: builder.prefix(PREFIX),
-            connections: join_all(servers.iter().map(connect)).await,
+            back_door,
             kinds: &Kind::ALL,
             is_quorum: false,
             short_ttl: SHORT_TTL,
@@ -125,31 +142,51 @@ impl Site {
 
     /// Deletes the lock's key wherever it is.
     pub async fn revoke(&self, name: &str) {
-        self.ask::<()>(&["DEL", &format!("{PREFIX}{name}")]).await;
+        let key = format!("{PREFIX}{name}");
+        match &self.back_door {
+            BackDoor::Connections(all) => _ = ask::<()>(all, &["DEL", &key]).await,
+            BackDoor::Guard(guard) => {
+                let delete = guard.guarded().command("DEL", key, [""; 0]);
+                delete.run().await.unwrap();
+            }
+        }
     }
 
     async fn keys(&self, text: &str) -> Vec<String> {
-        let keys = self
-            .ask::<Vec<String>>(&["KEYS", &format!("*{text}*")])
-            .await;
-        keys.concat()
+        match &self.back_door {
+            BackDoor::Connections(all) => {
+                let keys = ask::<Vec<String>>(all, &["KEYS", &format!("*{text}*")]).await;
+                keys.concat()
+            }
+            BackDoor::Guard(guard) => {
+                let pattern = format!("{PREFIX}*{text}*");
+                let scan = guard.guarded().command("SCAN", "0", ["MATCH", &pattern]);
+                let mut cursor_and_keys = strings(scan.run().await.unwrap());
+                cursor_and_keys.split_off(1)
+            }
+        }
     }
+}
 
-    /// The replies of the servers that the command is meant for.
-    async fn ask<T: FromRedisValue>(&self, command: &[&str]) -> Vec<T> {
-        let mut request = redis::cmd(command[0]);
-        request.arg(&command[1..]);
-        let mut connections = self.connections.clone();
-        let replies = join_all(
-            connections
-                .iter_mut()
-                .map(|server| request.query_async(server)),
-        );
-        (replies.await.into_iter())
-            .filter_map(|reply| match reply {
-                Err(error) if matches!(error.code(), Some("MOVED" | "READONLY")) => None,
-                reply => Some(reply.expect(command[0])),
-            })
-            .collect()
-    }
+fn strings(replies: Vec<Reply>) -> Vec<String> {
+    let of_one = |reply| match reply {
+        Reply::Bytes(bytes) => vec![String::from_utf8(bytes).unwrap()],
+        Reply::Array(replies) => strings(replies),
+        other => panic!("{other:?} is no string"),
+    };
+    replies.into_iter().flat_map(of_one).collect()
+}
+
+/// The replies of the servers that the command is meant for.
+async fn ask<T: FromRedisValue>(servers: &[MultiplexedConnection], command: &[&str]) -> Vec<T> {
+    let mut request = redis::cmd(command[0]);
+    request.arg(&command[1..]);
+    let mut servers = servers.to_vec();
+    let replies = join_all(servers.iter_mut().map(|server| request.query_async(server)));
+    (replies.await.into_iter())
+        .filter_map(|reply| match reply {
+            Err(error) if matches!(error.code(), Some("MOVED" | "READONLY")) => None,
+            reply => Some(reply.expect(command[0])),
+        })
+        .collect()
 }

@@ -54,7 +54,7 @@ pub async fn stays_pending(what: &str, time: Duration, future: impl Future) {
 
 /// The future's output, and how long it took.
 pub async fn timed<F: Future>(future: F) -> (F::Output, Duration) {
-    let start = Instant::now();
+    let start = tokio::time::Instant::now();
     (promptly("a timed call", future).await, start.elapsed())
 }
 
