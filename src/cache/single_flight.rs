@@ -26,6 +26,16 @@ struct FlightState<R> {
     has_leader: bool,
 }
 
+impl<R> Default for FlightState<R> {
+    fn default() -> Self {
+        Self {
+            result: None,
+            current_at: Time::NEVER,
+            has_leader: true,
+        }
+    }
+}
+
 /// The attempts under way, by key. One that nobody follows has no channel yet.
 pub(super) struct SingleFlight<R>(Mutex<HashMap<Arc<str>, Option<FlightChannel<R>>>>);
 
@@ -111,13 +121,7 @@ pub(super) struct FlightFollower<R>(FlightChannel<R>);
 
 impl<R> FlightFollower<R> {
     fn of(channel: &mut Option<FlightChannel<R>>) -> Self {
-        let blank = FlightState {
-            result: None,
-            current_at: Time::NEVER,
-            has_leader: true,
-        };
-        let channel = channel.get_or_insert_with(|| Arc::new(Watched::new(blank)));
-        Self(channel.clone())
+        Self(channel.get_or_insert_default().clone())
     }
 
     /// The leader's result, if it is good for a caller that `began` then.

@@ -22,7 +22,7 @@ const RESTART_TAKES: Duration = Duration::from_secs(10);
 pub(super) type Outgoing = UnboundedSender<(Instant, Vec<u8>)>;
 
 #[derive(Default)]
-pub(super) struct Host(Mutex<HostState>);
+pub(super) struct StoreHost(Mutex<HostState>);
 
 #[derive(Default)]
 struct HostState {
@@ -36,7 +36,7 @@ struct HostState {
     clients: u64,
 }
 
-impl Host {
+impl StoreHost {
     /// A number that no other client of this store has.
     pub(super) fn number_client(&self) -> u64 {
         let mut state = self.state();
@@ -93,8 +93,8 @@ fn epoch() -> Duration {
     real.unwrap_or(PAUSED_EPOCH)
 }
 
-impl fmt::Debug for Host {
+impl fmt::Debug for StoreHost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Host").finish_non_exhaustive()
+        f.debug_struct("StoreHost").finish_non_exhaustive()
     }
 }

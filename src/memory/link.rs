@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::io::DuplexStream;
 
-use super::host::Host;
+use super::host::StoreHost;
 use super::session::{Faults, Session};
 use crate::error::Error;
 use crate::runtime::Watched;
@@ -25,7 +25,7 @@ pub struct Link(Arc<Route>);
 #[derive(Debug)]
 pub(crate) struct Route {
     number: u64,
-    host: Arc<Host>,
+    host: Arc<StoreHost>,
     faults: Arc<Watched<Faults>>,
 }
 
@@ -35,7 +35,7 @@ fn routes() -> MutexGuard<'static, BTreeMap<u64, Weak<Route>>> {
 }
 
 impl Link {
-    pub(super) fn to(host: Arc<Host>) -> Self {
+    pub(super) fn to(host: Arc<StoreHost>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let route = Arc::new(Route {
             number: NEXT.fetch_add(1, Relaxed),
@@ -46,7 +46,7 @@ impl Link {
         Self(route)
     }
 
-    pub(super) fn host(&self) -> &Arc<Host> {
+    pub(super) fn host(&self) -> &Arc<StoreHost> {
         &self.0.host
     }
 

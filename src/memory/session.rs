@@ -10,7 +10,7 @@ use tokio::io::{BufReader, DuplexStream};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::host::Host;
+use super::host::StoreHost;
 use super::store::SessionId;
 use crate::runtime::Watched;
 
@@ -26,7 +26,7 @@ pub(super) struct Faults {
 }
 
 pub(super) struct Session {
-    host: Arc<Host>,
+    host: Arc<StoreHost>,
     id: SessionId,
     faults: Arc<Watched<Faults>>,
     /// A connection delivers nothing after a gap.
@@ -36,7 +36,7 @@ pub(super) struct Session {
 impl Session {
     /// The connection counts as open from this call, and not from the first poll.
     pub(super) fn serve(
-        host: Arc<Host>,
+        host: Arc<StoreHost>,
         faults: Arc<Watched<Faults>>,
         socket: DuplexStream,
     ) -> impl Future<Output = ()> {

@@ -12,11 +12,6 @@ pub(crate) struct Watched<T> {
 }
 
 impl<T> Watched<T> {
-    pub(crate) fn new(value: T) -> Self {
-        let (value, changed) = (Mutex::new(value), Notify::new());
-        Self { value, changed }
-    }
-
     pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
         look(&self.lock())
     }
