@@ -3,9 +3,6 @@
 use sqlx::{AssertSqlSafe, MySql, MySqlConnection, PgConnection, Postgres, Row};
 
 pub trait Driver: leasehold::sql::Database {
-    /// The word that calls one of the fence's functions.
-    const CALL: &str;
-
     /// Sends `sql` as it is, and gives the first value of the result.
     async fn ask(connection: &mut Self::Connection, sql: &str) -> sqlx::Result<Option<String>>;
 
@@ -21,8 +18,6 @@ pub trait Driver: leasehold::sql::Database {
 }
 
 impl Driver for Postgres {
-    const CALL: &str = "SELECT";
-
     async fn ask(connection: &mut PgConnection, sql: &str) -> sqlx::Result<Option<String>> {
         let statement = sqlx::raw_sql(AssertSqlSafe(sql));
         let rows = statement.fetch_all(connection).await?;
@@ -50,8 +45,6 @@ impl Driver for Postgres {
 }
 
 impl Driver for MySql {
-    const CALL: &str = "CALL";
-
     async fn ask(connection: &mut MySqlConnection, sql: &str) -> sqlx::Result<Option<String>> {
         let statement = sqlx::raw_sql(AssertSqlSafe(sql));
         let rows = statement.fetch_all(connection).await?;

@@ -26,7 +26,7 @@ impl<DB: Driver> Fencing<DB> {
             return Ok((Self::Careful(fence), checkpoint));
         }
         let arguments = format!("'{}', {}", lease.name(), lease.fencing_token());
-        let raise = format!("{} leasehold_raise({arguments})", DB::CALL);
+        let raise = call::<DB>("raise", &arguments);
         let checkpoint = DB::ask(&mut *pool.acquire().await?, &raise).await?;
         let pool = pool.clone();
         Ok((Self::Careless { pool, arguments }, checkpoint))
@@ -37,7 +37,7 @@ impl<DB: Driver> Fencing<DB> {
             Self::Careful(fence) => Ok(fence.begin().await?),
             Self::Careless { pool, arguments } => {
                 let mut transaction = pool.begin().await?;
-                let check = format!("{} leasehold_check({arguments})", DB::CALL);
+                let check = call::<DB>("check", arguments);
                 DB::ask(&mut transaction, &check).await?;
                 Ok(transaction)
             }
@@ -48,10 +48,17 @@ impl<DB: Driver> Fencing<DB> {
         match self {
             Self::Careful(fence) => fence.save(transaction, offset.to_string()).await?,
             Self::Careless { arguments, .. } => {
-                let save = format!("{} leasehold_save({arguments}, '{offset}')", DB::CALL);
+                let save = call::<DB>("save", &format!("{arguments}, '{offset}'"));
                 DB::ask(transaction, &save).await?;
             }
         }
         Ok(())
+    }
+}
+
+fn call<DB: Driver>(function: &str, arguments: &str) -> String {
+    match DB::URL_SCHEMES.contains(&"postgres") {
+        true => format!("SELECT leasehold_{function}({arguments})"),
+        false => format!("CALL leasehold_{function}({arguments})"),
     }
 }
