@@ -4,6 +4,7 @@
 mod databases;
 #[path = "../../tests/sql_chaos/driver.rs"]
 mod driver;
+mod guarded;
 mod load;
 mod report;
 mod table;
@@ -25,7 +26,7 @@ const REDO_LOG: &str = "--loose-innodb-log-file-size=96M";
 #[derive(Parser)]
 struct Flags {
     /// The rows to run
-    #[arg(long, value_delimiter = ',', default_value = "load,takeover")]
+    #[arg(long, value_delimiter = ',', default_value = "guarded,load,takeover")]
     rows: Vec<Row>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
@@ -34,6 +35,7 @@ struct Flags {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Row {
+    Guarded,
     Load,
     Takeover,
 }
@@ -54,6 +56,14 @@ async fn main() -> Result<()> {
     report::head(&postgres, &mariadb)?;
     for row in flags.rows {
         match row {
+            Row::Guarded => {
+                let times = guarded::measure(&client).await?;
+                report::ratio(
+                    "Guarded INCRBY, against try_lock",
+                    &times,
+                    Some(guarded::TARGET),
+                );
+            }
             Row::Load => {
                 let row = |database, table: Table| {
                     format!(
