@@ -9,6 +9,7 @@ mod grant;
 mod input;
 mod once;
 mod relay;
+mod review;
 
 use leasehold::{Error, LockGuard, Reply};
 
