@@ -137,7 +137,7 @@ impl Error {
 
     pub(crate) fn outcome_unknown(why: &str) -> Self {
         let cause = format!("the outcome of the guarded commands is unknown: {why}");
-        let remedy = "take the lock anew, and read the data before repeating them";
+        let remedy = "get a new grant of the lock, and read the data before repeating them";
         Self::new(ErrorKind::OutcomeUnknown, cause, remedy)
     }
 

@@ -35,9 +35,10 @@ use crate::reply::Reply;
 ///
 /// # Limits
 ///
-/// One call has at most 1,000 commands, with 7,000 arguments and 4 MiB in all. The server does
-/// nothing else while they run, so a slow one delays every lock on it. An integer beyond
-/// ±2<sup>53</sup> is exact only as the reply of `INCR`, `INCRBY`, `DECR`, `DECRBY` or `HINCRBY`.
+/// One call has at most 1,000 commands, with 7,000 arguments and 4 MiB in all. Once its replies are
+/// over 4 MiB, the next command fails. The server does nothing else while they run, so a slow one
+/// delays every lock on it. An integer beyond ±2<sup>53</sup> is right only as the reply of `INCR`,
+/// `INCRBY`, `DECR`, `DECRBY` or `HINCRBY`, and only if the user may run `GET` or `HGET`.
 #[derive(Clone)]
 #[must_use = "commands do nothing until they are run"]
 pub struct Guarded {

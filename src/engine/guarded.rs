@@ -4,7 +4,8 @@
 //! 2. A try whose outcome is unknown is *resolved*: the server gives its receipt, or else voids it.
 //!    That is safe to repeat. Only then can another try follow, so at most one ever runs.
 //! 3. A receipt is kept for longer than the call may take. A missing one thus means "did not run",
-//!    unless this process has been paused for so long that it may have expired.
+//!    unless this process has been paused for so long that it may have expired, or the server evicts.
+//! 4. Large replies are removed from their receipt once they have arrived.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,10 @@ use crate::time::Time;
 const MARGIN: Duration = Duration::from_secs(2);
 /// Bounds the receipts' memory, whatever the request timeout is.
 const MAX_KEEP: Duration = Duration::from_secs(120);
+/// Replies of up to this size are not worth a request to free them.
+const SMALL_BYTES: usize = 1 << 10;
+/// Each void try leaves a key. A request that is lost this often is what breaks the connection.
+const MAX_VOID_TRIES: u32 = 5;
 
 type Replies = Result<Vec<Reply>, Error>;
 
@@ -35,6 +40,8 @@ pub(super) struct GuardedCall {
     /// When the current try went out, unless it is known not to have run.
     in_doubt_since: Option<Time>,
     is_resolving: bool,
+    void_tries: u32,
+    has_large_receipt: bool,
     last_error: Option<Error>,
     /// The current try has run on the primary, and this is why that does not count yet.
     shortfall: Option<Error>,
@@ -55,6 +62,8 @@ impl GuardedCall {
             started,
             in_doubt_since: None,
             is_resolving: false,
+            void_tries: 0,
+            has_large_receipt: false,
             last_error: None,
             shortfall: None,
             to_tell: None,
@@ -69,20 +78,40 @@ impl GuardedCall {
         cx: &mut Context<'_>,
     ) -> Option<Time> {
         let give_up = self.started + cx.request_timeout();
+        if self.answer_to.is_none() {
+            return self.forget(request, cx);
+        }
         let answer = match input {
             Some(Input::Outcome(outcome)) => self.on_outcome(outcome, request, cx.now),
             _ => None,
         };
-        let answer = answer.or_else(|| match cx.now >= give_up {
-            true => Some(Err(self.give_up(request, cx))),
-            false if cx.now >= request.next() => self.send(request, cx).err().map(Err),
-            false => None,
-        });
+        let answer =
+            answer.or_else(
+                || match cx.now >= give_up || self.void_tries == MAX_VOID_TRIES {
+                    true => Some(Err(self.give_up(request, cx))),
+                    false if cx.now >= request.next() => self.send(request, cx).err().map(Err),
+                    false => None,
+                },
+            );
         let Some(answer) = answer else {
             return Some(give_up.min(request.next()));
         };
         let _ = self.answer_to.take()?.send(answer);
-        None
+        self.has_large_receipt.then_some(())?;
+        let forget = Op::GuardedForget(self.lease.key.clone(), self.current.clone());
+        request.send(cx, cx.now, forget);
+        self.started = cx.now;
+        Some(cx.now + cx.request_timeout())
+    }
+
+    /// Waits for the one request that frees the receipt. If that fails, the receipt expires.
+    fn forget(&self, request: &mut PendingRequest, cx: &mut Context<'_>) -> Option<Time> {
+        let give_up = self.started + cx.request_timeout();
+        if cx.now >= give_up || cx.client.is_closing() {
+            request.withdraw(cx);
+            return None;
+        }
+        request.is_out().then_some(give_up)
     }
 
     fn send(&mut self, request: &mut PendingRequest, cx: &mut Context<'_>) -> Result<(), Error> {
@@ -125,6 +154,7 @@ impl GuardedCall {
                 return None;
             }
         };
+        self.has_large_receipt = receipt.size() > SMALL_BYTES;
         Some(match receipt {
             Receipt::Ran(replies, None) => Ok(replies),
             Receipt::Ran(replies, Some(complaint)) => {
@@ -132,6 +162,9 @@ impl GuardedCall {
             }
             Receipt::RanUnrecorded => Err(Error::outcome_unknown(
                 "the commands were run, but their replies were lost, and were too large to keep",
+            )),
+            Receipt::MaybeEvicted => Err(Error::outcome_unknown(
+                "no reply came, and the server evicts keys, so it may have dropped their receipt",
             )),
             Receipt::Refused => {
                 let lose = |it: &mut Deadline| it.lose_at_once(now, LossReason::Vanished);
@@ -144,7 +177,7 @@ impl GuardedCall {
             Receipt::Void => {
                 let sent = self.in_doubt_since.take()?;
                 if now < expiry(sent, self.current.keep) {
-                    self.shortfall = None;
+                    (self.shortfall, self.void_tries) = (None, self.void_tries + 1);
                     request.schedule(now);
                     return None;
                 }

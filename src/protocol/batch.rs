@@ -127,6 +127,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 it.commands.encode_arguments(out.arg(ms(it.keep)));
             }
             Op::GuardedResolve(key, it) => _ = out.arg((1, receipt_of(key, it), ms(it.keep))),
+            Op::GuardedForget(key, it) => _ = out.arg((1, receipt_of(key, it))),
         }
         command
     }
@@ -182,7 +183,7 @@ fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerTex
             id = grant.claim;
             (&grant.lock, None, Some(grant.token))
         }
-        Op::GuardedResolve(..) => return None,
+        Op::GuardedResolve(..) | Op::GuardedForget(..) => return None,
         Op::Ping | Op::Status(_) | Op::Break(..) | Op::CacheGet(_) => return None,
         Op::CacheGetFresh(_) | Op::CachePut(..) | Op::CacheEvict(..) => return None,
     };
@@ -215,6 +216,7 @@ fn decode(op: &Op, value: &Value) -> Result<Response, RequestError> {
             found(value)
         }
         Op::Break(..) | Op::CacheStore(..) | Op::CachePut(..) | Op::CacheEvict(..) => found(value),
+        Op::GuardedForget(..) => found(value),
         Op::GuardedRun(..) | Op::GuardedResolve(..) => {
             Receipt::read(value).map(|receipt| Response::Guarded(Box::new(receipt)))
         }

@@ -10,11 +10,11 @@ use super::keys::{FORMAT, Key};
 const PRESENT: &[u8] = b"v:";
 const ABSENT: &[u8] = b"n:";
 
-/// A hash of a cache's name. Its entries tend to be of one size.
+/// Stands for replies that tend to be of one size: a cache's entries, or those of like commands.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct CacheId(u16);
+pub(crate) struct SizeClass(pub(super) u16);
 
-impl CacheId {
+impl SizeClass {
     /// An entry's key has the length of the cache's name just before that name.
     pub(super) fn of(entry: &Key) -> Self {
         let (text, name) = (entry.text().as_bytes(), entry.name().as_bytes());

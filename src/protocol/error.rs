@@ -73,6 +73,7 @@ const KNOWN: &[(&str, ErrorKind, Option<Recovery>, &str)] = &[
     ("cluster support disabled", ErrorKind::InvalidInput, None, "the server is not part of a cluster: use a redis:// URL"),
     ("No such master", ErrorKind::InvalidInput, None, "end the URL with the name that the sentinels monitor"),
     ("OOM ", ErrorKind::Refused, None, "free memory on the server, or raise its maxmemory"),
+    ("MISCONF ", ErrorKind::Refused, None, "mend what keeps the server from saving: its log says what"),
     // The `redis` crate drops the code of an error that answers its `SELECT`.
     ("Authentication required", ErrorKind::PermissionDenied, None, LOG_IN),
     ("is busy running", ErrorKind::Unavailable, Some(Recovery::Rediscover), RETRY),

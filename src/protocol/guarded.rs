@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use redis::{Cmd, RedisWrite, Value};
 
+use super::cache::SizeClass;
 use super::error::RequestError;
 use super::keys::{Id, Key, slot_of};
 use super::kind::Lock;
@@ -15,6 +16,8 @@ const MAX_COMMANDS: usize = 1000;
 /// Lua cannot pass many more to one command.
 const MAX_ARGUMENTS: usize = 7000;
 const MAX_BYTES: usize = 4 << 20;
+/// They take no key, and would remove the lock or lose the receipt.
+const OF_DATABASES: [&str; 4] = ["FLUSHALL", "FLUSHDB", "SELECT", "SWAPDB"];
 
 #[derive(Clone, Debug)]
 struct UserCommand {
@@ -50,12 +53,15 @@ pub(crate) struct GuardedTry {
 /// What became of a try.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Receipt {
-    /// The replies of the commands that succeeded, and the complaint of the one that did not.
+    /// The replies of the commands that succeeded, and the complaint of the one that did not. That is
+    /// empty if the replies had become too large to go on.
     Ran(Vec<Reply>, Option<String>),
     /// It ran, but its replies were too large to keep.
     RanUnrecorded,
     /// It did not run, and now never will.
     Void,
+    /// It will not run from now on. If it has, the server has evicted its receipt.
+    MaybeEvicted,
     /// It did not run, because the grant is gone.
     Refused,
 }
@@ -87,6 +93,13 @@ impl GuardedCommands {
         self.bytes + 8 * self.arguments + 24 * self.len()
     }
 
+    /// The same for all calls of the same commands, whatever their keys.
+    pub(super) fn size_class(&self) -> SizeClass {
+        let mut sum = crc16::State::<crc16::XMODEM>::new();
+        self.commands.iter().for_each(|it| sum.update(&it.name));
+        SizeClass(sum.get())
+    }
+
     pub(crate) fn check(&self, lock: &Key) -> Result<(), Error> {
         for (is_over, limit) in [
             (self.len() > MAX_COMMANDS, "1,000 commands"),
@@ -97,6 +110,13 @@ impl GuardedCommands {
                 let cause = format!("the guarded commands are over the limit of {limit}");
                 return Err(Error::invalid(cause, "split them over several calls"));
             }
+        }
+        let is_used = |name: &&str| {
+            (self.commands.iter()).any(|it| it.name.eq_ignore_ascii_case(name.as_bytes()))
+        };
+        if let Some(name) = OF_DATABASES.into_iter().find(is_used) {
+            let remedy = "use commands that take a key first";
+            return Err(Error::invalid(format!("{name} cannot be guarded"), remedy));
         }
         match self.keys().find(|key| lock.is_own_or_reserved(key)) {
             None => Ok(()),
@@ -127,11 +147,15 @@ impl GuardedCommands {
             _ => format!("the {index} before it ran, and stand"),
         };
         let said = RequestError::from_text(complaint).error;
+        let said = match complaint {
+            "" => "it was not run, since the replies so far are over the limit of 4 MiB",
+            _ => said.cause_text(),
+        };
         let cause = format!(
             "guarded command {} of {count}, {}, failed ({earlier}): {}",
             index + 1,
             name.unwrap_or_default(),
-            said.cause_text()
+            said
         );
         let remedy = "mend that command, and do not repeat the earlier ones";
         Error::new(ErrorKind::CommandFailed, cause, remedy).after(replies)
@@ -167,14 +191,33 @@ impl Receipt {
             }
             (b"ran", []) => Self::RanUnrecorded,
             (b"void", []) => Self::Void,
+            (b"evicts", []) => Self::MaybeEvicted,
             (b"refused", []) => Self::Refused,
             _ => return None,
         })
     }
 
-    pub(super) fn has_run(&self) -> bool {
-        matches!(self, Self::Ran(..) | Self::RanUnrecorded)
+    /// A failed command is the more urgent news, so it is told whatever the replicas have.
+    pub(super) fn has_succeeded(&self) -> bool {
+        matches!(self, Self::Ran(_, None) | Self::RanUnrecorded)
     }
+
+    /// About how many bytes its replies have.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Ran(replies, _) => size_of_all(replies),
+            _ => 0,
+        }
+    }
+}
+
+fn size_of_all(replies: &[Reply]) -> usize {
+    let size = |reply: &Reply| match reply {
+        Reply::Nil | Reply::Integer(_) => 8,
+        Reply::Bytes(bytes) => 8 + bytes.len(),
+        Reply::Array(items) => 8 + size_of_all(items),
+    };
+    replies.iter().map(size).sum()
 }
 
 /// A counter that Lua would have rounded comes as a status: a colon and its digits.

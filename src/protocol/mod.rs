@@ -21,7 +21,7 @@ mod status;
 pub(crate) mod tests;
 
 pub(crate) use batch::Batch;
-pub(crate) use cache::CacheId;
+pub(crate) use cache::SizeClass;
 #[cfg(feature = "cache")]
 pub(crate) use cache::{CacheEntry, NewEntry};
 pub(crate) use error::{Recovery, Redirect, RequestError};

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::cache::{CacheEntry, CacheId, NewEntry};
+use super::cache::{CacheEntry, NewEntry, SizeClass};
 use super::guarded::{GuardedTry, HeldGrant, Receipt};
 use super::keys::Key;
 use super::kind::{self, ClaimKind, Lock};
@@ -35,6 +35,8 @@ pub(crate) enum Op {
     GuardedRun(Box<HeldGrant>, GuardedTry),
     /// Gives the receipt of a try under the lock with this key, or else voids the try.
     GuardedResolve(Key, GuardedTry),
+    /// Frees the replies in a receipt, which have arrived.
+    GuardedForget(Key, GuardedTry),
 }
 
 /// One request in a claim's life.
@@ -79,10 +81,10 @@ pub(crate) enum Traffic {
 /// About how many bytes a request puts on the network.
 #[derive(Clone, Copy)]
 pub(crate) struct Payload {
-    /// Those of the request, and of a reply that has no cache entry.
+    /// Those of the request, and of a reply that has no data.
     pub(crate) bytes: usize,
-    /// The cache of which the reply may have an entry.
-    pub(crate) reads: Option<CacheId>,
+    /// Set if the reply may have data: a cache's entry, or the replies of guarded commands.
+    pub(crate) reads: Option<SizeClass>,
 }
 
 /// Which requests of a connection go out first: those that a lease depends on, then releases and
@@ -207,6 +209,10 @@ impl Op {
                 script: Some(script!("guarded_resolve")), batch: None,
                 traffic: Bulk, priority: Medium, replay: Idempotent, waits_for_replicas: true, called: "a guarded command",
             },
+            Self::GuardedForget(..) => Properties {
+                script: Some(script!("guarded_forget")), batch: None,
+                traffic: Bulk, priority: Medium, replay: Idempotent, waits_for_replicas: false, called: "a guarded command",
+            },
         }
     }
 
@@ -221,7 +227,7 @@ impl Op {
             Self::CacheGet(key) | Self::CacheGetFresh(key) => Some(key),
             Self::CachePut(key, _) | Self::CacheEvict(key, _) => Some(key),
             Self::GuardedRun(grant, _) => Some(&grant.lock.key),
-            Self::GuardedResolve(key, _) => Some(key),
+            Self::GuardedResolve(key, _) | Self::GuardedForget(key, _) => Some(key),
         }
     }
 
@@ -231,24 +237,27 @@ impl Op {
         const OF_STATUS: usize = 16 << 10;
 
         let key = self.key().map_or(0, |key| key.text().len());
+        let class_of = |it: &GuardedTry| Some(it.commands.size_class());
         let (bytes, reads) = match self {
             Self::Claim(lock, ClaimOp::Acquire { .. }) if lock.kind == ClaimKind::Load => {
-                (3 * key + OF_CLAIM, Some(&lock.key))
+                (3 * key + OF_CLAIM, Some(SizeClass::of(&lock.key)))
             }
             Self::Ping | Self::Claim(..) | Self::Quorum(..) | Self::Break(..) => {
                 (2 * key + OF_CLAIM, None)
             }
             Self::Status(_) => (OF_STATUS, None),
-            Self::CacheGet(entry) | Self::CacheGetFresh(entry) => (key + 16, Some(entry)),
+            Self::CacheGet(entry) | Self::CacheGetFresh(entry) => {
+                (key + 16, Some(SizeClass::of(entry)))
+            }
             Self::CacheStore(.., entry) | Self::CachePut(_, entry) => {
                 let value = entry.value.as_ref().map_or(0, |value| value.len());
                 (4 * key + OF_CLAIM + value, None)
             }
             Self::CacheEvict(_, entry) => (key + entry.text().len(), None),
-            Self::GuardedRun(_, it) => (key + 2 * OF_CLAIM + it.commands.size(), None),
-            Self::GuardedResolve(..) => (OF_CLAIM, None),
+            Self::GuardedRun(_, it) => (key + 2 * OF_CLAIM + it.commands.size(), class_of(it)),
+            Self::GuardedResolve(_, it) => (OF_CLAIM, class_of(it)),
+            Self::GuardedForget(..) => (OF_CLAIM, None),
         };
-        let reads = reads.map(CacheId::of);
         Payload { bytes, reads }
     }
 
@@ -281,19 +290,20 @@ pub(crate) enum Response {
 }
 
 impl Response {
-    /// The size of the cache entry that it has, which is 0 for a miss.
-    pub(crate) fn entry_bytes(&self) -> Option<usize> {
-        let Self::Entry(entry) = self else {
-            return None;
-        };
-        Some(entry.as_ref().map_or(0, |entry| entry.text().len()))
+    /// The size of the cache's entry or of the user's replies in it, which is 0 for a miss.
+    pub(crate) fn data_bytes(&self) -> Option<usize> {
+        match self {
+            Self::Entry(entry) => Some(entry.as_ref().map_or(0, |entry| entry.text().len())),
+            Self::Guarded(receipt) => Some(receipt.size()),
+            _ => None,
+        }
     }
 
     /// Whether it says that the claim has its grant, or has used it.
     pub(crate) fn confirms_grant(&self) -> bool {
         match self {
             Self::Granted { .. } | Self::Found(true) => true,
-            Self::Guarded(receipt) => receipt.has_run(),
+            Self::Guarded(receipt) => receipt.has_succeeded(),
             Self::Pong | Self::Busy | Self::Queued(_) | Self::Found(false) => false,
             Self::Undecided | Self::Status(_) | Self::Entry(_) | Self::Vote(..) => false,
         }

@@ -124,3 +124,42 @@ async fn the_documented_rule_needs_only_the_rights_of_the_commands_themselves() 
     let error = assert_fails(other_command.run().await, ErrorKind::CommandFailed);
     assert_eq!(error.earlier_replies().unwrap(), [Integer(3)]);
 }
+
+#[tokio::test]
+async fn too_few_replicas_do_not_hide_that_a_command_failed() {
+    let redis = Redis::start_with(&["--repl-diskless-sync-delay", "0"]);
+    let port = redis.addr().port().to_string();
+    let replica = Redis::start_with(&["--replicaof", "127.0.0.1", &port]);
+    let client = builder(&redis.url()).min_replicas(1);
+    let client = client.request_timeout(secs(3)).connect().await.unwrap();
+    eventually("the replica", || {
+        redis.run(&["SET", "text", "not a number"]);
+        redis.query::<u32>(&["WAIT", "1", "100"]) == 1
+    })
+    .await;
+    let guard = hold(&client.mutex("job")).await;
+    replica.freeze().unwrap();
+
+    let commands = guard.guarded().command("INCR", "text", NO_ARGUMENTS);
+    let commands = commands.command("SET", "done", ["yes"]);
+    let error = commands.run().await.unwrap_err();
+
+    assert!(!redis.exists("done"));
+    assert!(error.earlier_replies().is_some(), "{error}");
+}
+
+#[tokio::test]
+async fn hincrby_is_exact_under_the_documented_rule() {
+    let redis = Redis::start();
+    redis.run(&acl_rule("app", &["guarded commands"]));
+    redis.run(&["ACL", "SETUSER", "app", "+hincrby"]);
+    let client = builder(&format!("redis://app:secret@{}", redis.addr())).prefix("shop:");
+    let guard = hold(&client.connect().await.unwrap().mutex("job")).await;
+
+    let commands = (guard.guarded())
+        .command("HINCRBY", "shop:ids", ["a", "9007199254740993"])
+        .command("HINCRBY", "shop:ids", ["b", "9223372036854775807"]);
+
+    let exact = [Integer(9_007_199_254_740_993), Integer(i64::MAX)];
+    assert_eq!(commands.run().await.unwrap(), exact);
+}

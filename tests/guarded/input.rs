@@ -44,3 +44,15 @@ async fn the_locks_own_key_and_the_helper_keys_are_refused() {
     count(&guard, "shop:stock:7").await.unwrap();
     guard.release().await.unwrap();
 }
+
+#[tokio::test]
+async fn commands_on_whole_databases_are_refused() {
+    let redis = Redis::start();
+    let guard = hold(&redis.client().await.mutex("job")).await;
+
+    for (name, argument) in [("select", "1"), ("FLUSHALL", "SYNC")] {
+        let command = guard.guarded().command(name, argument, NO_ARGUMENTS);
+        assert_fails(command.run().await, ErrorKind::InvalidInput);
+    }
+    guard.release().await.unwrap();
+}

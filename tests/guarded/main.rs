@@ -7,9 +7,9 @@ mod commands;
 mod deployments;
 mod grant;
 mod input;
+mod load;
 mod once;
 mod relay;
-mod review;
 
 use leasehold::{Error, LockGuard, Reply};
 

@@ -180,3 +180,80 @@ async fn a_call_that_is_dropped_runs_at_most_once() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_receipt_that_is_evicted_does_not_make_the_commands_run_twice() {
+    let redis = Redis::start();
+    let (link, client) = redis.proxied_client().await;
+    let guard = hold(&client.mutex("job")).await;
+    guard.guarded().run().await.unwrap();
+    // Other data with a TTL, which ends after the receipt's and before the lock's.
+    for index in 0..40 {
+        let key = format!("cached:{index}");
+        redis.run(&["SETRANGE", &key, "500000", "x"]);
+        redis.run(&["EXPIRE", &key, "60"]);
+    }
+    let most = redis.stat("used_memory") + 1_000_000;
+    redis.configure("maxmemory-policy", "volatile-ttl");
+    redis.configure("maxmemory-samples", "64");
+    redis.configure("maxmemory", &most.to_string());
+    link.drop_next_reply();
+
+    let commands = guard.guarded().command("INCR", "n", NO_ARGUMENTS);
+    let commands = commands.command("SETRANGE", "report", ["2000000", "x"]);
+    let outcome = commands.run().await;
+
+    assert!(guard.is_held() && redis.exists("job"));
+    assert_eq!(redis.get("n").unwrap(), "1", "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_receipt_that_is_evicted_with_the_lock_is_not_reported_as_nothing_ran() {
+    let redis = Redis::start();
+    let (link, client) = redis.proxied_client().await;
+    let guard = hold(&client.mutex("job")).await;
+    guard.guarded().run().await.unwrap();
+    redis.run(&["SETRANGE", "old", "5000000", "x"]);
+    let most = redis.stat("used_memory") + 1_000_000;
+    redis.configure("maxmemory-policy", "volatile-lru");
+    redis.configure("maxmemory", &most.to_string());
+    link.drop_next_reply();
+
+    let commands = guard.guarded().command("INCR", "n", NO_ARGUMENTS);
+    let commands = commands.command("SETRANGE", "report", ["2000000", "x"]);
+    let call = tokio::spawn(commands.run());
+    eventually("the eviction", || !redis.exists("job")).await;
+    redis.configure("maxmemory", "0");
+
+    assert_eq!(redis.get("n").unwrap(), "1");
+    assert_fails(call.await.unwrap(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_save_is_known_to_have_run_nothing() {
+    let redis = Redis::start();
+    let client = connect_impatient(&redis.url(), secs(2)).await;
+    let guard = hold(&client.mutex("job")).await;
+    guard.guarded().run().await.unwrap();
+    let setting = |name| redis.query::<(String, String)>(&["CONFIG", "GET", name]).1;
+    // A snapshot cannot replace a directory.
+    let snapshot = std::path::Path::new(&setting("dir")).join(setting("dbfilename"));
+    std::fs::create_dir(snapshot).unwrap();
+    redis.configure("save", "3600 1");
+    redis.run(&["BGSAVE"]);
+    eventually("MISCONF", || redis.try_query::<()>(&["DEL", "x"]).is_err()).await;
+
+    assert_fails(count(&guard, "n").await, ErrorKind::Refused);
+}
+
+#[tokio::test]
+async fn a_request_that_breaks_its_connection_is_given_up_after_a_few_tries() {
+    let redis = Redis::start_with(&["--proto-max-bulk-len", "1mb"]);
+    let guard = hold(&redis.client().await.mutex("job")).await;
+
+    let upload = guard.guarded().command("SET", "big", [vec![7; 2 << 20]]);
+
+    let error = upload.run().await.unwrap_err();
+    assert!(error.to_string().contains("did not run"), "{error}");
+    assert_eq!(redis.keys("*receipt*").len(), 5);
+}

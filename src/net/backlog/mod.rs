@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(super) use self::queue::STEP;
 use self::queue::{MAX_PER_WRITE, RequestQueue};
 pub(super) use self::queued::{Load, QueuedRequest, Requests};
-use self::sizes::EntrySizes;
+use self::sizes::ReplySizes;
 use crate::protocol::{Priority, RequestTag, Response, Traffic};
 use crate::time::Time;
 
@@ -35,7 +35,7 @@ pub(super) struct Backlog {
     traffic: Traffic,
     queues: [RequestQueue; 3],
     at_server: [Load; 3],
-    sizes: EntrySizes,
+    sizes: ReplySizes,
 }
 
 impl Backlog {
@@ -44,7 +44,7 @@ impl Backlog {
             traffic,
             queues: Default::default(),
             at_server: Default::default(),
-            sizes: EntrySizes::default(),
+            sizes: ReplySizes::default(),
         }
     }
 
@@ -183,17 +183,17 @@ impl Backlog {
         *at_server = *at_server - batch.iter().map(QueuedRequest::load).sum();
     }
 
-    /// Learns from a reply, and gives the size of its cache entry.
+    /// Learns from a reply, and gives the size of its data.
     pub(super) fn note_reply(&mut self, queued: &QueuedRequest, reply: &Response) -> usize {
-        let Some((cache, bytes)) = queued.payload.reads.zip(reply.entry_bytes()) else {
+        let Some((class, bytes)) = queued.payload.reads.zip(reply.data_bytes()) else {
             return 0;
         };
-        self.sizes.note(cache, bytes);
+        self.sizes.note(class, bytes);
         bytes
     }
 
     /// A connection may have been given up because its replies were far larger than expected.
     pub(super) fn forget_sizes(&mut self) {
-        self.sizes = EntrySizes::default();
+        self.sizes = ReplySizes::default();
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use super::heads::Heads;
 use super::queued::{Load, QueuedRequest, Requests};
-use super::sizes::EntrySizes;
+use super::sizes::ReplySizes;
 use crate::protocol::RequestTag;
 use crate::time::Time;
 
@@ -118,7 +118,7 @@ impl RequestQueue {
     }
 
     /// Takes one request, and more until they fill the `room` or a write.
-    pub(super) fn take(&mut self, room: usize, sizes: &EntrySizes, now: Time) -> Requests {
+    pub(super) fn take(&mut self, room: usize, sizes: &ReplySizes, now: Time) -> Requests {
         self.watch_for_flood(now);
         let mut taken = Load::default();
         let mut fits = |queued: &QueuedRequest| {

@@ -2,23 +2,23 @@
 
 use foldhash::HashMap;
 
-use crate::protocol::{CacheId, Payload};
+use crate::protocol::{Payload, SizeClass};
 
-/// Large, so that the first reads of a cache go one by one.
+/// Large, so that the first reads of a class go one by one.
 const UNKNOWN: usize = 1 << 20;
 
-/// A moving average for each cache.
+/// A moving average for each class.
 #[derive(Default)]
-pub(super) struct EntrySizes(HashMap<CacheId, usize>);
+pub(super) struct ReplySizes(HashMap<SizeClass, usize>);
 
-impl EntrySizes {
+impl ReplySizes {
     pub(super) fn expected(&self, payload: Payload) -> usize {
-        let of = |cache| self.0.get(&cache).copied().unwrap_or(UNKNOWN);
+        let of = |class| self.0.get(&class).copied().unwrap_or(UNKNOWN);
         payload.bytes + payload.reads.map_or(0, of)
     }
 
-    pub(super) fn note(&mut self, cache: CacheId, bytes: usize) {
-        let average = self.0.entry(cache).or_insert(bytes);
+    pub(super) fn note(&mut self, class: SizeClass, bytes: usize) {
+        let average = self.0.entry(class).or_insert(bytes);
         *average = (*average * 7 + bytes) / 8;
     }
 }
