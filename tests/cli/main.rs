@@ -17,4 +17,5 @@ mod process;
 mod psql;
 mod reports;
 mod run;
+mod sql;
 mod terminal;

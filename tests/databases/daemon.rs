@@ -14,8 +14,10 @@ use tokio::net::TcpSocket;
 
 /// The servers refuse to run as root, so root runs them as this user and group.
 const NOBODY: u32 = 65534;
-/// Runs its arguments until its input closes, which happens however the test process ends.
-const SUPERVISOR: &str = r#"signal=$1; shift; "$@" & read -r _; kill -s "$signal" $!; wait"#;
+/// Runs a server until its input closes, which happens however the test process ends. It removes
+/// the directory too, since a server that is kept in a `static` is never dropped.
+const SUPERVISOR: &str = r#"signal=$1 home=$2; shift 2
+    "$@" & read -r _; kill -s "$signal" $!; wait; rm -rf "$home""#;
 /// Several servers may be starting at once on a loaded machine.
 const START_LIMIT: Duration = Duration::from_secs(90);
 
@@ -63,6 +65,7 @@ impl Daemon {
         let log = File::create(self.home().join("log")).unwrap();
         let mut supervisor = self.command("sh");
         supervisor.args(["-c", SUPERVISOR, "sh", stop_signal]);
+        supervisor.arg(self.home());
         supervisor.arg(server.get_program()).args(server.get_args());
         supervisor.stdin(Stdio::piped()).stdout(Stdio::null());
         self.supervisor = Some(supervisor.stderr(log).spawn().unwrap());

@@ -13,7 +13,7 @@ impl PgBouncer {
         let mut daemon = Daemon::new();
         let (port, upstream) = (daemon.port, postgres.port());
         let settings = format!(
-            "[databases]\napp = host=127.0.0.1 port={upstream}\n\
+            "[databases]\n* = host=127.0.0.1 port={upstream}\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
              auth_type = trust\nauth_file = users\npool_mode = transaction\n\
              default_pool_size = {pool_size}\nignore_startup_parameters = extra_float_digits\n"
