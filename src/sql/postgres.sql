@@ -32,6 +32,10 @@ BEGIN
   THEN
     RETURN;
   END IF;
+  -- Another process has installed it all since this transaction's snapshot, which hides it above.
+  IF to_regclass(home || '.leasehold_fences') NOT IN (SELECT oid FROM pg_class) THEN
+    RETURN;
+  END IF;
 
   CREATE TABLE IF NOT EXISTS leasehold_fences (
     name text COLLATE "C" PRIMARY KEY,
@@ -54,21 +58,23 @@ BEGIN
   CREATE OR REPLACE FUNCTION leasehold_evict(class integer, key integer, token bigint)
   RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
   DECLARE
-    -- Keeps the locks that show a token apart from the application's own.
-    mask constant bigint := x'6c65617365686f6c'::bigint;
+    -- 'lhtokens' in ASCII. It keeps the locks that show a token away from the application's own.
+    mask constant bigint := x'6c68746f6b656e73'::bigint;
     own_timeout constant text := current_setting('lock_timeout');
     give_up constant timestamptz := clock_timestamp() + nullif(own_timeout, '0')::interval;
     picked text[];
     has_evicted boolean := false;
     victim integer;
   BEGIN
-    -- Until it commits, this is how other raises learn this one's token.
-    PERFORM pg_advisory_xact_lock_shared(token # mask);
+    -- Until it commits, this is how other raises learn this one's token. It is locked as one number
+    -- and as two halves, so that no lock of the application passes for a token.
+    PERFORM pg_advisory_xact_lock_shared(token # mask),
+      pg_advisory_xact_lock_shared(((token # mask) >> 32)::integer, (token # mask)::bit(32)::integer);
     IF pg_try_advisory_xact_lock(class, key) THEN
       RETURN;
     END IF;
     LOOP
-      -- pg_locks is read once, so that both parts see the same moment.
+      -- pg_locks is read once, so that all parts see the same moment.
       WITH locks AS MATERIALIZED (
         SELECT l.* FROM pg_locks l JOIN pg_database d ON d.oid = l.database
         WHERE d.datname = current_database() AND l.locktype = 'advisory' AND l.granted
@@ -79,8 +85,8 @@ BEGIN
         AND holder.pid <> pg_backend_pid()
         AND (holder.mode = 'ShareLock' OR token > (
           SELECT max((shown.classid::bigint << 32 | shown.objid::bigint) # mask)
-          FROM locks shown
-          WHERE (shown.pid, shown.objsubid, shown.mode) = (holder.pid, 1, 'ShareLock')
+          FROM locks shown JOIN locks halves USING (pid, classid, objid, mode)
+          WHERE (pid, mode, shown.objsubid, halves.objsubid) = (holder.pid, 'ShareLock', 1, 2)
         ));
       BEGIN
         PERFORM set_config('lock_timeout', '100ms', true);
