@@ -4,8 +4,8 @@
 -- 1. A checked transaction has a shared lock on its fence's row, so a raise cannot commit before
 --    that transaction ends. This alone makes the fence safe. The rest keeps a raise from waiting.
 -- 2. It then locks a row in leasehold_writers that names its connection. A raise finds it by that.
--- 3. A raise holds a user lock that is named after the token to be replaced. That turns new checks
---    away, and only its holder looks at the writers' rows.
+-- 3. A raise holds a user lock that is named after the token to be replaced, which turns new checks
+--    away. Other raises evict without it, since its holder may lack the right to.
 -- 4. leasehold_check and leasehold_save call no other procedure. That would stay locked until their
 --    transaction ends, and running this script again would wait for a frozen loader.
 --
@@ -30,12 +30,13 @@ CREATE TABLE IF NOT EXISTS leasehold_writers (
 
 -- Internal. Ends the connections that are in a transaction checked with this token, if it may.
 CREATE PROCEDURE IF NOT EXISTS leasehold_evict(
-  fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT
+  fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT, wait_seconds INT
 ) SQL SECURITY INVOKER
 BEGIN
   DECLARE fence LONGBLOB DEFAULT fence_name;
+  -- One looks at a time: looking locks a free row, which another would take for a writer's.
   DECLARE lock_name CHAR(64) CHARACTER SET ascii
-    DEFAULT SHA2(CONCAT_WS(':', 'leasehold', HEX(DATABASE()), HEX(fence), fence_token), 256);
+    DEFAULT SHA2(CONCAT_WS(':', 'leasehold_evict', HEX(DATABASE()), HEX(fence), fence_token), 256);
   DECLARE is_latest, is_free, is_there, is_done BOOLEAN DEFAULT FALSE;
   DECLARE writer BIGINT UNSIGNED;
   DECLARE writers CURSOR FOR SELECT connection_id FROM leasehold_writers WHERE name = fence;
@@ -45,7 +46,7 @@ BEGIN
     RESIGNAL;
   END;
 
-  IF GET_LOCK(lock_name, 0) THEN
+  IF GET_LOCK(lock_name, wait_seconds) THEN
     -- A writer's row is not committed before its first transaction is.
     SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
     START TRANSACTION;
@@ -165,7 +166,7 @@ BEGIN
   DECLARE evict_at DATETIME(6);
   DECLARE latest, replacing BIGINT;
   DECLARE lock_name CHAR(64) CHARACTER SET ascii;
-  DECLARE is_free BOOLEAN;
+  DECLARE has_lock, is_free BOOLEAN;
   DECLARE saved TEXT CHARACTER SET utf8mb4;
 
   IF fence IS NULL OR fence_token IS NULL OR LENGTH(fence) NOT BETWEEN 1 AND 1024 THEN
@@ -202,10 +203,11 @@ BEGIN
       ELSE
         IF lock_name IS NULL THEN
           SET lock_name = SHA2(CONCAT_WS(':', 'leasehold', HEX(DATABASE()), HEX(fence), latest), 256);
-          SET replacing = latest, evict_at = NULL;
+          SET replacing = latest, has_lock = FALSE;
+          SET evict_at = UTC_TIMESTAMP(6) + INTERVAL 100000 MICROSECOND;
         END IF;
-        IF evict_at IS NULL THEN
-          SET evict_at = IF(GET_LOCK(lock_name, 0), UTC_TIMESTAMP(6) + INTERVAL 100000 MICROSECOND, NULL);
+        IF NOT has_lock THEN
+          SET has_lock = GET_LOCK(lock_name, 0) IS TRUE;
         END IF;
         SELECT COUNT(*) INTO is_free FROM leasehold_fences
         WHERE name = fence AND token = latest FOR UPDATE SKIP LOCKED;
@@ -218,7 +220,7 @@ BEGIN
         ELSE
           COMMIT AND NO CHAIN NO RELEASE;
           IF UTC_TIMESTAMP(6) >= evict_at THEN
-            CALL leasehold_evict(fence_name, latest);
+            CALL leasehold_evict(fence_name, latest, 0);
           END IF;
           DO SLEEP(0.01);
         END IF;

@@ -1,6 +1,6 @@
 //! What differs between the databases.
 
-use sqlx::Pool;
+use sqlx::{Pool, Transaction};
 
 /// A database that can have a [`Fence`](crate::sql::Fence): `sqlx::Postgres` or `sqlx::MySql`.
 ///
@@ -23,6 +23,8 @@ pub trait Dialect: sqlx::Database {
     fn install(pool: &Pool<Self>) -> impl Sent<()>;
 
     fn raise(pool: &Pool<Self>, grant: Grant<'_>) -> impl Sent<Option<String>>;
+
+    fn begin(pool: &Pool<Self>) -> impl Sent<Transaction<'static, Self>>;
 
     fn check(connection: &mut Self::Connection, grant: Grant<'_>) -> impl Sent<()>;
 

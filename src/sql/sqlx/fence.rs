@@ -69,12 +69,7 @@ impl<DB: Database> Fence<DB> {
     /// a permit is [`InvalidInput`](crate::ErrorKind::InvalidInput), since those overlap.
     pub async fn raise(pool: &Pool<DB>, lease: &Lease) -> Result<Self, Error> {
         lease.check_exclusive()?;
-        lease.check()?;
-        let raised = tokio::select! {
-            biased;
-            raised = DB::raise(pool, grant_of(lease)) => raised,
-            reason = lease.lost() => return Err(lease.error(reason)),
-        };
+        let raised = until_lost(lease, DB::raise(pool, grant_of(lease))).await?;
         let checkpoint =
             raised.map_err(|error| under_lease::<DB>(lease, "cannot raise the fence", error))?;
         evict_on_loss(pool, lease);
@@ -92,9 +87,9 @@ impl<DB: Database> Fence<DB> {
 
     /// Begins a transaction, and checks the fence in it. Many may be open at once.
     pub async fn begin(&self) -> Result<Transaction<'static, DB>, Error> {
-        self.lease.check()?;
         let failed = |error| self.error("cannot begin a checked transaction", error);
-        let mut transaction = self.pool.begin().await.map_err(failed)?;
+        let begun = until_lost(&self.lease, DB::begin(&self.pool)).await?;
+        let mut transaction = begun.map_err(failed)?;
         let checked = DB::check(&mut transaction, grant_of(&self.lease));
         checked.await.map_err(failed)?;
         // The eviction that follows a loss may have come too early to find this one.
@@ -117,6 +112,16 @@ impl<DB: Database> Fence<DB> {
 
     fn error(&self, effect: &str, error: sqlx::Error) -> Error {
         under_lease::<DB>(&self.lease, effect, error)
+    }
+}
+
+/// For a step that may wait long, for the pool or for another holder.
+async fn until_lost<T>(lease: &Lease, step: impl Future<Output = T>) -> Result<T, Error> {
+    lease.check()?;
+    tokio::select! {
+        biased;
+        output = step => Ok(output),
+        reason = lease.lost() => Err(lease.error(reason)),
     }
 }
 

@@ -6,7 +6,7 @@
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgArguments, PgDatabaseError};
 use sqlx::query::Query;
-use sqlx::{PgConnection, PgPool, Postgres, Row};
+use sqlx::{PgConnection, PgPool, Postgres, Row, Transaction};
 
 use super::dialect::{Database, Dialect, Grant, Sent};
 
@@ -34,6 +34,10 @@ impl Dialect for Postgres {
             transaction.commit().await?;
             row.try_get(0)
         }
+    }
+
+    fn begin(pool: &PgPool) -> impl Sent<Transaction<'static, Self>> {
+        pool.begin()
     }
 
     fn check(connection: &mut PgConnection, grant: Grant<'_>) -> impl Sent<()> {
