@@ -5,6 +5,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::db::{Db, until};
 use crate::session::*;
@@ -17,6 +18,7 @@ on!(all:
     a_raise_waits_a_moment_before_it_evicts,
     a_transaction_that_commits_within_the_moment_is_spared,
     a_holder_that_keeps_opening_transactions_cannot_starve_a_raise,
+    a_holder_that_keeps_opening_transactions_cannot_starve_a_stranger,
 );
 on!([postgres, pgbouncer]: a_copy_that_has_stalled_is_rolled_back);
 
@@ -121,31 +123,45 @@ async fn a_transaction_that_commits_within_the_moment_is_spared(db: Db) {
 }
 
 async fn a_holder_that_keeps_opening_transactions_cannot_starve_a_raise(db: Db) {
-    let mut next = db.install().await;
-    next.raise("job", 1).await.unwrap();
-    let mut holder = JoinSet::new();
-    let long = db.pick("SELECT pg_sleep(0.3)", "SELECT SLEEP(0.3)");
+    raise_over_a_busy_holder(&db, "loader").await;
+}
+
+async fn a_holder_that_keeps_opening_transactions_cannot_starve_a_stranger(db: Db) {
+    raise_over_a_busy_holder(&db, "stranger").await;
+}
+
+async fn raise_over_a_busy_holder(db: &Db, user: &str) {
+    db.install().await.raise("job", 1).await.unwrap();
+    let (mut holder, stop) = (JoinSet::new(), CancellationToken::new());
     for lane in 0..6 {
-        let url = db.url("loader");
+        // The lengths differ, so that the transactions overlap.
+        let long = format!("SELECT {}(0.3{lane})", db.pick("pg_sleep", "SLEEP"));
+        let (url, stop) = (db.url("loader"), stop.clone());
         holder.spawn(async move {
             let mut session = Session::open(&url).await;
             for item in (lane..).step_by(6) {
+                let is_last = stop.is_cancelled();
                 let _ = session.try_run("BEGIN").await;
                 let _ = session.check("job", 1).await;
                 let _ = session.insert(item).await;
-                let _ = session.try_run(long).await;
+                let _ = session.try_run(&long).await;
                 if session.commit().await.is_err() {
                     session = Session::open(&url).await;
+                }
+                if is_last {
+                    break;
                 }
             }
         });
     }
-    until("the load to run", async || db.items().await.pop()).await;
+    let is_running = async || db.items().await.into_iter().find(|item| *item >= 6);
+    until("the load to run", is_running).await;
 
+    let mut next = db.session(user).await;
     promptly("the raise", next.raise("job", 2)).await.unwrap();
 
     let written = db.items().await;
-    db.runs(long, db.pick(0, 6)).await;
-    holder.shutdown().await;
+    stop.cancel();
+    holder.join_all().await;
     assert_eq!(db.items().await, written);
 }

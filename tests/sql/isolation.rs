@@ -77,6 +77,11 @@ async fn serializable_loaders_of_different_fences_do_not_fail_each_other(db: Db)
             loader.begin_at("SERIALIZABLE").await;
             loader.check(name, 1).await.unwrap();
         }
+        if !db.is_mysql() {
+            session.begin_at("SERIALIZABLE").await;
+            session.raise("starting", round.into()).await.unwrap();
+            session.commit().await.unwrap();
+        }
         for (item, (name, loader)) in (round * 3..).zip(&mut loaders) {
             loader.insert(item).await.unwrap();
             loader.save(name, 1, &item.to_string()).await.unwrap();
