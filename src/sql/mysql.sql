@@ -157,6 +157,7 @@ BEGIN
 END;
 
 -- It runs transactions of its own, so a caller that is frozen meanwhile holds no row's lock.
+-- KILL QUERY runs no handler and can leave locks behind, so close a connection after that.
 CREATE PROCEDURE IF NOT EXISTS leasehold_raise(
   fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT
 ) SQL SECURITY INVOKER

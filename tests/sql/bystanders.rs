@@ -137,14 +137,20 @@ async fn a_connection_that_moves_on_within_the_moment_is_left_alone(db: Db) {
 async fn a_pooled_connection_that_is_passed_on_within_the_moment_is_left_alone(db: Db) {
     let (mut quick, mut frozen) = two_writers(&db).await;
     let backend = quick.value("SELECT pg_backend_pid()").await;
-    let mut heir = db.loader().await;
     let raise = db.spawn_raise("loader", "job", 2).await;
     db.turns_away("job", 1).await;
 
     quick.commit().await.unwrap();
-    heir.run("BEGIN; INSERT INTO items VALUES (3)").await;
-    // PgBouncer gives out the connection that came back last.
-    assert_eq!(heir.value("SELECT pg_backend_pid()").await, backend);
+    let mut others = Vec::new();
+    let mut heir = loop {
+        let mut client = db.loader().await;
+        if client.value("BEGIN; SELECT pg_backend_pid()").await == backend {
+            break client;
+        }
+        // It keeps its connection, so that the next client gets another.
+        others.push(client);
+    };
+    heir.insert(3).await.unwrap();
     raise.await.unwrap().unwrap();
 
     assert_evicted(frozen.commit().await);

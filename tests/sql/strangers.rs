@@ -10,7 +10,7 @@ on!(all:
 );
 on!([postgres, mysql]:
     a_raise_leaves_its_session_as_it_was,
-    a_raise_that_was_cancelled_does_not_hold_up_the_next,
+    a_raise_cancelled_before_it_evicts_does_not_hold_up_the_next,
 );
 on!([postgres]:
     the_statement_timeout_bounds_the_wait,
@@ -103,7 +103,7 @@ async fn a_raise_leaves_its_session_as_it_was(db: Db) {
 }
 
 /// Drivers enforce a query's timeout this way, and then put the connection back in their pool.
-async fn a_raise_that_was_cancelled_does_not_hold_up_the_next(db: Db) {
+async fn a_raise_cancelled_before_it_evicts_does_not_hold_up_the_next(db: Db) {
     let mut frozen = db.install_with_moment(3).await;
     frozen.raise("job", 1).await.unwrap();
     frozen.write("job", 1, 1).await;
