@@ -16,4 +16,5 @@ mod process;
 mod psql;
 mod reports;
 mod run;
+mod sql;
 mod terminal;
