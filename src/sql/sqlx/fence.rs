@@ -37,7 +37,9 @@ use crate::lease::Lease;
 ///
 /// A method gives [`Lost`](crate::ErrorKind::Lost) if the lease has ended, or if the database has a
 /// later token. For the latter the reason is [`Vanished`](crate::LossReason::Vanished). Any error
-/// that came from the driver has the `sqlx::Error` as its source.
+/// that came from the driver has the `sqlx::Error` as its source. A holder that is evicted before it
+/// has heard of its loss sees a closed connection, which is
+/// [`Unavailable`](crate::ErrorKind::Unavailable). Its next `begin` gives `Lost`.
 ///
 /// # Cancel safety
 ///

@@ -1,28 +1,41 @@
 //! The calls on MySQL and MariaDB.
 //!
-//! None is a prepared statement: if sqlx's future is dropped while it prepares one, the connection
-//! hangs for good, and the pool is one short.
+//! Two steps of sqlx's driver must not be dropped half-way. After `BEGIN`, the pool would get the
+//! connection back inside a transaction, and its next user's writes would never commit. After the
+//! preparing of a statement, the connection would hang for good.
 
 use scopeguard::ScopeGuard;
 use sqlx::error::DatabaseError;
-use sqlx::mysql::MySqlDatabaseError;
-use sqlx::{AssertSqlSafe, MySql, MySqlConnection, MySqlPool, RawSql, Row, Transaction};
+use sqlx::mysql::{MySqlArguments, MySqlDatabaseError};
+use sqlx::query::Query;
+use sqlx::{Executor, MySql, MySqlConnection, MySqlPool, Row, SqlStr, Transaction};
 use tokio::runtime::Handle;
 
 use super::dialect::{Database, Dialect, Grant, Sent};
 
-/// `more` is the text of any further arguments, each after a comma.
-fn call(procedure: &str, grant: Grant<'_>, more: &str) -> RawSql {
-    let (name, token) = (literal(grant.name), grant.token);
-    let sql = format!("CALL leasehold_{procedure}({name}, {token}{more})");
-    sqlx::raw_sql(AssertSqlSafe(sql))
+const RAISE: &str = "CALL leasehold_raise(?, ?)";
+const CHECK: &str = "CALL leasehold_check(?, ?)";
+const SAVE: &str = "CALL leasehold_save(?, ?, ?)";
+
+fn call<'q>(sql: &'static str, grant: Grant<'_>) -> Query<'q, MySql, MySqlArguments> {
+    sqlx::query(sql).bind(grant.name).bind(grant.token)
 }
 
-/// In hexadecimal, which needs no escaping and means the same in every mode and character set.
-fn literal(text: &str) -> String {
-    let digits = text.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
-    let digits = digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
-    format!("_utf8mb4 X'{}'", String::from_iter(digits))
+/// Leaves the statement in the connection's cache.
+async fn prepare(connection: &mut MySqlConnection, sql: &'static str) -> sqlx::Result<()> {
+    connection.prepare(SqlStr::from_static(sql)).await.map(drop)
+}
+
+/// If this is dropped, a task runs the `steps` to their end and drops their result.
+async fn unbroken<T: Send + 'static>(steps: impl Sent<T> + 'static) -> sqlx::Result<T> {
+    let mut steps = scopeguard::guard(Box::pin(steps), |steps| {
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(async { drop(steps.await) });
+        }
+    });
+    let result = steps.as_mut().await;
+    drop(ScopeGuard::into_inner(steps));
+    result
 }
 
 impl Database for MySql {}
@@ -34,45 +47,41 @@ impl Dialect for MySql {
     }
 
     fn raise(pool: &MySqlPool, grant: Grant<'_>) -> impl Sent<Option<String>> {
-        let raise = call("raise", grant, "");
+        let raise = call(RAISE, grant);
         async move {
-            let rows = raise.fetch_all(pool).await?;
+            let mut connection = pool.acquire().await?;
+            let prepared = async { prepare(&mut connection, RAISE).await.map(|()| connection) };
+            let rows = raise.fetch_all(&mut *unbroken(prepared).await?).await?;
             let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
             // The column counts as binary if the connection's collation is.
             row.try_get_unchecked(0)
         }
     }
 
-    /// If sqlx's future is dropped during `BEGIN`, the pool gets the connection back inside that
-    /// transaction, and its next user's writes never commit. So a dropped one is run to its end.
     fn begin(pool: &MySqlPool) -> impl Sent<Transaction<'static, Self>> {
         let pool = pool.clone();
-        async move {
-            let begin = Box::pin(async move { pool.begin().await });
-            let mut begin = scopeguard::guard(begin, |begin| {
-                if let Ok(runtime) = Handle::try_current() {
-                    runtime.spawn(async { drop(begin.await) });
-                }
-            });
-            let begun = begin.as_mut().await;
-            drop(ScopeGuard::into_inner(begin));
-            begun
-        }
+        unbroken(async move {
+            let mut transaction = pool.begin().await?;
+            for sql in [CHECK, SAVE] {
+                prepare(&mut transaction, sql).await?;
+            }
+            Ok(transaction)
+        })
     }
 
     fn check(connection: &mut MySqlConnection, grant: Grant<'_>) -> impl Sent<()> {
-        let check = call("check", grant, "");
+        let check = call(CHECK, grant);
         async move { check.execute(connection).await.map(drop) }
     }
 
     fn save(connection: &mut MySqlConnection, grant: Grant<'_>, text: &str) -> impl Sent<()> {
-        let save = call("save", grant, &format!(", {}", literal(text)));
+        let save = call(SAVE, grant).bind(text);
         async move { save.execute(connection).await.map(drop) }
     }
 
     fn evict(pool: &MySqlPool, grant: Grant<'_>) -> impl Sent<()> {
         // A successor may be looking at the writers too, so this waits a second for its turn.
-        let evict = call("evict", grant, ", 1");
+        let evict = call("CALL leasehold_evict(?, ?, 1)", grant);
         async move {
             sqlx::raw_sql("DO SLEEP(0.1)").execute(pool).await?;
             evict.execute(pool).await.map(drop)
