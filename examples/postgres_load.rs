@@ -49,7 +49,7 @@ async fn load(db: &mut tokio_postgres::Client, lease: Lease, path: &str) -> Resu
         let check = "SELECT leasehold_check($1, $2)";
         tx.execute(check, &[&name, &token]).await?;
         let mut copy = pin!(tx.copy_in("COPY readings FROM STDIN CSV").await?);
-        copy.send(Bytes::from(batch.join("\n"))).await?;
+        copy.send(Bytes::from(batch.join("\n") + "\n")).await?;
         copy.finish().await?;
         let (save, checkpoint) = ("SELECT leasehold_save($1, $2, $3)", done.to_string());
         tx.execute(save, &[&name, &token, &checkpoint]).await?;

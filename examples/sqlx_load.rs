@@ -42,7 +42,7 @@ async fn load(pool: &PgPool, lease: Lease, path: &str) -> Result<usize> {
         done += batch.len();
         let mut tx = fence.begin().await?;
         let mut copy = tx.copy_in_raw("COPY readings FROM STDIN CSV").await?;
-        copy.send(batch.join("\n").as_bytes()).await?;
+        copy.send((batch.join("\n") + "\n").as_bytes()).await?;
         copy.finish().await?;
         fence.save(&mut tx, done.to_string()).await?;
         tx.commit().await?;

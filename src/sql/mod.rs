@@ -27,7 +27,7 @@ pub use self::sqlx::{Database, Fence};
 /// Installs the fence's functions and their two tables in PostgreSQL 12 or later.
 ///
 /// It is one statement, and needs only the right to create in the current schema. It may be run
-/// again, and by several processes at once.
+/// again, and by several processes at once. A fence that is on the `search_path` already is kept.
 pub const POSTGRES: &str = include_str!("postgres.sql");
 
 /// Installs the fence's procedures and their three tables in MySQL 8.0.29 or MariaDB 10.6, or later.

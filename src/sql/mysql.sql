@@ -31,7 +31,7 @@ CREATE TABLE IF NOT EXISTS leasehold_writers (
 -- Internal. Ends the connections that are in a transaction checked with this token, if it may.
 CREATE PROCEDURE IF NOT EXISTS leasehold_evict(
   fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT, wait_seconds INT
-) SQL SECURITY INVOKER
+) SQL SECURITY INVOKER COMMENT 'leasehold, version 1'
 BEGIN
   DECLARE fence LONGBLOB DEFAULT fence_name;
   -- One looks at a time: looking locks a free row, which another would take for a writer's.
@@ -77,7 +77,7 @@ END;
 
 CREATE PROCEDURE IF NOT EXISTS leasehold_check(
   fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT
-) SQL SECURITY INVOKER
+) SQL SECURITY INVOKER COMMENT 'leasehold, version 1'
 BEGIN
   DECLARE fence LONGBLOB DEFAULT fence_name;
   DECLARE is_latest BOOLEAN DEFAULT FALSE;
@@ -115,7 +115,7 @@ END;
 -- It checks the token too, but lets a transaction finish that a raise is waiting for.
 CREATE PROCEDURE IF NOT EXISTS leasehold_save(
   fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT, new_checkpoint LONGTEXT CHARACTER SET utf8mb4
-) SQL SECURITY INVOKER
+) SQL SECURITY INVOKER COMMENT 'leasehold, version 1'
 BEGIN
   DECLARE fence LONGBLOB DEFAULT fence_name;
   DECLARE is_latest BOOLEAN DEFAULT FALSE;
@@ -160,7 +160,7 @@ END;
 -- KILL QUERY runs no handler and can leave locks behind, so close a connection after that.
 CREATE PROCEDURE IF NOT EXISTS leasehold_raise(
   fence_name LONGTEXT CHARACTER SET utf8mb4, fence_token BIGINT
-) SQL SECURITY INVOKER
+) SQL SECURITY INVOKER COMMENT 'leasehold, version 1'
 BEGIN
   DECLARE fence LONGBLOB DEFAULT fence_name;
   DECLARE give_up DATETIME(6) DEFAULT UTC_TIMESTAMP(6) + INTERVAL @@innodb_lock_wait_timeout SECOND;

@@ -11,12 +11,19 @@ DO $install$
 DECLARE
   version constant integer := 1;
   own_path constant text := current_setting('search_path');
-  home constant text := quote_ident(current_schema());
+  home text;
+  installed integer;
 BEGIN
   -- 'leasehol' in ASCII.
   PERFORM pg_advisory_xact_lock(x'6c656173'::integer, x'65686f6c'::integer);
-  -- A role that owns none of it may run this too, and an earlier release replaces nothing.
-  IF to_regclass(home || '.leasehold_fences') IS NOT NULL
+  -- A second fence on the same path would not keep the first one's holders out.
+  home := coalesce(
+    (SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass('leasehold_fences')),
+    quote_ident(current_schema())
+  );
+  installed := substring(obj_description(to_regclass('leasehold_fences'), 'pg_class') FROM 'version (\d+)');
+  -- An earlier release replaces nothing, and a role that owns none of it may run this too.
+  IF installed > version OR installed = version
     AND to_regclass(home || '.leasehold_checkpoints') IS NOT NULL
     AND 5 = (
       SELECT count(*)
@@ -25,17 +32,22 @@ BEGIN
         'enter(text, bigint, boolean)', 'evict(integer, integer, bigint)'
       ]) AS signature
       JOIN pg_proc ON pg_proc.oid = to_regprocedure(home || '.leasehold_' || signature)
+      WHERE 'search_path=' || home || ', pg_temp' = ANY (proconfig)
     )
-    AND version <= substring(
-      obj_description(to_regclass(home || '.leasehold_fences'), 'pg_class') FROM 'version (\d+)'
-    )::integer
   THEN
     RETURN;
   END IF;
   -- Another process has installed it all since this transaction's snapshot, which hides it above.
-  IF to_regclass(home || '.leasehold_fences') NOT IN (SELECT oid FROM pg_class) THEN
+  IF to_regclass('leasehold_fences') NOT IN (SELECT oid FROM pg_class) THEN
     RETURN;
   END IF;
+
+  IF home IS NULL THEN
+    RAISE invalid_schema_name USING MESSAGE = 'leasehold: the search_path has no schema to install in';
+  END IF;
+  -- The functions keep this path, so that they find their tables whatever the caller's is. They
+  -- avoid table scans, which would make SERIALIZABLE transactions of different fences conflict.
+  PERFORM set_config('search_path', home || ', pg_temp', true);
 
   CREATE TABLE IF NOT EXISTS leasehold_fences (
     name text COLLATE "C" PRIMARY KEY,
@@ -48,10 +60,6 @@ BEGIN
     checkpoint text
   );
   EXECUTE format('COMMENT ON TABLE leasehold_fences IS %L', 'leasehold, version ' || version);
-
-  -- The functions keep this path, so that they find their tables whatever the caller's is. They
-  -- avoid table scans, which would make SERIALIZABLE transactions of different fences conflict.
-  PERFORM set_config('search_path', home || ', pg_temp', true);
 
   -- Internal. Takes an advisory lock, and ends the connections that keep it for 100 ms. It spares
   -- a raise whose token is no lower. It waits for what it cannot end, up to the lock_timeout.
@@ -157,6 +165,7 @@ BEGIN
     class constant integer := 'leasehold_fences'::regclass::oid::integer;
     latest bigint;
     key integer;
+    new_key integer;
     hash bit(64);
     has_raised boolean := false;
     saved text;
@@ -185,12 +194,16 @@ BEGIN
           INSERT INTO leasehold_fences (name, token) VALUES ($1, $2)
           ON CONFLICT ON CONSTRAINT leasehold_fences_pkey DO NOTHING;
         ELSE
-          UPDATE leasehold_fences f SET token = $2, id = DEFAULT WHERE f.id = key;
+          UPDATE leasehold_fences f SET token = $2, id = DEFAULT
+          WHERE f.name = $1 COLLATE "C" AND f.token = latest RETURNING f.id INTO new_key;
         END IF;
         has_raised := FOUND;
+        IF new_key = key THEN
+          RAISE unique_violation;
+        END IF;
       EXCEPTION WHEN unique_violation THEN
-        -- The ids have wrapped round to one that is still in use.
-        NULL;
+        -- The id is in use: the sequence has wrapped round, or the rows were copied without it.
+        has_raised := false;
       END;
     END LOOP;
 

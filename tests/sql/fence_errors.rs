@@ -20,6 +20,7 @@ on!(sqlx:
     text_that_the_database_cannot_store_is_invalid,
     a_pool_that_is_closed_or_exhausted_says_so,
 );
+on!([mysql]: a_user_with_the_documented_rights_can_install_again);
 on!([postgres<sqlx::Postgres>, mysql<sqlx::MySql>]:
     a_raise_that_outlasts_the_lock_timeout_is_a_timeout,
     a_read_only_session_is_refused,
@@ -189,4 +190,17 @@ async fn a_save_that_conflicts_with_another_can_be_tried_again<DB: Driver>(db: D
     assert_from_driver(saved, ErrorKind::Unavailable);
     slow.commit().await.unwrap();
     assert_eq!(db.items().await, [2]);
+}
+
+async fn a_user_with_the_documented_rights_can_install_again(db: Db) {
+    db.install().await;
+    let name = &db.name;
+    let rights = format!(
+        "REVOKE ALL ON {name}.* FROM stranger;
+         GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ON {name}.* TO stranger"
+    );
+    db.session("admin").await.run(&rights).await;
+
+    let pool = pool::<sqlx::MySql>(&db, "stranger", 1);
+    Fence::install(&pool).await.unwrap();
 }

@@ -16,6 +16,7 @@ on!(sqlx:
     a_loss_ends_a_begin_that_waits_for_the_pool,
     a_loss_that_is_noticed_late_leaves_the_successor_alone,
     a_release_evicts_nothing,
+    rows_do_not_commit_after_their_save_has_failed,
 );
 on!([postgres<sqlx::Postgres>]: a_loss_stops_a_statement_under_a_search_path_set_after_connecting);
 
@@ -157,4 +158,20 @@ async fn outlast_an_eviction<DB: Driver>(db: &Db, job: &Job) {
         let ((), _) = tokio::join!(client.shutdown(), async move { guard.lost().await });
     });
     stopped.unwrap_err();
+}
+
+async fn rows_do_not_commit_after_their_save_has_failed<DB: Driver>(db: Db) {
+    let mut next = db.install().await;
+    let (job, pool) = (Job::new().await, pool::<DB>(&db, "loader", 2));
+    let guard = job.hold_alertly().await;
+    let fence = Fence::raise(&pool, &guard.lease()).await.unwrap();
+    let mut open = write(&fence, 1).await;
+    job.revoke();
+    guard.lost().await;
+
+    fence.save(&mut open, "1").await.unwrap_err();
+    _ = open.commit().await;
+
+    assert_eq!(next.raise("job", i64::MAX).await.unwrap(), None);
+    assert_eq!(db.items().await, [0; 0], "rows without their checkpoint");
 }

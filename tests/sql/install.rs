@@ -21,6 +21,8 @@ on!([postgres]:
     a_role_whose_snapshot_lacks_the_install_can_install,
     installing_leaves_the_search_path_alone,
     a_later_release_is_not_replaced,
+    installing_again_mends_a_renamed_schema,
+    a_role_with_a_schema_of_its_own_uses_the_fence_on_its_path,
 );
 
 async fn assert_works(db: &Db, name: &str) {
@@ -160,4 +162,31 @@ async fn a_later_release_is_not_replaced(db: Db) {
     owner.run(db.script()).await;
 
     assert_checkpoint(owner.raise("job", 1).await, "later");
+}
+
+async fn a_role_with_a_schema_of_its_own_uses_the_fence_on_its_path(db: Db) {
+    let mut first = db.install().await;
+    first.raise("job", 1).await.unwrap();
+    first.save("job", 1, "500").await.unwrap();
+    let mut next = db.session("stranger").await;
+    next.run("CREATE SCHEMA stranger").await;
+
+    next.run(db.script()).await;
+    let checkpoint = next.raise("job", 2).await;
+
+    assert_state(first.check("job", 1).await, STALE);
+    assert_checkpoint(checkpoint, "500");
+}
+
+async fn installing_again_mends_a_renamed_schema(db: Db) {
+    let mut owner = db.loader().await;
+    owner.run("CREATE SCHEMA old; SET search_path = old").await;
+    owner.run(db.script()).await;
+    owner
+        .run(r#"ALTER SCHEMA old RENAME TO "New one"; SET search_path = "New one""#)
+        .await;
+
+    owner.run(db.script()).await;
+
+    assert_eq!(owner.raise("job", 1).await, Ok(None));
 }

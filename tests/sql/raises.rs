@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::db::Db;
+use crate::db::{Db, until};
 use crate::session::*;
 use crate::support::promptly;
 
@@ -17,6 +17,7 @@ on!([postgres, pgbouncer]:
     a_raiser_frozen_before_its_commit_is_spared_by_lower_and_equal_raises,
     a_load_in_the_transaction_of_its_raise_is_evicted_too,
     a_raise_that_is_rolled_back_leaves_the_earlier_token,
+    a_token_does_not_fall_when_an_id_is_drawn_again,
 );
 
 async fn raise_at_once(db: &Db, name: &str, tokens: &[i64]) -> Vec<Outcome<Option<String>>> {
@@ -145,4 +146,23 @@ async fn a_raise_that_is_rolled_back_leaves_the_earlier_token(db: Db) {
 
     assert_state(raiser.check(old, 5).await, STALE);
     raiser.check(old, 1).await.unwrap();
+}
+
+async fn a_token_does_not_fall_when_an_id_is_drawn_again(db: Db) {
+    let mut high = db.install().await;
+    high.raise("job", 1).await.unwrap();
+    // Logical replication copies the rows, but not the sequence.
+    high.run("ALTER TABLE leasehold_fences ALTER id RESTART")
+        .await;
+    high.run("BEGIN").await;
+    high.raise("job", 3).await.unwrap();
+    let low = db.spawn_raise("loader", "job", 2).await;
+    let has_waiter = "SELECT count(*) > 0 FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+                      WHERE datname = current_database() AND NOT granted";
+    let waits = async || (high.value(has_waiter).await == "t").then_some(());
+    until("the lower raise to wait", waits).await;
+
+    high.commit().await.unwrap();
+
+    assert_state(low.await.unwrap(), STALE);
 }

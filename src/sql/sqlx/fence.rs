@@ -11,6 +11,9 @@ use super::watch::{evict_on_loss, grant_of};
 use crate::error::Error;
 use crate::lease::Lease;
 
+/// Below every token that a lease has, and so never the latest of a fence that one has raised.
+const NO_TOKEN: i64 = -1;
+
 /// Gives transactions that commit only while no later holder has raised the same fence.
 ///
 /// ```no_run
@@ -31,7 +34,7 @@ use crate::lease::Lease;
 ///
 /// When the lease is lost, the connections of its open transactions are ended, so a statement that
 /// is running fails. A task on the caller's tokio runtime does that, over one connection more than
-/// the pool has. If the process is frozen or cut off, the successor's raise does it.
+/// the pool has. If the process is frozen, is cut off or exits first, the successor's raise does it.
 ///
 /// # Errors
 ///
@@ -65,7 +68,7 @@ impl<DB: Database> Fence<DB> {
     /// Their open transactions get 100 ms to finish, and are then ended. If this database user may
     /// not end one, this waits for it: until the lease ends, or the connection's `lock_timeout` or
     /// `innodb_lock_wait_timeout` gives [`Timeout`](crate::ErrorKind::Timeout). Raising again with
-    /// the same lease ends nothing, and reads the checkpoint afresh.
+    /// the same lease ends nothing, and does not wait for a commit that is under way.
     ///
     /// The fence's name is [`Lease::name`], without the client's prefix. The lease of a reader or of
     /// a permit is [`InvalidInput`](crate::ErrorKind::InvalidInput), since those overlap.
@@ -107,8 +110,12 @@ impl<DB: Database> Fence<DB> {
         transaction: &mut Transaction<'_, DB>,
         checkpoint: impl AsRef<str>,
     ) -> Result<(), Error> {
-        self.lease.check()?;
-        let saved = DB::save(transaction, grant_of(&self.lease), checkpoint.as_ref());
+        let mut grant = grant_of(&self.lease);
+        // The database has to refuse, or the rows could still commit without their checkpoint.
+        if !self.lease.is_held() {
+            grant.token = NO_TOKEN;
+        }
+        let saved = DB::save(transaction, grant, checkpoint.as_ref());
         (saved.await).map_err(|error| self.error("cannot save the checkpoint", error))
     }
 

@@ -16,6 +16,12 @@ use super::dialect::{Database, Dialect, Grant, Sent};
 const RAISE: &str = "CALL leasehold_raise(?, ?)";
 const CHECK: &str = "CALL leasehold_check(?, ?)";
 const SAVE: &str = "CALL leasehold_save(?, ?, ?)";
+/// A row for each of the three tables and four procedures that is there.
+const INSTALLED: &str = "
+    SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE()
+    AND table_name IN ('leasehold_fences', 'leasehold_checkpoints', 'leasehold_writers')
+    UNION ALL SELECT 1 FROM information_schema.routines WHERE routine_schema = DATABASE()
+    AND routine_name IN ('leasehold_raise', 'leasehold_check', 'leasehold_save', 'leasehold_evict')";
 
 fn call<'q>(sql: &'static str, grant: Grant<'_>) -> Query<'q, MySql, MySqlArguments> {
     sqlx::query(sql).bind(grant.name).bind(grant.token)
@@ -43,7 +49,13 @@ impl Database for MySql {}
 impl Dialect for MySql {
     fn install(pool: &MySqlPool) -> impl Sent<()> {
         let script = sqlx::raw_sql(include_str!("../mysql.sql"));
-        async move { script.execute(pool).await.map(drop) }
+        async move {
+            // The script needs the right to create, even if it has nothing to.
+            match sqlx::raw_sql(INSTALLED).fetch_all(pool).await?.len() {
+                7 => Ok(()),
+                _ => script.execute(pool).await.map(drop),
+            }
+        }
     }
 
     fn raise(pool: &MySqlPool, grant: Grant<'_>) -> impl Sent<Option<String>> {
