@@ -7,6 +7,7 @@ mod commands;
 mod deployments;
 mod grant;
 mod input;
+mod load;
 mod once;
 mod relay;
 

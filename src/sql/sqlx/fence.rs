@@ -11,6 +11,9 @@ use super::watch::{evict_on_loss, grant_of};
 use crate::error::Error;
 use crate::lease::Lease;
 
+/// Below every token that a lease has, and so never the latest of a fence that one has raised.
+const NO_TOKEN: i64 = -1;
+
 /// Gives transactions that commit only while no later holder has raised the same fence.
 ///
 /// ```no_run
@@ -31,13 +34,15 @@ use crate::lease::Lease;
 ///
 /// When the lease is lost, the connections of its open transactions are ended, so a statement that
 /// is running fails. A task on the caller's tokio runtime does that, over one connection more than
-/// the pool has. If the process is frozen or cut off, the successor's raise does it.
+/// the pool has. If the process is frozen, is cut off or exits first, the successor's raise does it.
 ///
 /// # Errors
 ///
 /// A method gives [`Lost`](crate::ErrorKind::Lost) if the lease has ended, or if the database has a
 /// later token. For the latter the reason is [`Vanished`](crate::LossReason::Vanished). Any error
-/// that came from the driver has the `sqlx::Error` as its source.
+/// that came from the driver has the `sqlx::Error` as its source. A holder that is evicted before it
+/// has heard of its loss sees a closed connection, which is
+/// [`Unavailable`](crate::ErrorKind::Unavailable). Its next `begin` gives `Lost`.
 ///
 /// # Cancel safety
 ///
@@ -63,18 +68,13 @@ impl<DB: Database> Fence<DB> {
     /// Their open transactions get 100 ms to finish, and are then ended. If this database user may
     /// not end one, this waits for it: until the lease ends, or the connection's `lock_timeout` or
     /// `innodb_lock_wait_timeout` gives [`Timeout`](crate::ErrorKind::Timeout). Raising again with
-    /// the same lease ends nothing, and reads the checkpoint afresh.
+    /// the same lease ends nothing, and does not wait for a commit that is under way.
     ///
     /// The fence's name is [`Lease::name`], without the client's prefix. The lease of a reader or of
     /// a permit is [`InvalidInput`](crate::ErrorKind::InvalidInput), since those overlap.
     pub async fn raise(pool: &Pool<DB>, lease: &Lease) -> Result<Self, Error> {
         lease.check_exclusive()?;
-        lease.check()?;
-        let raised = tokio::select! {
-            biased;
-            raised = DB::raise(pool, grant_of(lease)) => raised,
-            reason = lease.lost() => return Err(lease.error(reason)),
-        };
+        let raised = until_lost(lease, DB::raise(pool, grant_of(lease))).await?;
         let checkpoint =
             raised.map_err(|error| under_lease::<DB>(lease, "cannot raise the fence", error))?;
         evict_on_loss(pool, lease);
@@ -92,9 +92,9 @@ impl<DB: Database> Fence<DB> {
 
     /// Begins a transaction, and checks the fence in it. Many may be open at once.
     pub async fn begin(&self) -> Result<Transaction<'static, DB>, Error> {
-        self.lease.check()?;
         let failed = |error| self.error("cannot begin a checked transaction", error);
-        let mut transaction = self.pool.begin().await.map_err(failed)?;
+        let begun = until_lost(&self.lease, DB::begin(&self.pool)).await?;
+        let mut transaction = begun.map_err(failed)?;
         let checked = DB::check(&mut transaction, grant_of(&self.lease));
         checked.await.map_err(failed)?;
         // The eviction that follows a loss may have come too early to find this one.
@@ -110,13 +110,27 @@ impl<DB: Database> Fence<DB> {
         transaction: &mut Transaction<'_, DB>,
         checkpoint: impl AsRef<str>,
     ) -> Result<(), Error> {
-        self.lease.check()?;
-        let saved = DB::save(transaction, grant_of(&self.lease), checkpoint.as_ref());
+        let mut grant = grant_of(&self.lease);
+        // The database has to refuse, or the rows could still commit without their checkpoint.
+        if !self.lease.is_held() {
+            grant.token = NO_TOKEN;
+        }
+        let saved = DB::save(transaction, grant, checkpoint.as_ref());
         (saved.await).map_err(|error| self.error("cannot save the checkpoint", error))
     }
 
     fn error(&self, effect: &str, error: sqlx::Error) -> Error {
         under_lease::<DB>(&self.lease, effect, error)
+    }
+}
+
+/// For a step that may wait long, for the pool or for another holder.
+async fn until_lost<T>(lease: &Lease, step: impl Future<Output = T>) -> Result<T, Error> {
+    lease.check()?;
+    tokio::select! {
+        biased;
+        output = step => Ok(output),
+        reason = lease.lost() => Err(lease.error(reason)),
     }
 }
 
