@@ -223,6 +223,7 @@ impl Run<'_> {
                 let claim = id;
                 Op::GuardedRun(Box::new(HeldGrant { lock, claim, token }), guarded)
             }
+            (_, 17) if rng.u32(..4) == 0 => Op::GuardedForget(key, guarded),
             (_, 17) => Op::GuardedResolve(key, guarded),
             (_, 18) => Op::Break(key, token),
             _ => Op::Status(key),
