@@ -14,6 +14,7 @@ pub(super) enum News {
 }
 
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(test, derive(Debug))]
 struct Pass {
     /// The entries below this index have yet to hear.
     left: usize,
@@ -22,6 +23,7 @@ struct Pass {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Broadcasts([Pass; 3]);
 
 impl Broadcasts {

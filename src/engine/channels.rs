@@ -10,6 +10,7 @@ use super::outbox::Outbox;
 use crate::protocol::{Id, Key};
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Channels {
     /// Each channel's waiters, by ticket.
     waiters: HashMap<String, BTreeSet<(u64, Id)>>,

@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::protocol::Outcome;
 use crate::time::Time;
 
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct EngineOptions {
     pub(crate) request_timeout: Duration,
     /// Not with `min_replicas`: replicas confirm only what the waiter's own connection has written.
@@ -22,6 +23,7 @@ pub(crate) struct EngineOptions {
     pub(crate) rng: fastrand::Rng,
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct ClientState {
     pub(super) options: EngineOptions,
     /// Whether the inbox is subscribed.

@@ -27,6 +27,7 @@ const MAX_KEEP: Duration = Duration::from_secs(120);
 
 type Replies = Result<Vec<Reply>, Error>;
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct GuardedCall {
     lease: Arc<LeaseState>,
     current: GuardedTry,

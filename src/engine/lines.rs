@@ -20,6 +20,7 @@ pub(crate) const MAX_WAITERS: usize = 1024;
 
 /// Where a claim stands in its key's line.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Place {
     /// Orders arrivals and the starts of releases.
     number: u64,
@@ -31,6 +32,7 @@ pub(super) struct Place {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) enum Stage {
     HeldBack,
     Asking,
@@ -59,6 +61,7 @@ pub(super) struct Front {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 struct Line {
     releases: BTreeSet<u64>,
     /// The claims that are held back: those that do not wait for the lock, and those that do.
@@ -71,6 +74,7 @@ struct Line {
     is_listed: bool,
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Lines {
     lines: HashMap<Arc<str>, Line>,
     /// The keys whose lines may have a claim to admit.

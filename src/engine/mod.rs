@@ -59,6 +59,7 @@ pub(crate) use self::quorum::Redlock;
 /// How many entries hear news in the call that brings it.
 const TOLD_AT_ONCE: usize = 256;
 
+#[cfg_attr(test, derive(Debug))]
 enum Task<O: Observer> {
     Claim(Claim<O>),
     Query(Query),
@@ -66,12 +67,14 @@ enum Task<O: Observer> {
     Finished,
 }
 
+#[cfg_attr(test, derive(Debug))]
 struct Entry<O: Observer> {
     task: Task<O>,
     request: PendingRequest,
     timer: Timer,
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct Engine<O: Observer> {
     client: ClientState,
     entries: IndexMap<Id, Box<Entry<O>>, foldhash::fast::RandomState>,

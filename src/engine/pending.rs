@@ -15,6 +15,7 @@ const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Retries would reorder two requests of one claim, so there is never more than one.
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct PendingRequest {
     pub(super) id: Id,
     /// The `due` of the request that is out.

@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::protocol::{Op, Response};
 use crate::time::Time;
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Query {
     op: Op,
     answer_to: Option<Answer<Response>>,

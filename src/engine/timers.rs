@@ -7,12 +7,14 @@ use crate::time::Time;
 
 /// Holders have timers of their own, so that no number of waiters comes before a renewal.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) enum TimerKind {
     Holder,
     Other,
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Timer(Time, pub(super) TimerKind);
 
 impl Timer {
@@ -22,6 +24,7 @@ impl Timer {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Timers([BTreeSet<(Time, Id)>; 2]);
 
 impl Timers {

@@ -11,9 +11,11 @@ use crate::protocol::{Id, Op};
 
 /// By the key of each entry that has inserts under way.
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct OpenInserts(HashMap<Arc<str>, EntryWrites>);
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 struct EntryWrites {
     inserts: usize,
     last_invalidation: Id,

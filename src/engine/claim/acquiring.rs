@@ -45,6 +45,7 @@ pub(super) enum AfterAcquiring {
 type Step = Tick<AfterAcquiring>;
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Acquiring {
     answer_to: Option<Answer<Acquisition>>,
     wait: Wait,

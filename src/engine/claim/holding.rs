@@ -13,6 +13,7 @@ use crate::error::{Error, LossReason};
 use crate::protocol::{ClaimOp, Id, Outcome, Response};
 use crate::time::Time;
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Holding {
     lease: Arc<LeaseState>,
     granted: Time,

@@ -29,12 +29,14 @@ use crate::error::ErrorKind;
 use crate::protocol::{Id, Outcome};
 use crate::time::Time;
 
+#[cfg_attr(test, derive(Debug))]
 enum Phase {
     Acquiring(Box<Acquiring>),
     Holding(Holding),
     Releasing(Releasing),
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Claim<O: Observer> {
     options: LockOptions,
     phase: Phase,

@@ -10,6 +10,7 @@ use crate::protocol::{ClaimOp, Op, Outcome, Response};
 use crate::time::Time;
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct Releasing {
     token: Option<u64>,
     answer_to: Option<Answer<()>>,
@@ -28,6 +29,7 @@ pub(super) struct Releasing {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
 enum Progress {
     /// The only thing that the claim may have left is that of the acquire which is still out.
     AwaitingOnlyAcquire,

@@ -13,6 +13,7 @@ const WIDEST_WINDOW: Duration = Duration::from_secs(1);
 
 /// A vote that others' keys kept from a majority.
 #[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct Outvoted {
     pub(crate) began: Time,
     pub(crate) took: Duration,

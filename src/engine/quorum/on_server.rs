@@ -12,6 +12,7 @@ use super::servers::QuorumContext;
 use crate::protocol::{Op, Outcome, QuorumOp, Request, RequestTag, Response, Vote};
 
 /// A request that the link has.
+#[cfg_attr(test, derive(Debug))]
 struct SentRequest {
     tag: RequestTag,
     /// `None` for a ping.
@@ -21,6 +22,7 @@ struct SentRequest {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct ClaimOnServer {
     server: usize,
     out: Option<SentRequest>,

@@ -26,11 +26,13 @@ use crate::protocol::{Attempt, ClaimOp, Op, Outcome, QuorumOp, Request, Response
 use crate::time::Time;
 
 /// What a request to a quorum comes to.
+#[cfg_attr(test, derive(Debug))]
 pub(crate) enum Decision {
     Outcome(Outcome),
     Outvoted(Outvoted),
 }
 
+#[cfg_attr(test, derive(Debug))]
 enum Round {
     /// The request has had its decision.
     Idle,
@@ -43,6 +45,7 @@ enum Round {
     Decided(Decision),
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct Rounds {
     /// The claim's latest.
     request: Request,

@@ -17,6 +17,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(500);
 const DUPLICATE_RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct QuorumServer {
     pub(super) address: String,
     /// The process at the other end of the connection.
@@ -42,6 +43,7 @@ impl QuorumServer {
     }
 }
 
+#[cfg_attr(test, derive(Debug))]
 pub(crate) struct Redlock {
     pub(super) servers: Vec<QuorumServer>,
     pub(crate) max_ttl: Duration,

@@ -12,6 +12,7 @@ mod lines;
 mod messages;
 mod promises;
 mod quorum;
+mod search;
 mod sim;
 mod single;
 mod users;
