@@ -100,7 +100,11 @@ pub(super) fn check_rest(world: &World, state: &State) -> Checked {
                     holder != Some(client) && !contents.queued[client as usize],
                     "P4: client {client} has left something on server {server}"
                 ),
-                Caller::Waiting if !bounds.is_quorum() => ensure!(
+                Caller::Waiting if bounds.is_quorum() => ensure!(
+                    holder != Some(client) || state.has(STRAY_RAN),
+                    "P4: a failed attempt of client {client} has left its key on server {server}"
+                ),
+                Caller::Waiting => ensure!(
                     holder.is_some_and(|holder| holder != client),
                     "P6: client {client} sleeps although its turn has come"
                 ),
