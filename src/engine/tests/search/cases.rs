@@ -115,3 +115,97 @@ fn a_list_of_choices_replays() {
         assert_eq!(world.held(&state, 0).is_some(), is_held);
     }
 }
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_restart_and_a_loss() {
+    search(Bounds {
+        restart: true,
+        loss: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_restart_and_renewals() {
+    search(Bounds {
+        instants: 2,
+        restart: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_loss_and_renewals() {
+    search(Bounds {
+        instants: 2,
+        loss: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_stray() {
+    search(Bounds {
+        loss: true,
+        stray: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_cancellation() {
+    search(Bounds {
+        instants: 2,
+        cancellation: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_with_bursts_of_replies() {
+    search(Bounds {
+        bursts: true,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_queue_with_a_cancellation_a_loss_and_an_expiry() {
+    search(Bounds {
+        instants: 4,
+        cancellation: true,
+        loss: true,
+        delay: Delay::CutOff,
+        ..Bounds::QUEUE
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_queue_of_two_with_any_delay_and_a_stray() {
+    search(Bounds {
+        clients: 2,
+        instants: 4,
+        cancellation: true,
+        loss: true,
+        stray: true,
+        delay: Delay::Any,
+        ..Bounds::QUEUE
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
+fn full_quorum_loses_nothing_by_skipping_orders() {
+    assert_skipping_loses_nothing(Bounds {
+        restart: true,
+        ..Bounds::QUORUM
+    });
+}

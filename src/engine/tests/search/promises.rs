@@ -2,7 +2,7 @@
 
 use super::client::{Caller, Lease};
 use super::server::Grant;
-use super::world::{JUST_LOST, RESTARTED, STRAY_RAN, State, World};
+use super::world::{JUST_LOST, LOST, RESTARTED, STRAY_RAN, State, World};
 
 /// The error says which promise is broken, and how.
 pub(super) type Checked<T = ()> = Result<T, String>;
@@ -92,12 +92,16 @@ pub(super) fn check_rest(world: &World, state: &State) -> Checked {
     }
     for client in (0..bounds.clients).filter(|&client| !world.is_busy(state, client)) {
         for server in 0..bounds.servers {
-            let (contents, _) = world.servers.view(state.servers[server as usize]);
+            let (contents, ledger) = world.servers.view(state.servers[server as usize]);
             let holder = contents.grant.map(|grant| grant.client);
+            // A release is tried for one TTL, by when the entry is dead and in nobody's way.
+            let has_given_up =
+                state.slow == Some(client) && state.has(LOST) && !ledger.is_in_line(client);
+            let is_queued = contents.queued[client as usize] && !has_given_up;
             match world.client(state, client).caller {
                 // Nobody knows that a stray has run, so what it leaves has to expire.
                 Caller::Gone | Caller::Failed if !state.has(STRAY_RAN) => ensure!(
-                    holder != Some(client) && !contents.queued[client as usize],
+                    holder != Some(client) && !is_queued,
                     "P4: client {client} has left something on server {server}"
                 ),
                 Caller::Waiting if bounds.is_quorum() => ensure!(
