@@ -148,6 +148,16 @@ fn full_quorum_with_a_loss_and_renewals() {
 
 #[test]
 #[ignore = "scripts/search runs it"]
+fn full_quorum_with_a_restart_and_a_delay() {
+    search(Bounds {
+        restart: true,
+        delay: Delay::Any,
+        ..Bounds::QUORUM
+    });
+}
+
+#[test]
+#[ignore = "scripts/search runs it"]
 fn full_quorum_with_a_stray() {
     search(Bounds {
         loss: true,

@@ -5,7 +5,8 @@
 //!
 //! Each client calls `lock` once and drops its guard at any point. A step of a run is one turn of
 //! one client, one request run by one server, a fault, or the passing of time. A request leaves as
-//! soon as it is made, alone in its batch, and packets arrive in any order.
+//! soon as it is made, alone in its batch, and packets arrive in any order. Inboxes stay subscribed,
+//! and no server is listed twice.
 //!
 //! - **Time** moves in steps of a second, on all clocks together, and everything else takes none.
 //!   It moves only when nothing is on its way and no timer is due, apart from a slow client's. A
