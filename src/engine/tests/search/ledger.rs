@@ -1,6 +1,6 @@
 //! The promises that one server keeps by itself, checked at each request that it runs.
 //!
-//! The order of arrival is taken from the requests and their replies, and not from the scripts' queue.
+//! The order of arrival is taken from the requests and their replies, not from the queue.
 
 use super::bounds::{Instant, TTL, time};
 use super::promises::{Checked, ensure};
