@@ -32,6 +32,7 @@ const MAX_VOID_TRIES: u32 = 5;
 
 type Replies = Result<Vec<Reply>, Error>;
 
+#[cfg_attr(test, derive(Debug))]
 pub(super) struct GuardedCall {
     lease: Arc<LeaseState>,
     current: GuardedTry,
