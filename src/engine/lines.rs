@@ -176,6 +176,7 @@ impl Lines {
         place: &mut Place,
         stage: Stage,
         contact: Contact,
+        now: Time,
     ) {
         let is_in_line = |stage| matches!(stage, Stage::HeldBack | Stage::Releasing);
         if !place.waits && !is_in_line(place.stage) && !is_in_line(stage) {
@@ -197,6 +198,10 @@ impl Lines {
             (place.number, place.stage) = (self.last_number, stage);
             place.waits &= stage != Stage::Outside;
             line.enter(id, *place);
+        }
+        // A release is waiting for an answer too, and may not take another step for a long time.
+        if !line.releases.is_empty() {
+            line.stuck_since.get_or_insert(now);
         }
         if line.is_empty() {
             self.lines.remove(key.text());

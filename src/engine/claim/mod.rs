@@ -98,7 +98,7 @@ impl<O: Observer> Claim<O> {
             }
         };
         let (key, lines) = (&self.options.lock.key, &mut engine.client.lines);
-        lines.update(key, request.id, &mut self.place, stage, contact);
+        lines.update(key, request.id, &mut self.place, stage, contact, engine.now);
         wake
     }
 

@@ -176,6 +176,24 @@ fn waiters_beyond_the_limit_time_out_as_busy_only_if_the_server_answers_the_fron
 }
 
 #[test]
+fn waiters_behind_unanswered_releases_notice_an_outage_that_follows_an_answer() {
+    for (wait, limit) in [(Wait::For(TTL / 9), TTL / 9), (Wait::Forever, TTL)] {
+        let mut crowd = Crowd::new();
+        crowd.ask(1..=1, "job", Wait::No);
+        crowd.grant(1);
+        crowd.ask(2..=4, "job", Wait::Forever);
+        (1..=4).for_each(|id| crowd.command(Command::End(id, None)));
+        crowd.reply(1, Response::Found(true));
+        crowd.answered();
+
+        crowd.ask(5..=5, "job", wait);
+        crowd.after(limit);
+
+        assert_eq!(crowd.answered(), [Err(ErrorKind::Unavailable)]);
+    }
+}
+
+#[test]
 fn an_outage_fails_the_whole_line_after_one_ttl_even_behind_more_patient_waiters() {
     let mut crowd = Crowd::new();
     crowd.ask(1..=3, "job", Wait::For(TTL * 100));
