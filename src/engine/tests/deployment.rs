@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::coverage::Coverage;
 use super::harness::NoObserver;
+use super::keys::Name;
+use super::server::Server;
 use super::sim::{Scenario, Sim};
 use super::users::User;
 use crate::engine::Engine;
-use crate::protocol::{ClaimKind, Id};
+use crate::protocol::{ClaimKind, Id, Op, Response};
 use crate::time::Time;
 
 pub(super) trait Deployment: Sized {
@@ -20,8 +23,11 @@ pub(super) trait Deployment: Sized {
     const TTLS_MS: &[u64];
     /// A name takes one of these as its kinds of lock.
     const FAMILIES: &[&[ClaimKind]];
+    const HAS_QUEUES: bool;
 
-    fn new(rng: &mut Rng, scenario: Scenario, ttl: Duration, names: usize) -> Self;
+    fn new(rng: &mut Rng, ttl: Duration, names: &[Name], coverage: &mut Coverage) -> Self;
+
+    fn servers(&self) -> impl Iterator<Item = &Server>;
 
     /// Makes the next client's links, and gives its engine.
     fn add_client(sim: &mut Sim<Self>) -> Engine<NoObserver>;
@@ -35,6 +41,14 @@ pub(super) trait Deployment: Sized {
     fn take_requests(sim: &mut Sim<Self>, client: usize);
 
     fn start_a_fault(sim: &mut Sim<Self>);
+
+    /// Does something that involves this holder's lease, other than ending it.
+    fn use_lease(_sim: &mut Sim<Self>, _id: Id) {}
+
+    /// What this holder sends in place of a plain release.
+    fn last_write(_sim: &mut Sim<Self>, _id: Id) -> Option<Op> {
+        None
+    }
 
     /// The deployment's own checks, made after every event.
     fn check_servers(sim: &mut Sim<Self>);
@@ -52,6 +66,10 @@ pub(super) trait Deployment: Sized {
     fn is_empty(sim: &Sim<Self>) -> bool;
 
     fn on_grant(_sim: &mut Sim<Self>, _id: Id, _token: u64) {}
+
+    fn on_unneeded(_sim: &mut Sim<Self>, id: Id, reply: &Response) {
+        panic!("{id} is answered {reply:?}");
+    }
 
     /// If so, callers with no timeout do not leave at the end of a run until they have had the lock.
     fn serves_every_waiter(_scenario: Scenario) -> bool {

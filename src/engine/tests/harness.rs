@@ -1,5 +1,6 @@
 //! What a test puts around an engine in place of the runtime.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -37,6 +38,8 @@ pub(super) struct TestOutbox {
     /// The claims that are owed an outcome.
     pub(super) out: Vec<(usize, Id)>,
     pub(super) reconnects: Vec<usize>,
+    /// The channels that the engine wants, and whether each is subscribed to yet.
+    pub(super) channels: BTreeMap<String, bool>,
 }
 
 impl Outbox for TestOutbox {
@@ -65,10 +68,10 @@ impl Outbox for TestOutbox {
     }
 
     fn subscribe(&mut self, _: &Key, channel: &str) -> bool {
-        unreachable!("no simulated lock has a channel such as {channel}");
+        *self.channels.entry(channel.to_owned()).or_default()
     }
 
     fn unsubscribe(&mut self, channel: &str) {
-        unreachable!("no simulated lock has a channel such as {channel}");
+        self.channels.remove(channel);
     }
 }

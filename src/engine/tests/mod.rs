@@ -1,17 +1,25 @@
-//! Seeded property tests on a virtual clock: real engines, model servers, and a network between
-//! them that misbehaves.
+//! Seeded property tests on a virtual clock: real engines, stores that run the real scripts, and a
+//! network between them that misbehaves.
 //!
 //! [`sim`] has the clock and the clients, [`users`] the callers, and [`promises`] what is checked
-//! after every event. [`single`] and [`quorum`] each add their servers, network, checks and tests.
+//! after every event, against what [`keys`] reads from each [`server`]. [`single`] and [`quorum`]
+//! each add their network, faults, checks and tests.
 
+mod batches;
+mod compound;
+mod coverage;
 mod deadline;
 mod deployment;
 mod guarded;
 mod harness;
+mod keys;
+mod kinds;
 mod lines;
 mod messages;
 mod promises;
 mod quorum;
+mod runs;
+mod server;
 mod sim;
 mod single;
 mod users;

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use super::deployment::Deployment;
+use super::keys::{all_keys, expiry};
+use super::kinds::fit;
 use super::sim::{Scenario, Sim};
 use super::users::{Answer, Stage, User};
 use crate::engine::Wait;
-use crate::protocol::tests::model::fit;
+use crate::protocol::ClaimKind;
+use crate::protocol::tests::counter_key;
 use crate::time::Time;
 use crate::{Error, ErrorKind, LossReason};
 
@@ -18,6 +21,7 @@ impl<D: Deployment> Sim<D> {
             self.check_answered_in_time(user);
             let loss = self.check_lease(user);
             self.users.get_mut(&id).unwrap().seen_loss = loss;
+            self.check_group(id);
         }
         for name in 0..self.names.len() {
             let users = self.active.iter().map(|id| &self.users[id]);
@@ -25,8 +29,10 @@ impl<D: Deployment> Sim<D> {
                 let is_held = user.lease.is_some() && user.seen_loss.is_none();
                 user.name == name && is_held && !user.key_was_deleted()
             });
-            let kinds = holders.map(|user| user.options.lock.kind);
-            assert!(fit(kinds), "name {name} has too many valid leases");
+            let grants = holders
+                .flat_map(|user| &user.lease)
+                .map(|it| (it.kind, it.token));
+            assert!(fit(grants), "name {name} has too many valid leases");
         }
         D::check_servers(self);
     }
@@ -49,8 +55,12 @@ impl<D: Deployment> Sim<D> {
                     "{id}'s lease and grace outlast its key"
                 );
             }
-            Some(LossReason::Expired) => assert!(D::may_expire(self, user), "{id} expired"),
-            Some(LossReason::Vanished) => assert!(D::may_vanish(self, user), "{id} did not vanish"),
+            Some(LossReason::Expired) => {
+                assert!(self.any_member(user, D::may_expire), "{id} expired")
+            }
+            Some(LossReason::Vanished) => {
+                assert!(self.any_member(user, D::may_vanish), "{id} did not vanish")
+            }
             Some(_) => {}
         }
         if self.now > deadline.end().0.max(client.paused_until) {
@@ -77,6 +87,11 @@ impl<D: Deployment> Sim<D> {
         let (id, waited) = (user.owner.id, self.now.since(user.started));
         match (answer, user.wait) {
             (Ok(Some(_)), _) => assert!(user.is_held(self.now), "{id} is granted a lost lease"),
+            (Ok(None), _) if matches!(user.options.lock.kind, ClaimKind::ReadBeside { .. }) => {
+                let writer = &self.users[&user.follows.unwrap()];
+                let has_grant = D::is_covered(self, writer, self.now);
+                assert!(!has_grant, "{id} is refused beside its writer");
+            }
             (Ok(None), Wait::No) => {}
             (Ok(None), Wait::For(limit)) => assert!(waited >= limit, "{id} timed out early"),
             (Ok(None), Wait::Forever) => panic!("{id} timed out with no timeout"),
@@ -151,6 +166,19 @@ impl<D: Deployment> Sim<D> {
         while !D::is_empty(self) {
             self.check_promises();
             self.now = self.now + self.slack();
+        }
+        self.check_keys_have_ttls();
+    }
+
+    /// P8, for the keys that no other check reads, such as receipts and entries.
+    fn check_keys_have_ttls(&self) {
+        for server in self.deployment.servers() {
+            let store = &mut server.store.clone();
+            for key in all_keys(store) {
+                if key.starts_with("leasehold:") && key != counter_key() {
+                    expiry(store, &key, 0);
+                }
+            }
         }
     }
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::coverage::{Coverage, Fault};
 use super::deployment::Deployment;
 use super::harness::{NoObserver, TestOutbox};
+use super::keys::Name;
 use super::up_to;
-use super::users::User;
+use super::users::{Owner, User};
 use crate::engine::{Command, Engine};
-use crate::protocol::tests::keyspace;
-use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::RngExt;
-use crate::protocol::{ClaimKind, Id, Key};
+use crate::protocol::{Id, Keyspace};
 use crate::time::Time;
 
 /// How many TTLs the users keep busy for.
@@ -59,9 +59,10 @@ pub(super) struct Client {
     pub(super) paused_until: Time,
 }
 
-pub(super) struct Name {
-    pub(super) key: Key,
-    pub(super) kinds: &'static [ClaimKind],
+/// The same in every run, so that a seed decides every byte of the stores.
+pub(super) fn keyspace_of(client: usize) -> Keyspace {
+    let uuid = uuid::Uuid::from_u128((client as u128 + 1) << 96);
+    Keyspace::new("", uuid, (1, "host", "")).unwrap()
 }
 
 pub(super) struct Sim<D: Deployment> {
@@ -83,6 +84,8 @@ pub(super) struct Sim<D: Deployment> {
     pub(super) a_client_died: bool,
     /// When the users stop making new claims, and no more faults begin.
     pub(super) busy_until: Time,
+    pub(super) coverage: Coverage,
+    last_id: Id,
     agenda: BTreeMap<(Time, usize), SimEvent<D::Event>>,
     planned: usize,
     log: VecDeque<(Time, Line<D::Event>)>,
@@ -97,12 +100,9 @@ impl<D: Deployment> Sim<D> {
     pub(super) fn new(mut rng: Rng, scenario: Scenario) -> Self {
         let ttl = Duration::from_millis(rng.pick(D::TTLS_MS));
         let now = Time::ZERO + ttl + up_to(&mut rng, ttl);
-        let keyspace = keyspace("");
-        let names = (0..rng.usize(1..=2)).map(|index| Name {
-            key: keyspace.key(&index.to_string()),
-            kinds: rng.pick(D::FAMILIES),
-        });
-        let names = Vec::from_iter(names);
+        let names = 0..rng.usize(1..=2);
+        let names = names.map(|index| Name::new(index, rng.pick(D::FAMILIES), D::HAS_QUEUES));
+        let (names, mut coverage) = (Vec::from_iter(names), Coverage::default());
         let mut sim = Self {
             scenario,
             now,
@@ -113,7 +113,9 @@ impl<D: Deployment> Sim<D> {
             users: BTreeMap::new(),
             active: Vec::new(),
             a_client_died: false,
-            deployment: D::new(&mut rng, scenario, ttl, names.len()),
+            deployment: D::new(&mut rng, ttl, &names, &mut coverage),
+            coverage,
+            last_id: 0,
             names,
             busy_until: now + ttl * BUSY_TTLS,
             agenda: BTreeMap::new(),
@@ -138,6 +140,7 @@ impl<D: Deployment> Sim<D> {
                 return self.check_nothing_is_left();
             };
             self.now = at;
+            self.coverage.events += 1;
             // First the time that has passed, then what the event makes of it.
             self.check_promises();
             self.record(Line::Event(event.clone()));
@@ -235,6 +238,7 @@ impl<D: Deployment> Sim<D> {
     /// A new client takes its place.
     pub(super) fn kill(&mut self, client: usize) {
         (self.clients[client].engine, self.a_client_died) = (None, true);
+        self.coverage.inject(Fault::ClientDeath);
         self.note(format_args!("client {client} dies"));
         self.add_client();
     }
@@ -242,6 +246,7 @@ impl<D: Deployment> Sim<D> {
     /// A new client takes its place.
     pub(super) fn shut_down(&mut self, client: usize) {
         self.clients[client].shut_down = Some(self.now);
+        self.coverage.inject(Fault::ClientShutdown);
         let limit = self.rng.pick(&[Duration::MAX, Duration::from_millis(900)]);
         self.note(format_args!("client {client} shuts down within {limit:?}"));
         self.drive(client, |engine, now, outbox| {
@@ -252,6 +257,7 @@ impl<D: Deployment> Sim<D> {
 
     pub(super) fn pause(&mut self, client: usize, until: Time) {
         self.clients[client].paused_until = until;
+        self.coverage.inject(Fault::Pause);
         self.note(format_args!("client {client} pauses until {until:?}"));
     }
 
@@ -261,6 +267,12 @@ impl<D: Deployment> Sim<D> {
             |c: &Client| c.engine.is_some() && c.shut_down.is_none() && c.paused_until <= self.now;
         let up = (0..self.clients.len()).filter(|&index| is_up(&self.clients[index]));
         self.rng.choice(up.collect::<Vec<_>>())
+    }
+
+    /// For a claim or a query, of any client.
+    pub(super) fn next_id(&mut self) -> Id {
+        self.last_id += 1;
+        self.last_id
     }
 
     /// The longest that one leg of a journey takes when nothing goes wrong.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
+use super::coverage::Path;
 use super::deployment::Deployment;
 use super::harness::NoObserver;
 use super::sim::{Scenario, Sim, SimEvent};
@@ -12,14 +13,19 @@ use super::up_to;
 use crate::engine::deadline::Deadline;
 use crate::engine::{Acquisition, Command, LeaseState, LockOptions, NewClaim, Release, Wait};
 use crate::error::{Error, LossReason};
-use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::RngExt;
-use crate::protocol::{Id, Lock, Message, Outcome};
+use crate::protocol::{ClaimKind, Id, Lock, Message, Outcome};
 use crate::time::Time;
 
 const MAX_ACTIVE: usize = 7;
 
 pub(super) type Answer = Result<Option<Arc<LeaseState>>, Error>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Owner {
+    pub(super) client: usize,
+    pub(super) id: Id,
+}
 
 pub(super) enum Stage {
     Asking(oneshot::Receiver<Result<Acquisition<Arc<LeaseState>>, Error>>),
@@ -54,6 +60,12 @@ pub(super) struct User {
     /// When the last of its requests arrives that later ones may have overtaken.
     pub(super) last_late_arrival: Time,
     pub(super) was_refused: bool,
+    /// The holder that asked for it, to downgrade or to make a group.
+    pub(super) follows: Option<Id>,
+    /// It has asked for a second claim, or is one.
+    pub(super) is_compound: bool,
+    /// The other member of its group.
+    pub(super) partner: Option<Id>,
 }
 
 impl User {
@@ -90,12 +102,15 @@ impl<D: Deployment> Sim<D> {
             return self.ask();
         };
         let (user, now) = (&self.users[&id], self.now);
-        match (self.rng.u8(..10), &user.lease) {
+        let is_holding = matches!(user.stage, Stage::Holding);
+        match (self.rng.u8(..14), &user.lease) {
             (..4, _) if self.active.len() < MAX_ACTIVE => self.ask(),
             _ if now < self.clients[user.owner.client].paused_until => {}
-            (4, Some(lease)) => lease.update(now, |deadline| deadline.touch(now)),
+            (4, Some(lease)) => lease.touch(now),
             (5, Some(lease)) => _ = lease.update(now, |deadline| deadline.loss(now)),
-            (_, Some(_)) | (8.., None) => self.let_go(id),
+            (10, _) if is_holding => self.ask_for_more(id),
+            (11.., _) if is_holding => D::use_lease(self, id),
+            (_, Some(_)) | (8..10, None) => self.let_go(id),
             (_, None) => {}
         }
     }
@@ -104,7 +119,7 @@ impl<D: Deployment> Sim<D> {
         let Some(client) = self.any_client() else {
             return;
         };
-        let (rng, id) = (&mut self.rng, self.users.len() as Id + 1);
+        let rng = &mut self.rng;
         let name = rng.usize(..self.names.len());
         let ttl = self.ttl * rng.pick(&[1, 1, 1, 3]);
         let mut options = LockOptions::new(Lock {
@@ -114,7 +129,7 @@ impl<D: Deployment> Sim<D> {
         });
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
         (options.max_hold, options.idle_timeout) = (limit(), limit());
-        if rng.one_in(16) {
+        if rng.one_in(16) && options.lock.kind != ClaimKind::Load {
             options.min_hold = up_to(rng, ttl * 2).min(self.deployment.max_ttl());
         }
         // A longer grace takes its time from the outage that a lease rides out.
@@ -123,7 +138,27 @@ impl<D: Deployment> Sim<D> {
         }
         let limit = Wait::For(ttl / 10 + up_to(rng, ttl * 2));
         let wait = rng.pick(&[Wait::No, limit, Wait::Forever, Wait::Forever]);
+        // Claims that are alike and start together share their commands.
+        if rng.one_in(6) {
+            let mut twin = options.clone();
+            let other = rng.usize(..self.names.len());
+            if self.names[other].kinds.contains(&twin.lock.kind) {
+                twin.lock.key = self.names[other].key.clone();
+                self.start_claim(client, other, twin, wait, None);
+            }
+        }
+        self.start_claim(client, name, options, wait, None);
+    }
 
+    pub(super) fn start_claim(
+        &mut self,
+        client: usize,
+        name: usize,
+        options: LockOptions,
+        wait: Wait,
+        follows: Option<Id>,
+    ) {
+        let id = self.next_id();
         let (answer_to, answer) = oneshot::channel();
         let claim = NewClaim {
             id,
@@ -131,7 +166,7 @@ impl<D: Deployment> Sim<D> {
             wait,
             answer_to,
         };
-        let kind = options.lock.kind;
+        let Lock { kind, ttl, .. } = options.lock;
         let user = User {
             owner: Owner { client, id },
             name,
@@ -152,6 +187,9 @@ impl<D: Deployment> Sim<D> {
             delayed_until: Time::ZERO,
             last_late_arrival: Time::ZERO,
             was_refused: false,
+            follows,
+            is_compound: follows.is_some(),
+            partner: None,
         };
         self.users.insert(id, user);
         self.active.push(id);
@@ -182,25 +220,28 @@ impl<D: Deployment> Sim<D> {
             return;
         }
         user.stage = Stage::Gone;
+        let (owner, partner) = (user.owner, user.partner);
         if let Some(lease) = &user.lease {
-            lease.update(self.now, |deadline| {
-                deadline.lose(self.now, LossReason::Released)
-            });
-            if self.rng.bool() {
-                let (release, answer) = oneshot::channel();
-                (user.release, user.stage) = (
-                    Some(Release {
-                        answer_to: release,
-                        with_write: None,
-                    }),
-                    Stage::Releasing(answer),
-                );
+            let loss = lease.update(self.now, |it| it.lose(self.now, LossReason::Released));
+            // A multi-lock's guard reports its loss itself, whatever the engine says.
+            let is_heeded = partner.is_none() || loss.reason == LossReason::Released;
+            let with_write = D::last_write(self, id).map(Box::new);
+            if with_write.is_some() || is_heeded && self.rng.bool() {
+                let (answer_to, answer) = oneshot::channel();
+                let user = self.users.get_mut(&id).unwrap();
+                user.release = Some(Release {
+                    answer_to,
+                    with_write,
+                });
+                user.stage = Stage::Releasing(answer);
             }
         }
-        let end = SimEvent::End(user.owner);
         self.note(format_args!("{id} lets go"));
         let limit = self.rng.pick(&[Duration::ZERO, self.hop() * 3]);
-        self.plan_within(limit, end);
+        self.plan_within(limit, SimEvent::End(owner));
+        if let Some(partner) = partner {
+            self.let_go(partner);
+        }
     }
 
     /// For a request for the lock that the engine has just made.
@@ -265,6 +306,12 @@ impl<D: Deployment> Sim<D> {
                     let Some(answer) = try_answer(answer) else {
                         continue;
                     };
+                    if let Ok(Acquisition::Unneeded(reply, _)) = &answer {
+                        (user.stage, user.unwanted_since) = (Stage::Gone, Some(self.now));
+                        self.note(format_args!("{id} needs no lock"));
+                        D::on_unneeded(self, id, reply);
+                        continue;
+                    }
                     let answer = answer.map(Acquisition::granted);
                     user.lease = answer.clone().ok().flatten();
                     if let Some(lease) = &user.lease {
@@ -278,11 +325,14 @@ impl<D: Deployment> Sim<D> {
                     self.note(format_args!("{id} is answered {token:?}"));
                     self.check_answer(&self.users[&id], &answer);
                     if let Ok(Some(lease)) = answer {
+                        self.coverage.grants += 1;
+                        self.coverage.note(Path::grant_of(lease.kind));
                         D::on_grant(self, id, lease.token);
                         if self.now > self.busy_until {
                             self.let_go(id);
                         }
                     }
+                    self.finish_compound(id);
                 }
                 Stage::Releasing(answer) => {
                     let Some(answer) = try_answer(answer) else {

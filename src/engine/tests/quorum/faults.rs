@@ -2,8 +2,9 @@
 
 use super::Quorum;
 use super::link::LinkId;
+use super::member::Data;
+use crate::engine::tests::coverage::Fault;
 use crate::engine::tests::sim::{Scenario, Sim};
-use crate::protocol::tests::quorum_model::Data;
 use crate::protocol::tests::seeds::RngExt;
 use crate::time::Time;
 
@@ -39,7 +40,7 @@ impl Sim<Quorum> {
             (Scenario::Chaos, ..26) => self.deployment.addresses = (0..size).collect(),
             (Scenario::Chaos, _) => {
                 let server = &mut self.deployment.servers[server];
-                server.snapshot = server.model.data.clone();
+                server.snapshot = server.data();
             }
         }
     }
@@ -49,6 +50,7 @@ impl Sim<Quorum> {
         for address in 0..self.deployment.addresses.len() {
             let id = LinkId { client, address };
             if self.rng.bool() {
+                self.coverage.inject(Fault::CutOff);
                 self.note(format_args!("{id:?} is cut off until {until:?}"));
                 let link = self.link(id);
                 link.cut_off_until = link.cut_off_until.max(until);
@@ -61,20 +63,21 @@ impl Sim<Quorum> {
         let run_id = self.deployment.next_serial();
         let server = &mut self.deployment.servers[index];
         let until = until.max(server.down_until);
-        let (what, data) = match self.rng.u8(..5) {
-            ..2 => ("no data", Data::default()),
-            2..4 => ("its data", server.model.data.clone()),
+        let (fault, data) = match self.rng.u8(..5) {
+            ..2 => (Fault::RestartEmpty, Data::default()),
+            2..4 => (Fault::RestartWithData, server.data()),
             _ => {
                 server.rolled_back = until;
-                ("a snapshot", server.snapshot.clone())
+                (Fault::RestartFromSnapshot, server.snapshot.clone())
             }
         };
         server.restart(until, run_id, data);
         // A host that has gone neither closes its connections nor refuses new ones.
         let is_silent = self.rng.one_in(3);
         server.frozen_until = if is_silent { until } else { self.now };
+        self.coverage.inject(fault);
         self.note(format_args!(
-            "server {index} is down until {until:?}, and keeps {what}"
+            "{fault:?}: server {index} is down until {until:?}"
         ));
         for client in 0..self.clients.len() {
             for address in 0..self.deployment.addresses.len() {
@@ -98,12 +101,14 @@ impl Sim<Quorum> {
     fn freeze(&mut self, index: usize, until: Time) {
         let server = &mut self.deployment.servers[index];
         server.frozen_until = server.frozen_until.max(until);
+        self.coverage.inject(Fault::FrozenServer);
         self.note(format_args!("server {index} freezes until {until:?}"));
     }
 
     fn slow_down(&mut self, index: usize, until: Time) {
         let server = &mut self.deployment.servers[index];
         server.slow_until = server.slow_until.max(until);
+        self.coverage.inject(Fault::SlowServer);
         self.note(format_args!("server {index} is slow until {until:?}"));
     }
 
@@ -117,6 +122,7 @@ impl Sim<Quorum> {
         for index in [address, server] {
             quorum.servers[index].was_misrouted = true;
         }
+        self.coverage.inject(Fault::Misrouting);
         self.note(format_args!("address {address} leads to server {server}"));
         for client in 0..self.clients.len() {
             if self.rng.bool() {

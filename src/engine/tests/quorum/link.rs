@@ -8,10 +8,10 @@
 use std::time::Duration;
 
 use super::Quorum;
-use super::coverage::Path;
-use crate::engine::tests::sim::Sim;
+use crate::engine::tests::batches::into_batches;
+use crate::engine::tests::coverage::{Fault, Path};
+use crate::engine::tests::sim::{Sim, keyspace_of};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::tests::model::Owner;
 use crate::protocol::tests::seeds::RngExt;
 use crate::protocol::{Event, Outcome, Request, RequestTag};
 use crate::time::Time;
@@ -29,8 +29,8 @@ pub(in crate::engine::tests) enum LinkEvent {
     /// An attempt to connect to this server ends. It began with these requests queued.
     Dialled(usize, Vec<RequestTag>),
     Arrive(Packet),
-    /// The outcome of the packet with this number reaches the client.
-    Reply(u64, Outcome),
+    /// The outcomes of the packet with this number reach the client.
+    Reply(u64, Vec<Outcome>),
     /// The client finds the connection with this number closed, or gives up on it.
     Close(u64),
 }
@@ -42,13 +42,13 @@ pub(super) struct Connection {
     pub(super) run_id: u64,
 }
 
-/// A request that has been written.
+/// A command that has been written.
 #[derive(Clone, Debug)]
 pub(in crate::engine::tests) struct Packet {
     /// 0 for a second copy, which nobody awaits.
     number: u64,
     pub(super) connection: Connection,
-    pub(super) request: Request,
+    batch: Vec<Request>,
     sent: Time,
 }
 
@@ -81,7 +81,7 @@ impl Sim<Quorum> {
 
     pub(super) fn take_requests(&mut self, client: usize) {
         for address in std::mem::take(&mut self.clients[client].outbox.reconnects) {
-            self.deployment.coverage.note(Path::Reconnect);
+            self.coverage.note(Path::Reconnect);
             self.plan_close(LinkId { client, address }, self.now);
         }
         for (address, request) in std::mem::take(&mut self.clients[client].outbox.fresh) {
@@ -97,19 +97,22 @@ impl Sim<Quorum> {
             _ if self.clients[id.client].engine.is_none() => {}
             LinkEvent::Flush => self.flush(id),
             LinkEvent::Dialled(server, queued) => self.finish_dial(id, server, queued),
-            LinkEvent::Reply(number, outcome) => {
+            LinkEvent::Reply(number, outcomes) => {
                 let in_flight = &mut self.link(id).in_flight;
                 if let Some(index) = in_flight.iter().position(|it| it.number == number) {
                     let packet = in_flight.remove(index);
-                    self.note_reply(id, &packet, &outcome);
-                    self.deliver(id, &packet.request, outcome);
+                    for (request, outcome) in packet.batch.iter().zip(outcomes) {
+                        self.note_reply(id, &packet, request, &outcome);
+                        self.deliver(id, request, outcome);
+                    }
                 }
             }
             LinkEvent::Close(number) => {
                 let link = self.link(id);
                 if link.connection.take_if(|it| it.number == number).is_some() {
-                    for packet in std::mem::take(&mut link.in_flight) {
-                        self.fail(id, &packet.request, true);
+                    let written = std::mem::take(&mut link.in_flight);
+                    for request in written.iter().flat_map(|packet| &packet.batch) {
+                        self.fail(id, request, true);
                     }
                 }
             }
@@ -137,7 +140,11 @@ impl Sim<Quorum> {
 
     /// Plans one leg of a journey to or from this server.
     fn plan_leg(&mut self, id: LinkId, server: usize, event: LinkEvent) {
-        if self.now < self.deployment.servers[server].slow_until || self.link_goes_wrong() {
+        let is_slow = self.now < self.deployment.servers[server].slow_until;
+        if is_slow || self.link_goes_wrong() {
+            if !is_slow {
+                self.coverage.inject(Fault::Delay);
+            }
             let at = self.late();
             return self.plan_late(id, at, event);
         }
@@ -166,8 +173,8 @@ impl Sim<Quorum> {
     fn flush(&mut self, id: LinkId) {
         if let Some(connection) = self.link(id).connection {
             self.link(id).is_busy = false;
-            for request in self.take_queued(id, |_| true) {
-                self.write(id, connection, request);
+            for batch in into_batches(self.take_queued(id, |_| true)) {
+                self.write(id, connection, batch);
             }
             return;
         }
@@ -190,7 +197,7 @@ impl Sim<Quorum> {
 
     fn finish_dial(&mut self, id: LinkId, server: usize, queued: Vec<RequestTag>) {
         let state = &self.deployment.servers[server];
-        let (down_until, run_id) = (state.down_until, state.model.run_id);
+        let (down_until, run_id) = (state.down_until, state.run_id());
         if self.now < state.frozen_until {
             return self.plan_late(id, state.frozen_until, LinkEvent::Dialled(server, queued));
         }
@@ -218,13 +225,13 @@ impl Sim<Quorum> {
         self.plan_flush(id);
     }
 
-    fn write(&mut self, id: LinkId, connection: Connection, request: Request) {
-        self.check_written_request(&request);
+    fn write(&mut self, id: LinkId, connection: Connection, batch: Vec<Request>) {
+        batch.iter().for_each(|it| self.check_written_request(it));
         let (number, sent) = (self.deployment.next_serial(), self.now);
         let packet = Packet {
             number,
             connection,
-            request,
+            batch,
             sent,
         };
         self.link(id).in_flight.push(packet.clone());
@@ -232,20 +239,28 @@ impl Sim<Quorum> {
             return self.plan_leg(id, connection.server, LinkEvent::Arrive(packet));
         }
         let (one, another) = (self.late(), self.late());
-        match self.rng.u8(..12) {
+        let fault = match self.rng.u8(..12) {
             0 => {
-                self.note_refusal(&packet);
+                for request in &packet.batch {
+                    self.note_refusal(&packet, request.tag.id);
+                }
                 let error = Error::new(ErrorKind::Refused, "out of memory", "free some");
-                self.plan_late(
-                    id,
-                    one,
-                    LinkEvent::Reply(number, Outcome::failed(error, true)),
-                );
+                let refusals = vec![Outcome::failed(error, true); packet.batch.len()];
+                self.plan_late(id, one, LinkEvent::Reply(number, refusals));
+                Fault::Refusal
             }
-            1..4 => self.plan_close(id, one),
+            1..4 => {
+                self.plan_close(id, one);
+                Fault::LostRequest
+            }
             4..9 => {
                 self.plan_close(id, one);
                 self.plan_late(id, another, LinkEvent::Arrive(packet));
+                if another < one {
+                    Fault::Delay
+                } else {
+                    Fault::Reordering
+                }
             }
             _ => {
                 let copy = Packet {
@@ -254,8 +269,10 @@ impl Sim<Quorum> {
                 };
                 self.plan_leg(id, connection.server, LinkEvent::Arrive(packet));
                 self.plan(one, (id, LinkEvent::Arrive(copy)));
+                Fault::DuplicateRequest
             }
-        }
+        };
+        self.coverage.inject(fault);
     }
 
     fn arrive(&mut self, id: LinkId, packet: Packet) {
@@ -266,28 +283,28 @@ impl Sim<Quorum> {
             ..
         } = packet;
         let server = &mut self.deployment.servers[connection.server];
-        if server.model.run_id != connection.run_id {
+        if server.run_id() != connection.run_id {
             return;
         }
         if self.now < server.frozen_until {
             let at = server.frozen_until;
             return self.plan_late(id, at, LinkEvent::Arrive(packet));
         }
-        let owner = Owner {
-            client: id.client,
-            id: packet.request.tag.id,
-        };
-        let reply = server
-            .model
-            .serve(server.clock(self.now), owner, &packet.request.op);
+        let results = (server.server).serve(self.now, &keyspace_of(id.client), &packet.batch);
+        self.coverage.note_if(packet.batch.len() > 1, Path::Batch);
         let is_awaited = self.link(id).in_flight.iter().any(|it| it.number == number);
-        self.note_served(&packet, &reply, is_awaited);
+        let mut outcomes = Vec::new();
+        for (request, result) in packet.batch.iter().zip(results) {
+            let reply = result.unwrap_or_else(|it| panic!("{request:?} has failed: {}", it.error));
+            self.note_served(&packet, request, &reply, is_awaited);
+            outcomes.push(Outcome::Answered { reply, sent });
+        }
         if is_awaited && self.link_goes_wrong() {
+            self.coverage.inject(Fault::LostReply);
             let at = self.late();
             self.plan_close(id, at);
         } else if is_awaited {
-            let reply = LinkEvent::Reply(number, Outcome::Answered { reply, sent });
-            self.plan_leg(id, connection.server, reply);
+            self.plan_leg(id, connection.server, LinkEvent::Reply(number, outcomes));
         }
     }
 

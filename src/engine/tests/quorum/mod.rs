@@ -1,38 +1,50 @@
 //! The simulation on a quorum of three or five servers.
 
-mod coverage;
 mod faults;
 mod link;
+mod member;
 mod orders;
+mod paths;
 mod promises;
 mod requests;
-mod server;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use self::coverage::{Coverage, Path};
 use self::link::{Link, LinkEvent, LinkId};
+use self::member::Member;
 use self::requests::ClaimRecord;
-use self::server::Server;
+use super::coverage::{Coverage, Fault, Path};
 use super::deployment::Deployment;
 use super::harness::{self, NoObserver};
+use super::keys::Name;
+use super::runs::run;
+use super::server::Server;
 use super::sim::{Scenario, Sim};
 use super::users::User;
 use crate::engine::{Engine, Redlock};
-use crate::protocol::tests::seeds::{RngExt, for_each_seed};
+use crate::protocol::tests::seeds::RngExt;
 use crate::protocol::{ClaimKind, Id};
 use crate::time::Time;
 
 #[test]
 fn on_a_sound_quorum_no_lease_is_lost_and_every_waiter_is_served() {
     use Path::*;
-    run(
+    let paths = [
+        QuorumGrant,
+        Group,
+        Batch,
+        Renewal,
+        Restore,
+        LastWaiterServed,
+    ];
+    run::<Quorum>(
         Scenario::Healthy,
         20,
-        &[Grant, Renewal, Restore, LastWaiterServed],
+        &[Fault::FastClock, Fault::SlowClock],
+        &paths,
     );
 }
 
@@ -48,14 +60,17 @@ fn a_dead_frozen_or_slow_minority_loses_no_lease_and_keeps_no_waiter_out() {
         Ping,
         LastWaiterServed,
     ];
-    run(Scenario::MinorityDown, 30, &paths);
+    let faults = [Fault::RestartEmpty, Fault::FrozenServer, Fault::SlowServer];
+    run::<Quorum>(Scenario::MinorityDown, 30, &faults, &paths);
 }
 
 #[test]
 fn claims_on_a_quorum_stay_safe_whatever_is_lost_late_restarted_or_listed_twice() {
     use Path::*;
     let paths = [
-        Grant,
+        QuorumGrant,
+        GroupLoss,
+        Batch,
         Renewal,
         SplitVote,
         Restore,
@@ -69,49 +84,19 @@ fn claims_on_a_quorum_stay_safe_whatever_is_lost_late_restarted_or_listed_twice(
         LeaseOnRestartedServer,
         LostLease,
     ];
-    run(Scenario::Chaos, 150, &paths);
-}
-
-#[test]
-fn the_same_seed_gives_the_same_run() {
-    for_each_seed(3, |rng| {
-        let [first, second] = [rng.clone(), rng].map(|rng| {
-            let mut sim = Sim::<Quorum>::new(rng, Scenario::Chaos);
-            sim.run();
-            let Quorum {
-                last_tokens,
-                coverage,
-                ..
-            } = &sim.deployment;
-            (
-                sim.now,
-                sim.rng.get_seed(),
-                last_tokens.clone(),
-                coverage.clone(),
-            )
-        });
-        assert_eq!(first, second);
+    let mut faults = Fault::ALL.to_vec();
+    faults.retain(|fault| {
+        use Fault::*;
+        !matches!(
+            fault,
+            LostMessage | DuplicateMessage | LostSubscription | DeletedKey
+        )
     });
+    run::<Quorum>(Scenario::Chaos, 150, &faults, &paths);
 }
 
-/// Runs the seeds, which between them must take each of the `paths`.
-fn run(scenario: Scenario, seeds: u64, paths: &[Path]) {
-    let (mut total, mut runs) = (Coverage::default(), 0);
-    for_each_seed(seeds, |rng| {
-        let mut sim = Sim::<Quorum>::new(rng, scenario);
-        sim.run();
-        total.add(&sim.deployment.coverage);
-        runs += 1;
-    });
-    println!("{scenario:?}, {runs} runs: {total:?}");
-    // A seed that is repeated alone need not take them all.
-    if runs >= seeds {
-        total.assert_reached(paths);
-    }
-}
-
-struct Quorum {
-    servers: Vec<Server>,
+pub(super) struct Quorum {
+    servers: Vec<Member>,
     /// The server that each address leads to now.
     addresses: Vec<usize>,
     /// For each client, one for each address.
@@ -124,7 +109,6 @@ struct Quorum {
     idle_since: Vec<Option<Time>>,
     /// The last number given to a packet, a connection or a server process.
     serial: u64,
-    coverage: Coverage,
 }
 
 impl Quorum {
@@ -144,22 +128,26 @@ impl Deployment for Quorum {
     // Waiters try again every 100 ms whatever the TTL, so a longer one only makes a run slow.
     const TTLS_MS: &[u64] = &[100, 300, 300, 1_000];
     const FAMILIES: &[&[ClaimKind]] = &[&[ClaimKind::Mutex]];
+    const HAS_QUEUES: bool = false;
 
-    fn new(rng: &mut Rng, _: Scenario, ttl: Duration, names: usize) -> Self {
+    fn new(rng: &mut Rng, ttl: Duration, names: &[Name], coverage: &mut Coverage) -> Self {
         let size = rng.pick(&[3, 5]);
         Self {
             servers: (0..size)
-                .map(|index| Server::new(rng, index as u64))
+                .map(|index| Member::new(Server::new(rng, names, coverage), index as u64))
                 .collect(),
             addresses: (0..size).collect(),
             links: Vec::new(),
             max_ttl: ttl * 3,
             claims: BTreeMap::new(),
-            last_tokens: vec![0; names],
-            idle_since: vec![None; names],
+            last_tokens: vec![0; names.len()],
+            idle_since: vec![None; names.len()],
             serial: size as u64,
-            coverage: Coverage::default(),
         }
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().map(|member| &member.server)
     }
 
     fn add_client(sim: &mut Sim<Self>) -> Engine<NoObserver> {
@@ -203,7 +191,7 @@ impl Deployment for Quorum {
 
     fn is_covered(sim: &Sim<Self>, user: &User, until: Time) -> bool {
         let quorum = &sim.deployment;
-        let blocks = |it: &&Server| it.has_key(user, until) || !it.votes(until, quorum.max_ttl);
+        let blocks = |it: &&Member| it.has_key(user, until) || !it.votes(until, quorum.max_ttl);
         quorum.servers.iter().filter(blocks).count() >= quorum.majority()
     }
 

@@ -45,7 +45,7 @@ impl Sim<Quorum> {
     pub(super) fn check_no_orphans(&self) {
         for (index, server) in self.deployment.servers.iter().enumerate() {
             for grant in server.grants(self.now) {
-                let user = &self.users[&grant.owner.id];
+                let user = &self.users[&grant.id];
                 if let Some(since) = user.unwanted_since {
                     let allowed = self.orphan_allowed_until(user, since, index);
                     assert!(
@@ -73,11 +73,11 @@ impl Sim<Quorum> {
             .max(delay)
             .max(*late_arrival.unwrap_or(&Time::ZERO));
         // A failed release is tried again after the silence limit, at most a twelfth of the TTL.
-        let allowed = since + ttl / 12 + self.slack() + user.linger();
+        let allowed = since + ttl / 12 + self.slack() + server.server.at_most(user.linger());
         // Within `min_hold`, the last renewal is not repeated once a majority has it.
         let may_miss_linger = !user.linger().is_zero() && delay >= unwanted_since;
         match has_stopped || may_miss_linger || !self.can_remove_key(user, index) {
-            true => allowed + ttl,
+            true => allowed + server.server.at_most(ttl),
             false => allowed,
         }
     }
@@ -96,7 +96,7 @@ impl Sim<Quorum> {
             let is_wanted = users.any(|user| user.name == name && is_asking(user));
             let sound = &self.deployment.servers[..self.deployment.majority()];
             let grants = sound.iter().flat_map(|server| server.grants(self.now));
-            let mut owners = grants.map(|grant| &self.users[&grant.owner.id]);
+            let mut owners = grants.map(|grant| &self.users[&grant.id]);
             let is_idle = is_wanted && !owners.any(|user| user.name == name && !is_asking(user));
             let since = &mut self.deployment.idle_since[name];
             *since = is_idle.then(|| since.unwrap_or(self.now));

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Quorum;
-use super::coverage::Path;
 use super::link::{LinkId, Packet};
+use crate::engine::tests::coverage::Path;
 use crate::engine::tests::sim::Sim;
-use crate::protocol::{Attempt, Op, Outcome, QuorumOp, Request, Response, Vote};
+use crate::protocol::{Attempt, Id, Op, Outcome, QuorumOp, Request, Response, Vote};
 use crate::time::Time;
 
 /// What the network has seen of one claim.
@@ -35,7 +35,7 @@ impl Sim<Quorum> {
                 matches!(request.op, Op::Ping),
                 "{request:?} is not for a quorum"
             );
-            return self.deployment.coverage.note(Path::Ping);
+            return self.coverage.note(Path::Ping);
         };
         let (id, now, majority) = (request.tag.id, self.now, self.deployment.majority());
         let user = &self.users[&id];
@@ -63,7 +63,8 @@ impl Sim<Quorum> {
             }
             QuorumOp::Release => {
                 let has_guard = user.lease.is_some() && user.unwanted_since.is_none();
-                assert!(!has_guard, "{id} is released under its owner");
+                let is_allowed = !has_guard || user.may_be_freed(now);
+                assert!(is_allowed, "{id} is released under its owner");
             }
             _ => {}
         }
@@ -87,8 +88,7 @@ impl Sim<Quorum> {
         assert!(is_allowed, "{} sends {op:?} with no owner", user.owner.id);
     }
 
-    pub(super) fn note_refusal(&mut self, packet: &Packet) {
-        let id = packet.request.tag.id;
+    pub(super) fn note_refusal(&mut self, packet: &Packet, id: Id) {
         if let Some(claim) = self.deployment.claims.get_mut(&id) {
             claim.refused_by.insert(packet.connection.server);
             self.users.get_mut(&id).unwrap().was_refused = true;
@@ -97,46 +97,59 @@ impl Sim<Quorum> {
     }
 
     /// For a request that a server has just run.
-    pub(super) fn note_served(&mut self, packet: &Packet, reply: &Response, is_awaited: bool) {
-        let Op::Quorum(_, op, _) = packet.request.op else {
+    pub(super) fn note_served(
+        &mut self,
+        packet: &Packet,
+        request: &Request,
+        reply: &Response,
+        is_awaited: bool,
+    ) {
+        let Op::Quorum(_, op, _) = request.op else {
             return;
         };
         let (quorum, server) = (&mut self.deployment, packet.connection.server);
-        let claim = quorum.claims.get_mut(&packet.request.tag.id).unwrap();
+        let claim = quorum.claims.get_mut(&request.tag.id).unwrap();
         if !is_awaited {
             claim.late_arrivals.insert(server, self.now);
-            quorum.coverage.note(Path::LateRequest);
+            self.coverage.note(Path::LateRequest);
         }
         match (op, reply) {
             (_, &Response::Vote(_, vote)) => match vote {
                 Vote::Granted { token } => {
+                    let votes = quorum.servers[server].votes(self.now, quorum.max_ttl);
+                    assert!(votes, "server {server} votes too soon after its restart");
                     claim.drew_below_lost_counter |= token <= quorum.servers[server].lost_counter;
                 }
-                Vote::Busy { .. } => self.note_split_vote(packet.request.tag.id),
-                Vote::Young { .. } => quorum.coverage.note(Path::YoungRefusal),
+                Vote::Busy { .. } => self.note_split_vote(request.tag.id),
+                Vote::Young { .. } => self.coverage.note(Path::YoungRefusal),
             },
             (QuorumOp::Restore { .. }, Response::Found(true)) => {
                 claim.kept_off.remove(&server);
-                quorum.coverage.note(Path::Restore);
+                self.coverage.note(Path::Restore);
             }
             (QuorumOp::Restore { .. }, _) => {
                 claim.kept_off.insert(server);
-                quorum.coverage.note(Path::RefusedRestore);
+                self.coverage.note(Path::RefusedRestore);
             }
             _ => {}
         }
     }
 
     /// For a reply that the engine is about to be given.
-    pub(super) fn note_reply(&mut self, link: LinkId, packet: &Packet, outcome: &Outcome) {
-        let (Op::Quorum(_, op, _), Outcome::Answered { reply, sent }) =
-            (&packet.request.op, outcome)
+    pub(super) fn note_reply(
+        &mut self,
+        link: LinkId,
+        packet: &Packet,
+        request: &Request,
+        outcome: &Outcome,
+    ) {
+        let (Op::Quorum(_, op, _), Outcome::Answered { reply, sent }) = (&request.op, outcome)
         else {
             return;
         };
-        self.note_heard(packet.request.tag.id);
+        self.note_heard(request.tag.id);
         let (id, run_id, quorum) = (
-            packet.request.tag.id,
+            request.tag.id,
             packet.connection.run_id,
             &mut self.deployment,
         );
@@ -151,15 +164,14 @@ impl Sim<Quorum> {
                 if let Vote::Busy { .. } = vote {
                     self.users.get_mut(&id).unwrap().unheard_since = None;
                 }
-                quorum.coverage.note_if(is_duplicate, Path::DuplicateVote);
+                self.coverage.note_if(is_duplicate, Path::DuplicateVote);
             }
             (_, Response::Found(false)) => _ = claim.found_missing.insert(link.address),
             (QuorumOp::Seal { .. } | QuorumOp::Renew { .. }, _) => {
                 claim.confirmations.insert(link.address, (run_id, *sent));
                 let is_renewal = matches!(op, QuorumOp::Renew { .. });
-                quorum.coverage.note_if(is_renewal, Path::Renewal);
-                quorum
-                    .coverage
+                self.coverage.note_if(is_renewal, Path::Renewal);
+                self.coverage
                     .note_if(is_renewal && is_duplicate, Path::DuplicateRenewal);
             }
             _ => {}

@@ -1,20 +1,20 @@
-//! What lies between the engines and the model server, and everything that goes wrong there.
-
-use std::time::Duration;
+//! What lies between the engines and the server, and what goes wrong with a command on its way.
 
 use super::Single;
-
-use crate::engine::tests::sim::{Scenario, Sim};
+use crate::engine::tests::batches::into_batches;
+use crate::engine::tests::coverage::{Fault, Path};
+use crate::engine::tests::sim::{Sim, keyspace_of};
+use crate::engine::tests::users::User;
 use crate::error::{Error, ErrorKind};
-use crate::protocol::tests::model::Owner;
-use crate::protocol::tests::seeds::RngExt;
-use crate::protocol::{ClaimOp, Event, Op, Outcome, Request, Response};
+use crate::protocol::{ClaimOp, Event, Op, Outcome, Replay, Request, Response};
 use crate::time::Time;
 
 #[derive(Clone, Debug)]
 pub(in crate::engine::tests) enum NetworkEvent {
     /// A client writes the requests that it has queued.
     Flush(usize),
+    /// A client gets the subscriptions that it lacks.
+    Subscribe(usize),
     Arrive(Packet),
     Deliver(usize, Event),
 }
@@ -22,41 +22,52 @@ pub(in crate::engine::tests) enum NetworkEvent {
 /// One client's connections.
 pub(super) struct Link {
     flush_is_planned: bool,
+    pub(super) subscribe_is_planned: bool,
     pub(super) cut_off_until: Time,
-    unsubscribed_until: Time,
+    pub(super) unsubscribed_until: Time,
 }
 
 impl Link {
-    pub(super) const NEW: Self = Self {
-        flush_is_planned: false,
-        cut_off_until: Time::ZERO,
-        unsubscribed_until: Time::ZERO,
-    };
+    pub(super) fn new(down_until: Time) -> Self {
+        Self {
+            flush_is_planned: false,
+            subscribe_is_planned: false,
+            cut_off_until: down_until,
+            unsubscribed_until: down_until,
+        }
+    }
 }
 
-/// A request on its way to the server.
-#[derive(Clone, Copy, Debug)]
+/// A command on its way to the server.
+#[derive(Clone, Debug)]
 pub(in crate::engine::tests) struct Packet {
-    owner: Owner,
-    step: ClaimOp,
+    client: usize,
+    pub(super) batch: Vec<Request>,
     sent: Time,
-    /// If not, the client has had, or will have, another outcome.
-    is_awaited: bool,
+    /// The process of the server that it was written to.
+    process: u64,
+    /// If not, the client has had, or will have, other outcomes.
+    pub(super) is_awaited: bool,
 }
 
-fn step_of(request: &Request) -> ClaimOp {
-    let Op::Claim(_, step) = request.op else {
-        panic!("a claim sent {:?}", request.op);
-    };
-    step
+/// What a claim's request does to its grant. A load's store ends it, as a release does.
+pub(super) fn step_of(request: &Request) -> Option<ClaimOp> {
+    match request.op {
+        Op::Claim(_, step) => Some(step),
+        Op::CacheStore(_, token, _) => Some(ClaimOp::Release { token: Some(token) }),
+        _ => None,
+    }
 }
 
 impl Sim<Single> {
     pub(super) fn take_requests(&mut self, client: usize) {
         let fresh = std::mem::take(&mut self.clients[client].outbox.fresh);
         for (_, request) in &fresh {
-            self.users[&request.tag.id].check_request(self.now, step_of(request));
-            if let ClaimOp::Acquire { .. } = step_of(request) {
+            let Some(step) = step_of(request) else {
+                continue;
+            };
+            self.users[&request.tag.id].check_request(self.now, step);
+            if let ClaimOp::Acquire { .. } = step {
                 self.note_asking(request.tag.id);
             }
         }
@@ -73,22 +84,28 @@ impl Sim<Single> {
         if self.clients[client].engine.is_none() {
             return;
         }
+        let mut ready = std::mem::take(&mut self.clients[client].outbox.unsent);
+        for (_, request) in &ready {
+            if let Some(step) = step_of(request) {
+                self.users[&request.tag.id].check_has_owner(step);
+            }
+        }
         let back_at = self.deployment.links[client].cut_off_until;
         let is_cut_off = self.now < back_at;
-        for (_, request) in std::mem::take(&mut self.clients[client].outbox.unsent) {
-            let id = request.tag.id;
+        let retries = ready.extract_if(.., |(_, it)| is_cut_off && it.is_retry);
+        self.clients[client].outbox.unsent.extend(retries);
+        for batch in into_batches(ready.into_iter().map(|it| it.1)) {
             let packet = Packet {
-                owner: Owner { client, id },
-                step: step_of(&request),
+                client,
+                batch,
                 sent: self.now,
+                process: self.deployment.process,
                 is_awaited: true,
             };
-            self.users[&id].check_has_owner(packet.step);
-            match (is_cut_off, request.is_retry, self.rng.bool()) {
-                (false, ..) => self.transmit(packet),
-                (true, true, _) => self.clients[client].outbox.unsent.push((0, request)),
-                (true, false, true) => self.fail(packet.owner, self.now, false),
-                (true, false, false) => self.fail(packet.owner, back_at, true),
+            match (is_cut_off, self.rng.bool()) {
+                (false, _) => self.transmit(packet),
+                (true, true) => self.fail(&packet, self.now, false),
+                (true, false) => self.fail(&packet, back_at, true),
             }
         }
         if !self.clients[client].outbox.unsent.is_empty() {
@@ -97,177 +114,149 @@ impl Sim<Single> {
     }
 
     fn transmit(&mut self, packet: Packet) {
-        let owner = packet.owner;
-        let stray = Packet {
-            is_awaited: false,
-            ..packet
-        };
         if !self.goes_wrong() {
             return self.plan_within(self.hop(), NetworkEvent::Arrive(packet));
         }
+        let stray = Packet {
+            is_awaited: false,
+            ..packet.clone()
+        };
+        // No network repeats a command. A copy stands for a resend, which some requests never get.
+        let may_be_resent = packet.batch[0].op.properties().replay != Replay::Never;
         let (sooner, later) = (self.late(), self.late());
         let (sooner, later) = (sooner.min(later), sooner.max(later));
-        match self.rng.u8(..16) {
+        let fault = match self.rng.u8(..16) {
             0 => {
                 let error = Error::new(ErrorKind::Refused, "out of memory", "free some");
-                let refusal = Outcome::Failed {
-                    error,
-                    may_have_run: false,
-                };
-                self.users.get_mut(&owner.id).unwrap().was_refused = true;
-                self.plan_outcome(owner, sooner, refusal);
+                self.for_each_claim(&packet, |user| user.was_refused = true);
+                let refusals = vec![Outcome::failed(error, false); packet.batch.len()];
+                self.plan_outcomes(&packet, sooner, refusals);
+                Fault::Refusal
             }
-            1..3 => self.fail(owner, sooner, false),
-            3..6 => self.fail(owner, sooner, true),
+            roll @ 1..6 => {
+                self.fail(&packet, sooner, roll >= 3);
+                Fault::LostRequest
+            }
             6..9 => {
                 self.plan(sooner, NetworkEvent::Arrive(stray));
-                self.fail(owner, later, true);
+                self.fail(&packet, later, true);
+                Fault::LostReply
             }
             9..12 => {
-                self.fail(owner, sooner, true);
+                self.fail(&packet, sooner, true);
                 self.arrive_late(later, stray);
+                Fault::Reordering
             }
-            12..14 => {
+            roll => {
+                self.note_delay(&packet, sooner);
                 self.plan(sooner, NetworkEvent::Arrive(packet));
-                self.arrive_late(later, stray);
-                self.note_delay(owner, sooner);
+                if roll < 14 && may_be_resent {
+                    self.arrive_late(later, stray);
+                    Fault::DuplicateRequest
+                } else {
+                    Fault::Delay
+                }
             }
-            _ => {
-                self.plan(sooner, NetworkEvent::Arrive(packet));
-                self.note_delay(owner, sooner);
-            }
-        }
+        };
+        self.coverage.inject(fault);
     }
 
-    /// Lets a request arrive after its client may have moved on.
+    /// Lets a command arrive after its client may have moved on.
     fn arrive_late(&mut self, at: Time, packet: Packet) {
-        let user = self.users.get_mut(&packet.owner.id).unwrap();
-        user.last_late_arrival = user.last_late_arrival.max(at);
+        self.for_each_claim(&packet, |user| {
+            user.last_late_arrival = user.last_late_arrival.max(at);
+        });
         self.plan(at, NetworkEvent::Arrive(packet));
     }
 
     pub(super) fn arrive(&mut self, packet: Packet) {
-        let Packet { owner, sent, .. } = packet;
-        let now = self.server_ms(self.now);
-        let user = &self.users[&owner.id];
-        let server = &mut self.deployment.servers[user.name];
-        let reply = server.serve(now, owner, &user.options.lock, packet.step);
-        for (client, message) in std::mem::take(&mut server.outbox) {
-            self.users
-                .get_mut(&message.id)
-                .unwrap()
-                .messages
-                .push(message);
-            let delivery = NetworkEvent::Deliver(client, Event::Message(message));
-            if self.now < self.deployment.links[client].unsubscribed_until {
-                continue;
+        if packet.process != self.deployment.process {
+            if packet.is_awaited {
+                self.fail(&packet, self.now, true);
             }
-            if !self.goes_wrong() && !self.goes_wrong() {
-                self.plan_within(self.hop(), delivery);
-                continue;
-            }
-            for _ in 0..self.rng.u8(..5) {
-                let limit = self.rng.pick(&[self.hop(), self.ttl, self.ttl * 4]);
-                self.plan_within(limit, delivery.clone());
-            }
+            return;
         }
-        // An old message does most harm when its claim is back in the queue.
-        if let (Scenario::Chaos, Response::Queued(_)) = (self.scenario, &reply)
-            && let Some(&old) = self.rng.choice(&self.users[&owner.id].messages)
-            && self.rng.bool()
-        {
-            let echo = NetworkEvent::Deliver(owner.client, Event::Message(old));
-            self.plan_within(self.hop() * 2, echo);
+        let server = &mut self.deployment.server;
+        let before = server.states.clone();
+        let results = server.serve(self.now, &keyspace_of(packet.client), &packet.batch);
+        self.note(format_args!("the server replies {results:?}"));
+        self.coverage.note_if(packet.batch.len() > 1, Path::Batch);
+        self.check_ledger(&packet, &before);
+        self.check_entries(&packet, &before);
+        self.check_grants(&packet, &before);
+        self.pass_messages_on();
+
+        let (mut outcomes, sent) = (Vec::new(), packet.sent);
+        for (request, result) in packet.batch.iter().zip(results) {
+            match result {
+                Ok(reply) => {
+                    if let Response::Queued(_) = reply {
+                        self.maybe_repeat_a_message(request.tag.id);
+                    }
+                    outcomes.push(Outcome::Answered { reply, sent });
+                }
+                Err(_) if matches!(request.op, Op::GuardedRun(..)) && !packet.is_awaited => {
+                    self.coverage.note(Path::GuardedVoided);
+                }
+                Err(failed) => panic!("{request:?} has failed: {}", failed.error),
+            }
         }
         if packet.is_awaited {
-            let at = match self.goes_wrong() {
-                true => self.late(),
-                false => self.within(self.hop()),
-            };
-            self.plan_outcome(owner, at, Outcome::Answered { reply, sent });
+            let mut at = self.within(self.hop());
+            if self.goes_wrong() {
+                self.coverage.inject(Fault::Delay);
+                at = self.late();
+            }
+            self.plan_outcomes(&packet, at, outcomes);
         }
     }
 
     pub(super) fn deliver(&mut self, client: usize, event: Event) {
         match &event {
-            Event::Outcome(_, Outcome::Failed { error, .. }) if error.is_transient() => {}
-            Event::Outcome(id, _) => self.note_heard(*id),
+            Event::Outcome(id, outcome) => {
+                let out = &mut self.clients[client].outbox.out;
+                out.retain(|(_, other)| other != id);
+                if let Some(user) = self.users.get_mut(id) {
+                    user.expect(outcome);
+                    if !matches!(outcome, Outcome::Failed { error, .. } if error.is_transient()) {
+                        self.note_heard(*id);
+                    }
+                    self.maybe_let_go(*id, outcome);
+                }
+            }
             Event::Message(message) => self.note_heard(message.id),
             _ => {}
         }
-        let Event::Outcome(id, outcome) = event.clone() else {
-            return self.drive(client, |engine, now, outbox| {
-                engine.on_event(now, 0, event, outbox)
-            });
-        };
-        self.clients[client]
-            .outbox
-            .out
-            .retain(|&(_, other)| other != id);
-        self.users.get_mut(&id).unwrap().expect(&outcome);
-        self.maybe_let_go(id, &outcome);
         self.drive(client, |engine, now, outbox| {
             engine.on_event(now, 0, event, outbox)
         });
     }
 
-    fn fail(&mut self, owner: Owner, at: Time, may_have_run: bool) {
-        let outcome = Outcome::Failed {
-            error: Error::unavailable("the link failed"),
-            may_have_run,
-        };
-        self.note_delay(owner, at);
-        self.plan_outcome(owner, at, outcome);
+    fn fail(&mut self, packet: &Packet, at: Time, may_have_run: bool) {
+        let outcome = Outcome::failed(Error::unavailable("the link failed"), may_have_run);
+        self.note_delay(packet, at);
+        self.plan_outcomes(packet, at, vec![outcome; packet.batch.len()]);
     }
 
-    fn plan_outcome(&mut self, owner: Owner, at: Time, outcome: Outcome) {
+    fn plan_outcomes(&mut self, packet: &Packet, at: Time, outcomes: Vec<Outcome>) {
         if at > self.now + self.hop() {
-            self.note_delay(owner, at);
+            self.note_delay(packet, at);
         }
-        let event = Event::Outcome(owner.id, outcome);
-        self.plan(at, NetworkEvent::Deliver(owner.client, event));
+        for (request, outcome) in packet.batch.iter().zip(outcomes) {
+            let event = Event::Outcome(request.tag.id, outcome);
+            self.plan(at, NetworkEvent::Deliver(packet.client, event));
+        }
     }
 
-    fn note_delay(&mut self, owner: Owner, until: Time) {
-        let user = self.users.get_mut(&owner.id).unwrap();
-        user.delayed_until = user.delayed_until.max(until);
+    fn note_delay(&mut self, packet: &Packet, until: Time) {
+        self.for_each_claim(packet, |user| {
+            user.delayed_until = user.delayed_until.max(until);
+        });
     }
 
-    pub(super) fn start_a_fault(&mut self) {
-        let Some(client) = self.any_client() else {
-            return;
-        };
-        let (now, scenario, late) = (self.now, self.scenario, self.late());
-        let state = &mut self.deployment.links[client];
-        match (scenario, self.rng.u8(..24)) {
-            (_, 0) => self.kill(client),
-            (_, 1) => self.shut_down(client),
-            (Scenario::Healthy | Scenario::MinorityDown, _) => {}
-            (_, 2..7) if state.unsubscribed_until <= now => {
-                // Bounded, since the waiters poll all the while.
-                let until = late.min(now + Duration::from_secs(1));
-                state.unsubscribed_until = until;
-                self.plan(now, NetworkEvent::Deliver(client, Event::Listening(false)));
-                self.plan(until, NetworkEvent::Deliver(client, Event::Listening(true)));
-            }
-            (Scenario::ShortOutages, _) if state.cut_off_until + self.ttl < now => {
-                state.cut_off_until = now + self.ttl * 2 / 5;
-                self.note(format_args!("client {client} is cut off"));
-            }
-            (Scenario::ShortOutages, _) => {}
-            (Scenario::Chaos, ..12) => {
-                state.cut_off_until = state.cut_off_until.max(late);
-                self.note(format_args!("client {client} is cut off until {late:?}"));
-            }
-            (Scenario::Chaos, ..22) => self.pause(client, late),
-            (Scenario::Chaos, _) => {
-                let name = self.rng.usize(..self.names.len());
-                for grant in std::mem::take(&mut self.deployment.servers[name].holders) {
-                    let user = self.users.get_mut(&grant.owner.id).unwrap();
-                    user.deleted_tokens.push(grant.number);
-                }
-                self.note(format_args!("the key of name {name} is deleted"));
-            }
+    fn for_each_claim(&mut self, packet: &Packet, act: impl Fn(&mut User)) {
+        for request in &packet.batch {
+            self.users.get_mut(&request.tag.id).map(&act);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What must be true of the requests to one primary, of its queues and of its keys.
 
 use super::Single;
+use crate::engine::tests::keys::Entry;
+use crate::engine::tests::kinds::fit;
 use crate::engine::tests::sim::{Scenario, Sim};
 use crate::engine::tests::users::{Stage, User};
-use crate::protocol::tests::model::{Entry, fit};
 use crate::protocol::{ClaimOp, Outcome, Response};
 use crate::time::Time;
 
@@ -17,7 +18,8 @@ impl User {
                 assert!(self.is_held(now), "{id} renews a lease that is lost");
             }
             (ClaimOp::Release { .. }, Stage::Asking(_) | Stage::Holding) => {
-                assert!(!is_wanted, "{id} is released under its owner");
+                let is_allowed = !is_wanted || self.may_be_freed(now);
+                assert!(is_allowed, "{id} is released under its owner");
             }
             _ => {}
         }
@@ -65,23 +67,27 @@ impl Sim<Single> {
         {
             return None;
         }
-        // Holders come first, then waiters in order.
-        let place = self
-            .entries(user.name)
-            .position(|e| e.owner == user.owner)?;
-        let up_to_it = self.entries(user.name).take(place + 1);
-        let since = fit(up_to_it.map(|e| e.kind)).then(|| user.turn_since.unwrap_or(self.now))?;
+        let (server, id) = (&self.deployment.server, user.owner.id);
+        let is_turn_kept = server.states[user.name].kept_until >= server.ms(self.now);
+        if !user.has_asked || is_turn_kept || self.names[user.name].has_two_queues() {
+            return None;
+        }
+        // Holders come first, then waiters in order. One that has no entry must ask, or be answered.
+        let line = self.entries(user.name).filter(|entry| !entry.is_aside);
+        let place = line.clone().position(|entry| entry.id == id);
+        let up_to_it = line.take(place.map_or(0, |place| place + 1));
+        let grants = up_to_it.map(|it| (self.users[&it.id].options.lock.kind, it.number));
+        let since = fit(grants).then(|| user.turn_since.unwrap_or(self.now))?;
         let mut allowed = self.slack();
         if self.a_client_died {
             allowed += user.options.lock.waiting_lease() / 3;
         }
-        let id = user.owner.id;
         assert!(self.now <= since + allowed, "{id} sleeps through its turn");
         Some(since)
     }
 
     fn check_no_orphan(&self, entry: &Entry) {
-        let user = &self.users[&entry.owner.id];
+        let user = &self.users[&entry.id];
         let client = &self.clients[user.owner.client];
         let Some(unwanted_since) = user.unwanted_since else {
             return;
@@ -94,23 +100,24 @@ impl Sim<Single> {
             || user.last_late_arrival != Time::ZERO
             || (client.shut_down.is_some() || client.engine.is_none()) && !is_orderly;
         let mut allowed = unwanted_since.max(delay).max(user.last_late_arrival) + self.slack();
+        let server = &self.deployment.server;
         if cannot_clean_up {
-            allowed = allowed + user.options.lock.ttl;
+            allowed = allowed + server.at_most(user.options.lock.ttl);
         }
-        // The server's clock is never slow, so it ends a linger no later than this.
-        allowed = allowed + user.linger();
+        allowed = allowed + server.at_most(user.linger());
         assert!(self.now <= allowed, "{entry:?} is an orphan");
     }
 
     /// The grants and places of a name that have not expired.
-    pub(super) fn entries(&self, name: usize) -> impl Iterator<Item = &Entry> {
-        let (server, now) = (&self.deployment.servers[name], self.server_ms(self.now));
-        (server.holders.iter().chain(&server.waiters)).filter(move |entry| entry.expiry > now)
+    pub(super) fn entries(&self, name: usize) -> impl Iterator<Item = &Entry> + Clone {
+        let server = &self.deployment.server;
+        (server.holders(name, self.now)).chain(server.waiters(name, self.now))
     }
 
-    pub(super) fn grant(&self, user: &User) -> Option<&Entry> {
-        let token = user.lease.as_ref()?.token;
-        let mut grants = self.deployment.servers[user.name].holders.iter();
-        grants.find(|grant| grant.owner == user.owner && grant.number == token)
+    /// Whether the server has the grant behind this user's lease, for longer than `until`.
+    pub(super) fn has_grant(&self, user: &User, until: Time) -> bool {
+        let grant = (user.owner.id, user.lease.as_ref().unwrap().token);
+        let mut holders = self.deployment.server.holders(user.name, until);
+        holders.any(|it| (it.id, it.number) == grant)
     }
 }
