@@ -1,7 +1,9 @@
-//! Seeded property tests of the scripts, and the models that the engine's tests run against.
+//! Seeded property tests of the scripts, against models of what they should do.
 
-pub(crate) mod model;
-pub(crate) mod quorum_model;
+#[cfg(unix)]
+mod model;
+#[cfg(unix)]
+mod quorum_model;
 #[cfg(unix)]
 mod quorum_scripts;
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 //! What a server should do with one name: hand out permits, up to a limit, in order of arrival.
 //!
-//! The scripts are tested against this, and so is the engine. Times are in ms on the server's clock.
+//! The scripts are tested against this. Times are in ms on the server's clock.
 //! It has no budget, so it describes lines that are short enough for one call.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ pub(super) const LONGEST_LEASE: u64 = 10_000;
 pub(super) const KEPT_TURN: u64 = 600;
 
 /// The kinds that can use one name together.
-pub(crate) const FAMILIES: &[&[ClaimKind]] = &[
+pub(super) const FAMILIES: &[&[ClaimKind]] = &[
     &[ClaimKind::Mutex],
     &[ClaimKind::Read, ClaimKind::Read, ClaimKind::Write],
     &[permits(1), permits(1), permits(2), permits(3)],
@@ -35,7 +35,7 @@ fn share(kind: ClaimKind) -> (u64, u64) {
 }
 
 /// Whether grants of these kinds may be held at once.
-pub(crate) fn fit(kinds: impl Iterator<Item = ClaimKind>) -> bool {
+fn fit(kinds: impl Iterator<Item = ClaimKind>) -> bool {
     let mut taken = 0;
     kinds.map(share).all(|(permits, limit)| {
         taken += permits;
@@ -44,19 +44,19 @@ pub(crate) fn fit(kinds: impl Iterator<Item = ClaimKind>) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Owner {
-    pub(crate) client: usize,
-    pub(crate) id: Id,
+pub(super) struct Owner {
+    pub(super) client: usize,
+    pub(super) id: Id,
 }
 
 /// A grant, or a place in the queue.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
-    pub(crate) owner: Owner,
-    pub(crate) kind: ClaimKind,
+pub(super) struct Entry {
+    pub(super) owner: Owner,
+    pub(super) kind: ClaimKind,
     /// The token or the ticket.
-    pub(crate) number: u64,
-    pub(crate) expiry: u64,
+    pub(super) number: u64,
+    pub(super) expiry: u64,
     ttl: u64,
     waiting_lease: u64,
     /// A waiter whose client listened when it last asked.
@@ -75,12 +75,12 @@ pub(super) struct Stretch {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Model {
-    pub(crate) holders: Vec<Entry>,
+pub(super) struct Model {
+    pub(super) holders: Vec<Entry>,
     /// A dead waiter keeps its place until a dead one is found at the front, or one is set aside.
-    pub(crate) waiters: Vec<Entry>,
+    pub(super) waiters: Vec<Entry>,
     /// Messages that have been published, and the client that each is for.
-    pub(crate) outbox: Vec<(usize, Message)>,
+    pub(super) outbox: Vec<(usize, Message)>,
     /// The clients that the server can see listening.
     pub(super) listeners: BTreeSet<usize>,
     /// Until when the turn is kept for the waiters that are set aside.
@@ -94,7 +94,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn serve(&mut self, now: u64, owner: Owner, lock: &Lock, step: ClaimOp) -> Response {
+    pub(super) fn serve(&mut self, now: u64, owner: Owner, lock: &Lock, step: ClaimOp) -> Response {
         self.holders.retain(|holder| holder.expiry > now);
         self.moved = false;
         let ttl = lock.ttl.as_millis() as u64;

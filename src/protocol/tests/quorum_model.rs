@@ -1,6 +1,6 @@
 //! What one server of a quorum should do: vote, keep a key, and release it.
 //!
-//! The scripts are tested against this, and so is the engine. `now` is in µs on the server's clock.
+//! The scripts are tested against this. `now` is in µs on the server's clock.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,16 +12,16 @@ use crate::protocol::{Attempt, Op, QuorumOp, Response, Vote};
 
 /// What a lock's key holds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Grant {
-    pub(crate) owner: Owner,
-    pub(crate) attempt: Attempt,
-    pub(crate) token: u64,
+pub(super) struct Grant {
+    pub(super) owner: Owner,
+    pub(super) attempt: Attempt,
+    pub(super) token: u64,
     /// In ms.
-    pub(crate) expiry: u64,
+    pub(super) expiry: u64,
 }
 
 impl Grant {
-    pub(crate) fn is_live(&self, now: u64) -> bool {
+    pub(super) fn is_live(&self, now: u64) -> bool {
         self.expiry > now / 1000
     }
 
@@ -34,29 +34,25 @@ impl Grant {
     }
 }
 
-/// What a restart may keep, lose or roll back.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Data {
+#[derive(Debug, Default)]
+pub(super) struct Data {
     /// May include keys that have expired.
-    pub(crate) keys: BTreeMap<Arc<str>, Grant>,
-    pub(crate) counter: u64,
+    pub(super) keys: BTreeMap<Arc<str>, Grant>,
+    pub(super) counter: u64,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct QuorumModel {
-    /// New after each restart.
-    pub(crate) run_id: u64,
+pub(super) struct QuorumModel {
+    pub(super) run_id: u64,
     /// In whole seconds, as a server counts its uptime.
-    pub(crate) started: u64,
-    pub(crate) data: Data,
+    pub(super) started: u64,
+    pub(super) data: Data,
 }
 
 impl QuorumModel {
-    pub(crate) fn serve(&mut self, now: u64, owner: Owner, op: &Op) -> Response {
-        let (lock, op, attempt) = match op {
-            Op::Ping => return Response::Pong,
-            Op::Quorum(lock, op, attempt) => (lock, *op, *attempt),
-            _ => panic!("a quorum's server was sent {op:?}"),
+    pub(super) fn serve(&mut self, now: u64, owner: Owner, op: &Op) -> Response {
+        let &Op::Quorum(ref lock, op, attempt) = op else {
+            panic!("a quorum's server was sent {op:?}");
         };
         let key = lock.key.text();
         let found = self
@@ -103,7 +99,7 @@ impl QuorumModel {
         Response::Found(is_kept)
     }
 
-    pub(crate) fn seconds_until_it_votes(&self, now: u64, max_ttl: Duration) -> u64 {
+    fn seconds_until_it_votes(&self, now: u64, max_ttl: Duration) -> u64 {
         let wait = (max_ttl.as_millis() as u64).div_ceil(1000) + 1;
         (self.started + wait).saturating_sub(now / 1_000_000)
     }
