@@ -119,6 +119,10 @@ impl ClaimOnServer {
         self.out.as_ref().is_some_and(|out| may_create_key(out.op))
     }
 
+    pub(super) fn has_release_waiting(&self) -> bool {
+        self.next.as_ref().and_then(op_of) == Some(QuorumOp::Release)
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.out.is_none()
     }

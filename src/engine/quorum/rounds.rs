@@ -136,8 +136,11 @@ impl Rounds {
 
     pub(crate) fn on_outcome(&mut self, index: usize, outcome: Outcome, cx: &mut QuorumContext) {
         self.wake = Some(Time::ZERO);
-        // The request may only just have run. A retry that cannot create a key prolongs nothing.
-        if outcome.reply().is_some() || self.servers[index].may_be_creating_key() {
+        // The request may only just have run. A retry that cannot create a key must not count, or
+        // a dead server would never be forgotten, but the last request before a release does.
+        let server = &self.servers[index];
+        if outcome.reply().is_some() || server.may_be_creating_key() || server.has_release_waiting()
+        {
             self.forget_at = cx.now + self.ttl();
         }
         let server = &mut self.servers[index];

@@ -75,11 +75,15 @@ impl Caller {
     }
 
     fn reply(&mut self, server: usize, id: Id, reply: Response) {
+        let sent = self.now;
+        self.hear(server, id, Outcome::Answered { reply, sent });
+    }
+
+    fn hear(&mut self, server: usize, id: Id, outcome: Outcome) {
         let out = self.outbox.out.iter().position(|&it| it == (server, id));
         self.outbox.out.remove(out.expect("a request to answer"));
         (self.outbox.fresh).retain(|(to, request)| (*to, request.tag.id) != (server, id));
-        let sent = self.now;
-        let event = Event::Outcome(id, Outcome::Answered { reply, sent });
+        let event = Event::Outcome(id, outcome);
         (self.engine).on_event(self.now, server, event, &mut self.outbox);
     }
 
@@ -174,4 +178,24 @@ fn undoing_a_split_vote_counts_towards_the_pause_of_a_claim_that_does_not_wait()
     caller.tick();
 
     assert!(matches!(caller.request_for(0), Some(QuorumOp::Vote { .. })));
+}
+
+#[test]
+fn a_renewal_that_may_have_run_late_is_followed_by_the_release() {
+    let mut caller = Caller::holding(3);
+    caller.now = caller.now + TTL / 2;
+    caller.tick();
+    caller.outbox.fresh.clear();
+    (0..2).for_each(|server| caller.reply(server, ID, Response::Found(true)));
+    caller.tick();
+    caller.command(Command::End(ID, None));
+    (0..2).for_each(|server| caller.reply(server, ID, Response::Found(true)));
+    caller.tick();
+
+    caller.now = caller.now + TTL * 2;
+    let closed = Error::unavailable("the connection closed");
+    caller.hear(2, ID, Outcome::failed(closed, true));
+    caller.tick();
+
+    assert_eq!(caller.request_for(2), Some(QuorumOp::Release));
 }
