@@ -55,6 +55,11 @@ impl OpenInserts {
             }
         }
     }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 /// The entry that it writes, and whether it is an insert.

@@ -1,11 +1,11 @@
 //! What a test puts around an engine in place of the runtime.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::engine::{ClaimEvent, Engine, EngineOptions, Observer, Outbox, Redlock};
+use crate::engine::{ClaimEvent, EngineOptions, Observer, Outbox, Redlock};
 use crate::protocol::{Id, Key, Lock, Request, RequestTag};
 
 pub(super) struct NoObserver;
@@ -14,19 +14,19 @@ impl Observer for NoObserver {
     fn observe(&self, _: &Lock, _: ClaimEvent<'_>) {}
 }
 
-pub(super) fn engine(
+pub(super) fn options(
     request_timeout: Duration,
     redlock: Option<Redlock>,
     max_waiters: usize,
     seed: u64,
-) -> Engine<NoObserver> {
-    Engine::new(EngineOptions {
+) -> EngineOptions {
+    EngineOptions {
         request_timeout,
         trusts_handoffs: true,
         max_waiters,
         redlock,
         rng: Rng::with_seed(seed),
-    })
+    }
 }
 
 /// An outbox whose other end is the test. Each item has its server's index.
@@ -36,7 +36,7 @@ pub(super) struct TestOutbox {
     pub(super) fresh: Vec<(usize, Request)>,
     pub(super) unsent: Vec<(usize, Request)>,
     /// The claims that are owed an outcome.
-    pub(super) out: Vec<(usize, Id)>,
+    pub(super) out: BTreeSet<(usize, Id)>,
     pub(super) reconnects: Vec<usize>,
     /// The channels that the engine wants, and whether each is subscribed to yet.
     pub(super) channels: BTreeMap<String, bool>,
@@ -45,11 +45,7 @@ pub(super) struct TestOutbox {
 impl Outbox for TestOutbox {
     fn send(&mut self, server: usize, request: Request) {
         let id = request.tag.id;
-        assert!(
-            !self.out.contains(&(server, id)),
-            "{id} has two requests out"
-        );
-        self.out.push((server, id));
+        assert!(self.out.insert((server, id)), "{id} has two requests out");
         self.fresh.push((server, request));
     }
 
@@ -59,8 +55,7 @@ impl Outbox for TestOutbox {
             requests.retain(|(to, request)| (*to, request.tag) != (server, tag));
         }
         let found = self.fresh.len() + self.unsent.len() < before;
-        self.out.retain(|&out| !found || out != (server, tag.id));
-        found
+        found && self.out.remove(&(server, tag.id))
     }
 
     fn reconnect(&mut self, server: usize) {

@@ -3,19 +3,18 @@
 //!
 //! [`sim`] has the clock and the clients, [`users`] the callers, and [`promises`] what is checked
 //! after every event, against what [`keys`] reads from each [`server`]. [`single`] and [`quorum`]
-//! each add their network, faults, checks and tests. [`search`] tries every order instead.
+//! each add their network, faults, checks and tests. [`search`] tries every order instead, and
+//! [`cases`] has single orders of events, written out.
 
 mod batches;
+mod cases;
 mod compound;
 mod coverage;
 mod deadline;
 mod deployment;
-mod guarded;
 mod harness;
 mod keys;
 mod kinds;
-mod lines;
-mod messages;
 mod promises;
 mod quorum;
 mod runs;

@@ -317,8 +317,7 @@ impl Sim<Quorum> {
 
     fn deliver(&mut self, LinkId { client, address }: LinkId, request: &Request, outcome: Outcome) {
         let (id, out) = (request.tag.id, &mut self.clients[client].outbox.out);
-        let index = out.iter().position(|&it| it == (address, id));
-        out.remove(index.expect("a request has two outcomes"));
+        assert!(out.remove(&(address, id)), "a request has two outcomes");
         // A claim has many more outcomes than on one server, and should last as long.
         if id != 0 && self.now < self.busy_until && self.rng.one_in(16) {
             self.maybe_let_go(id, &outcome);

@@ -3,7 +3,6 @@
 mod faults;
 mod link;
 mod member;
-mod orders;
 mod paths;
 mod promises;
 mod requests;
@@ -159,12 +158,8 @@ impl Deployment for Quorum {
         let addresses = addresses.map(|index| format!("server-{index}")).collect();
         let redlock = Redlock::new(addresses, quorum.max_ttl, 0).unwrap();
         let max_waiters = sim.rng.pick(&[1, usize::MAX]);
-        harness::engine(
-            sim.request_timeout,
-            Some(redlock),
-            max_waiters,
-            sim.rng.u64(..),
-        )
+        let (timeout, seed) = (sim.request_timeout, sim.rng.u64(..));
+        Engine::new(harness::options(timeout, Some(redlock), max_waiters, seed))
     }
 
     fn client_of((link, event): &Self::Event) -> Option<usize> {

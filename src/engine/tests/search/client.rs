@@ -132,7 +132,7 @@ impl Client {
                 let server = usize::from(packet.server());
                 for event in bodies.of(packet).events() {
                     if let Event::Outcome(id, _) = event {
-                        outbox.out.retain(|&out| out != (server, id));
+                        outbox.out.remove(&(server, id));
                     }
                     self.engine.on_event(now, server, event, outbox);
                 }

@@ -134,7 +134,7 @@ impl Deployment for Single {
         let (client, down_until) = (sim.deployment.links.len(), sim.deployment.down_until);
         sim.deployment.links.push(Link::new(down_until));
         let max_waiters = sim.rng.pick(&[1, 2, usize::MAX]);
-        let mut engine = harness::engine(sim.request_timeout, None, max_waiters, 0);
+        let mut engine = Engine::new(harness::options(sim.request_timeout, None, max_waiters, 0));
         if sim.now < down_until {
             sim.plan(down_until, NetworkEvent::Subscribe(client));
         } else {
