@@ -1,7 +1,7 @@
 //! Reads what a store has for one name, by the format in `docs/protocol.md` and with no script.
 
-use super::wire::execute;
 use crate::memory::store::{Frame, Store};
+use crate::protocol::tests::wire::execute;
 use crate::protocol::tests::{helper_key, keyspace};
 use crate::protocol::{ClaimKind, Id, Key};
 

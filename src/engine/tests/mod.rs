@@ -23,7 +23,6 @@ mod server;
 mod sim;
 mod single;
 mod users;
-mod wire;
 
 use std::time::Duration;
 

@@ -6,9 +6,9 @@ use fastrand::Rng;
 
 use super::coverage::{Coverage, Fault};
 use super::keys::{Entry, Name, NameState};
-use super::wire;
 use crate::memory::store::{Frame, Store};
 use crate::protocol::tests::seeds::RngExt;
+use crate::protocol::tests::wire;
 use crate::protocol::{Keyspace, Request, RequestError, Response};
 use crate::time::Time;
 

@@ -78,6 +78,11 @@ impl Store {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn set_clock_back(&mut self, step: Duration) {
+        self.now -= step;
+    }
+
     pub(crate) fn restart_empty(&mut self) {
         *self = Self {
             now: self.now,

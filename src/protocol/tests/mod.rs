@@ -1,5 +1,6 @@
-//! Seeded property tests of the scripts, against models of what they should do.
+//! Tests of the scripts: seeded ones against models of what they should do, and single [`cases`].
 
+mod cases;
 #[cfg(unix)]
 mod model;
 #[cfg(unix)]
@@ -13,6 +14,7 @@ pub(crate) mod seeds;
 mod store;
 #[cfg(unix)]
 mod stretch;
+pub(crate) mod wire;
 
 use super::{Key, Keyspace};
 

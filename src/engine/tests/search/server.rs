@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::bounds::{Bounds, Instant, MOST, time};
-use crate::engine::tests::wire;
 use crate::memory::store::{Frame, Store};
+use crate::protocol::tests::wire;
 use crate::protocol::{Attempt, Keyspace, Message, Request, Response};
 use crate::time::Time;
 

@@ -7,8 +7,8 @@ use super::network::NetworkEvent;
 use crate::engine::tests::coverage::{Fault, Path};
 use crate::engine::tests::keys::texts;
 use crate::engine::tests::sim::{Scenario, Sim, keyspace_of};
-use crate::engine::tests::wire;
 use crate::protocol::tests::seeds::RngExt;
+use crate::protocol::tests::wire;
 use crate::protocol::{Event, Id, Message};
 use crate::time::Time;
 

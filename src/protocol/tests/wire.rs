@@ -10,13 +10,13 @@ thread_local! {
     static INTERPRETER: RefCell<Interpreter> = RefCell::default();
 }
 
-pub(super) fn execute(store: &mut Store, session: SessionId, words: &[&str]) -> Frame {
+pub(crate) fn execute(store: &mut Store, session: SessionId, words: &[&str]) -> Frame {
     let command = Vec::from_iter(words.iter().map(|word| word.as_bytes().to_vec()));
     INTERPRETER.with_borrow_mut(|it| it.execute(store, session, &command))
 }
 
 /// Runs requests that batch with each other as one command, and gives a result for each.
-pub(super) fn run_batch(
+pub(crate) fn run_batch(
     store: &mut Store,
     keyspace: &Keyspace,
     requests: &[Request],
@@ -40,7 +40,7 @@ pub(super) fn run_batch(
 }
 
 /// The messages that have been published to inboxes since the last call, with their subscribers.
-pub(super) fn take_messages(store: &mut Store) -> Vec<(SessionId, Message)> {
+pub(crate) fn take_messages(store: &mut Store) -> Vec<(SessionId, Message)> {
     let read = |(to, frame)| match frame {
         Frame::Array(parts) => match &parts[..] {
             [.., Frame::Bulk(text)] => Some((to, Message::decode(text)?)),

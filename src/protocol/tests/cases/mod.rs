@@ -1,0 +1,14 @@
+//! The scripts on a store whose clock the test moves.
+//!
+//! These are what the models leave out, and what a real server's clock hides: the bounds on one
+//! call's work, who is woken, and what happens in the very millisecond in which a lease ends.
+
+mod absent_waiters;
+mod cache;
+mod guarded;
+mod inspection;
+mod other_keys;
+mod piles;
+mod rig;
+mod stepped_clock;
+mod wake_ups;
