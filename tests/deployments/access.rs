@@ -54,6 +54,7 @@ fn the_page_lists_every_command_of_the_scripts() {
         "redisson_lock",
         "its sharded wake-ups",
         "Redlock, and warnings",
+        "guarded commands",
         "list and break",
     ];
     let (rule, mut calls) = (acl_rule("app", &uses), 0);
