@@ -58,7 +58,7 @@ fn a_call_whose_time_is_up_before_it_starts_sends_nothing() {
     rig.command_made(TIMEOUT, command);
 
     assert!(failure(&mut answer, Unavailable).contains("before the client could start"));
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_call_that_is_dropped_before_it_starts_sends_nothing() {
 
     rig.command_made(ms(5), command);
 
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
     assert_eq!(rig.reports(), ["Closed after 5ms"]);
 }
 
@@ -81,7 +81,7 @@ fn a_client_that_is_closing_takes_no_new_claim() {
     let mut answer = rig.ask(1, mutex("job"), Wait::No);
 
     failure(&mut answer, Closed);
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
 }
 
 #[test]

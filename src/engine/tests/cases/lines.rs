@@ -219,3 +219,62 @@ fn a_claim_that_is_held_back_through_an_outage_gives_the_clients_last_error() {
     let cause = failure(&mut answer, ErrorKind::Unavailable);
     assert_eq!(cause, "the connection closed");
 }
+
+#[test]
+fn news_that_keeps_coming_still_reaches_the_last_holder() {
+    let mut crowd = Crowd::new();
+    crowd.ask(1..=1000, "job", Wait::No);
+    (1..=1000).for_each(|id| crowd.rig.grant(id));
+    crowd.rig.sent.clear();
+
+    (0..4).for_each(|_| crowd.rig.hear(0, Event::Disconnected));
+
+    assert_eq!(crowd.rig.sent.len(), 1000);
+}
+
+#[test]
+fn a_new_claim_does_not_pass_those_that_are_about_to_be_admitted() {
+    let mut crowd = Crowd::new();
+    crowd.rig.hold(1, mutex("job"));
+    crowd.rig.command(Command::End(1, None));
+    crowd.ask(2..=2, "job", Wait::Forever);
+    crowd.rig.reply(1, Response::Found(true));
+
+    crowd.ask(3..=3, "job", Wait::Forever);
+
+    assert_eq!(crowd.rig.senders(), [1, 2, 3]);
+}
+
+#[test]
+fn an_outage_counts_from_the_first_request_at_the_front_that_has_had_no_answer() {
+    let mut crowd = Crowd::new();
+    crowd.ask(1..=3, "job", Wait::For(TTL * 100));
+    crowd.ask(4..=4, "job", Wait::Forever);
+    (1..=3).for_each(|id| crowd.rig.queue_at(id, id, 1, ms(500 * id)));
+    crowd.rig.pass(ms(1500));
+
+    crowd.rig.lose(3);
+
+    let waited = crowd.rig.time_until_answered(&crowd.answers[3]);
+    assert_eq!(waited, TTL - ms(1000));
+}
+
+#[test]
+fn a_try_that_is_held_back_takes_neither_the_answers_nor_the_lasting_errors_of_others() {
+    let mut crowd = Crowd::new();
+    crowd.ask(1..=2, "job", Wait::Forever);
+    crowd.ask(3..=3, "other", Wait::No);
+    let rig = &mut crowd.rig;
+    for id in 1..=2 {
+        rig.queue(id);
+        rig.command(Command::End(id, None));
+    }
+    let mut answer = rig.ask(4, mutex("job"), Wait::No);
+    rig.pass(ms(100));
+
+    rig.reply(1, Response::Found(false));
+    rig.fail(3, error(ErrorKind::Conflict), false);
+
+    rig.time_until_answered(&answer);
+    failure(&mut answer, ErrorKind::Unavailable);
+}

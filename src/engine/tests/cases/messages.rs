@@ -112,7 +112,7 @@ fn a_hint_does_not_hasten_the_retries_of_a_waiter_that_has_no_place() {
 
     rig.tell(1, None);
 
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_waiter_asks_again_when_its_inbox_comes_or_goes() {
     rig.sent.clear();
 
     rig.hear(0, Event::Listening(true));
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
     rig.hear(0, Event::Listening(false));
     assert_eq!(rig.senders(), [1]);
 }

@@ -85,7 +85,7 @@ fn a_quorum_takes_three_servers_no_replicas_and_only_mutexes() {
     let (mut rig, mut options) = (Rig::on_quorum(), mutex("job"));
     options.lock.kind = ClaimKind::Read;
     failure(&mut rig.ask(ID, options, Wait::Forever), Unsupported);
-    assert_eq!(rig.senders(), []);
+    assert!(rig.senders().is_empty());
 }
 
 #[test]
@@ -256,4 +256,13 @@ fn a_client_that_is_stopping_gives_a_silent_server_a_last_chance() {
     assert_eq!(rig.engine.stops_at(), rig.now + SILENCE_LIMIT + ms(500));
     rig.reply_from(2, ID, Response::Found(true));
     assert!(rig.engine.stops_at() <= rig.now);
+}
+
+#[test]
+fn a_closed_connection_is_no_reason_to_renew() {
+    let mut rig = Rig::holding(3);
+
+    rig.hear(0, Event::Disconnected);
+
+    assert_eq!(rig.time_until_sent(), TTL / 3);
 }

@@ -68,7 +68,7 @@ fn dead_waiters_are_cut_back_in_steps_and_then_use_up_their_time_side_by_side() 
         rig.leave(&holder);
         let living = rig.claim(2, 9000);
         assert_eq!(rig.wait(&living), 250);
-        assert_eq!(rig.told().grants, []);
+        assert!(rig.told().grants.is_empty());
         assert_eq!(rig.wait(&living), 1001);
 
         rig.pass(1001);

@@ -38,7 +38,7 @@ fn a_new_first_is_told_only_if_the_holder_could_expire_before_it_asks_again() {
         let [first, second, third] = [1, 2, 3].map(|client| rig.waiter(client, 9000));
 
         rig.leave(&third);
-        assert_eq!(rig.told().checks, []);
+        assert!(rig.told().checks.is_empty());
         rig.leave(&first);
 
         assert_eq!(rig.told().checks, ids(is_told.then_some(&second)));
@@ -110,7 +110,7 @@ fn if_four_do_not_hear_then_the_nearest_four_other_clients_are_tried() {
 
     assert_eq!(woken_among(&waiters, &deaf_but(6)), [5]);
     assert_eq!(woken_among(&waiters, &deaf_but(3)), [2]);
-    assert_eq!(woken_among(&waiters, &deaf_but(4)), []);
+    assert!(woken_among(&waiters, &deaf_but(4)).is_empty());
     assert_eq!(woken_among(&waiters, &[0, 6, 7, 8, 9]), [0]);
 }
 
