@@ -3,7 +3,7 @@
 use super::coverage::Path;
 use super::deployment::Deployment;
 use super::sim::Sim;
-use super::users::{Stage, User};
+use super::users::{Limits, Stage, User};
 use crate::LossReason;
 use crate::engine::{Command, LeaseState, Wait};
 use crate::protocol::tests::seeds::RngExt;
@@ -66,11 +66,12 @@ impl<D: Deployment> Sim<D> {
         }
         let leases = [first, second].map(|user| user.lease.as_ref().unwrap());
         LeaseState::join(&leases, &first.options, self.now);
-        let client = first.owner.client;
+        let (client, limits) = (first.owner.client, Limits::from(self.now, &first.options));
         self.coverage.note(Path::Group);
         self.note(format_args!("{first_id} and {id} are a group"));
         for (id, partner) in [(first_id, id), (id, first_id)] {
-            self.users.get_mut(&id).unwrap().partner = Some(partner);
+            let user = self.users.get_mut(&id).unwrap();
+            (user.partner, user.limits) = (Some(partner), limits);
         }
         for id in [first_id, id] {
             self.drive(client, |engine, now, outbox| {

@@ -58,6 +58,11 @@ pub(super) trait Deployment: Sized {
 
     fn may_expire(sim: &Sim<Self>, user: &User) -> bool;
 
+    /// Whether a fault may have kept its client from the server since it called.
+    fn was_disturbed(_sim: &Sim<Self>, _user: &User) -> bool {
+        true
+    }
+
     fn may_vanish(sim: &Sim<Self>, user: &User) -> bool;
 
     fn is_released(sim: &Sim<Self>, user: &User) -> bool;

@@ -49,19 +49,25 @@ impl<D: Deployment> Sim<D> {
                 assert!(!user.heard_key_is_gone, "{id} is held with no key");
                 assert!(!lease.lost.is_cancelled(), "{id} had a false alarm");
                 assert!(client.shut_down.is_none(), "{id} is held after a shutdown");
+                let limit = user.limits.hold_ends.min(user.limits.idle_at);
+                assert!(self.now < limit, "{id} is held beyond its own limit");
                 let is_covered = D::is_covered(self, user, deadline.end().0 + user.options.grace());
                 assert!(
                     is_covered || user.key_was_deleted(),
                     "{id}'s lease and grace outlast its key"
                 );
             }
-            Some(LossReason::Expired) => {
-                assert!(self.any_member(user, D::may_expire), "{id} expired")
+            Some(reason) => {
+                let has_cause = match reason {
+                    LossReason::Expired => self.any_member(user, D::may_expire),
+                    LossReason::Vanished => self.any_member(user, D::may_vanish),
+                    LossReason::MaxHold => self.now >= user.limits.hold_ends,
+                    LossReason::Idle => self.now >= user.limits.idle_at,
+                    LossReason::Released => !matches!(user.stage, Stage::Holding),
+                    LossReason::Shutdown => client.shut_down.is_some() || client.engine.is_none(),
+                };
+                assert!(has_cause, "{id} has no cause to end as {reason:?}");
             }
-            Some(LossReason::Vanished) => {
-                assert!(self.any_member(user, D::may_vanish), "{id} did not vanish")
-            }
-            Some(_) => {}
         }
         if self.now > deadline.end().0.max(client.paused_until) {
             assert!(lease.lost.is_cancelled(), "{id} was not told");
@@ -137,7 +143,7 @@ impl<D: Deployment> Sim<D> {
             (ErrorKind::Unavailable, Scenario::ShortOutages | Scenario::MinorityDown) => {
                 !rides_out_outages
             }
-            (ErrorKind::Unavailable, Scenario::Chaos) => true,
+            (ErrorKind::Unavailable, Scenario::Chaos) => D::was_disturbed(self, user),
             _ => false,
         };
         assert!(has_cause, "{} failed for nothing: {error}", user.owner.id);

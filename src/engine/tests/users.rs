@@ -52,6 +52,7 @@ pub(super) struct User {
     /// Since when the lock has been there for it to take.
     pub(super) turn_since: Option<Time>,
     pub(super) seen_loss: Option<LossReason>,
+    pub(super) limits: Limits,
     pub(super) heard_key_is_gone: bool,
     pub(super) messages: Vec<Message>,
     pub(super) deleted_tokens: Vec<u64>,
@@ -66,6 +67,25 @@ pub(super) struct User {
     pub(super) is_compound: bool,
     /// The other member of its group.
     pub(super) partner: Option<Id>,
+}
+
+/// When a holder's own options end its lease, reckoned apart from the engine.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Limits {
+    pub(super) hold_ends: Time,
+    pub(super) idle_at: Time,
+    idle_timeout: Duration,
+}
+
+impl Limits {
+    pub(super) fn from(now: Time, options: &LockOptions) -> Self {
+        let idle_timeout = options.idle_timeout.unwrap_or(Duration::MAX);
+        Self {
+            hold_ends: now + options.max_hold.unwrap_or(Duration::MAX),
+            idle_at: now + idle_timeout,
+            idle_timeout,
+        }
+    }
 }
 
 impl User {
@@ -106,12 +126,23 @@ impl<D: Deployment> Sim<D> {
         match (self.rng.u8(..14), &user.lease) {
             (..4, _) if self.active.len() < MAX_ACTIVE => self.ask(),
             _ if now < self.clients[user.owner.client].paused_until => {}
-            (4, Some(lease)) => lease.touch(now),
+            (4, Some(_)) => self.touch(id),
             (5, Some(lease)) => _ = lease.update(now, |deadline| deadline.loss(now)),
             (10, _) if is_holding => self.ask_for_more(id),
             (11.., _) if is_holding => D::use_lease(self, id),
             (_, Some(_)) | (8..10, None) => self.let_go(id),
             (_, None) => {}
+        }
+    }
+
+    fn touch(&mut self, id: Id) {
+        let user = &self.users[&id];
+        user.lease.as_ref().unwrap().touch(self.now);
+        for id in [id].into_iter().chain(user.partner) {
+            let user = self.users.get_mut(&id).unwrap();
+            if user.seen_loss.is_none() {
+                user.limits.idle_at = self.now + user.limits.idle_timeout;
+            }
         }
     }
 
@@ -181,6 +212,7 @@ impl<D: Deployment> Sim<D> {
             has_asked: false,
             turn_since: None,
             seen_loss: None,
+            limits: Limits::default(),
             heard_key_is_gone: false,
             messages: Vec::new(),
             deleted_tokens: Vec::new(),
@@ -316,6 +348,7 @@ impl<D: Deployment> Sim<D> {
                     user.lease = answer.clone().ok().flatten();
                     if let Some(lease) = &user.lease {
                         lease.start_min_hold(&user.options, self.now);
+                        user.limits = Limits::from(self.now, &user.options);
                     }
                     (user.stage, user.unwanted_since) = match user.lease {
                         Some(_) => (Stage::Holding, None),

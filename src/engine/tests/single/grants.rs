@@ -31,6 +31,7 @@ impl Sim<Single> {
                     self.check_order(packet, name, grant, before);
                 }
             }
+            (after.waiters.iter()).for_each(|waiter| check_ticket(waiter, before, now));
             let is_aside = after.waiters.iter().any(|it| it.is_aside);
             self.coverage.note_if(is_aside, Path::SetAside);
         }
@@ -78,5 +79,17 @@ impl Sim<Single> {
                 "{grant:?} passes {waiter:?}"
             );
         }
+    }
+}
+
+/// P6: a living waiter keeps its ticket, and a new ticket is behind all others. So tickets tell the
+/// order of arrival.
+fn check_ticket(waiter: &Entry, before: &NameState, now: u64) {
+    let earlier = before.waiters.iter().find(|it| it.id == waiter.id);
+    if earlier.is_none_or(|it| it.number != waiter.number) {
+        let was_in_line = earlier.is_some_and(|it| it.gone_at > now);
+        assert!(!was_in_line, "{waiter:?} has lost its place");
+        let is_last = before.waiters.iter().all(|it| it.number < waiter.number);
+        assert!(is_last, "{waiter:?} has joined ahead of another");
     }
 }

@@ -192,8 +192,19 @@ impl Deployment for Single {
         sim.has_grant(user, until)
     }
 
-    fn may_expire(sim: &Sim<Self>, _: &User) -> bool {
-        sim.scenario == Scenario::Chaos
+    /// P1: only to a fault that leaves no time for a renewal before the deadline.
+    fn may_expire(sim: &Sim<Self>, user: &User) -> bool {
+        let deadline = user.deadline().unwrap().renew_by();
+        sim.scenario == Scenario::Chaos && sim.disturbed_until(user) + sim.slack() >= deadline
+    }
+
+    /// It may have been held back behind another claim of its client.
+    fn was_disturbed(sim: &Sim<Self>, user: &User) -> bool {
+        let mut users = sim.users.values();
+        users.any(|it| {
+            it.owner.client == user.owner.client
+                && sim.disturbed_until(it) + sim.slack() >= user.started
+        })
     }
 
     fn may_vanish(_: &Sim<Self>, user: &User) -> bool {

@@ -129,6 +129,7 @@ impl Sim<Single> {
             0 => {
                 let error = Error::new(ErrorKind::Refused, "out of memory", "free some");
                 self.for_each_claim(&packet, |user| user.was_refused = true);
+                self.note_delay(&packet, sooner);
                 let refusals = vec![Outcome::failed(error, false); packet.batch.len()];
                 self.plan_outcomes(&packet, sooner, refusals);
                 Fault::Refusal

@@ -61,10 +61,7 @@ impl Sim<Single> {
     /// Gives the time since which a waiter could have had the lock.
     fn check_turn(&self, user: &User) -> Option<Time> {
         let is_alive = self.clients[user.owner.client].engine.is_some();
-        if self.scenario != Scenario::Healthy
-            || !matches!(user.stage, Stage::Asking(_))
-            || !is_alive
-        {
+        if !matches!(user.stage, Stage::Asking(_)) || !is_alive {
             return None;
         }
         let (server, id) = (&self.deployment.server, user.owner.id);
@@ -79,10 +76,12 @@ impl Sim<Single> {
         let grants = up_to_it.map(|it| (self.users[&it.id].options.lock.kind, it.number));
         let since = fit(grants).then(|| user.turn_since.unwrap_or(self.now))?;
         let mut allowed = self.slack();
-        if self.a_client_died {
+        // No message says that a client has died, and a fault may take the one that there is.
+        if self.a_client_died || self.scenario != Scenario::Healthy {
             allowed += user.options.lock.waiting_lease() / 3;
         }
-        assert!(self.now <= since + allowed, "{id} sleeps through its turn");
+        let awake_by = since.max(self.disturbed_until(user)) + allowed;
+        assert!(self.now <= awake_by, "{id} sleeps through its turn");
         Some(since)
     }
 
@@ -92,8 +91,7 @@ impl Sim<Single> {
         let Some(unwanted_since) = user.unwanted_since else {
             return;
         };
-        let delay = (user.delayed_until.max(client.paused_until))
-            .max(self.deployment.links[user.owner.client].cut_off_until);
+        let delay = self.disturbed_until(user);
         // A shutdown need not wait for a late guard or a bad link, and a dead client cleans nothing.
         let is_orderly = client.shut_down >= Some(unwanted_since) && delay < user.started;
         let cannot_clean_up = user.was_refused
@@ -106,6 +104,13 @@ impl Sim<Single> {
         }
         allowed = allowed + server.at_most(user.linger());
         assert!(self.now <= allowed, "{entry:?} is an orphan");
+    }
+
+    /// When the last fault so far ends that holds up this claim, its client or its link.
+    pub(super) fn disturbed_until(&self, user: &User) -> Time {
+        let client = user.owner.client;
+        let paused_until = self.clients[client].paused_until;
+        (user.delayed_until.max(paused_until)).max(self.deployment.links[client].cut_off_until)
     }
 
     /// The grants and places of a name that have not expired.
