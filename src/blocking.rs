@@ -11,7 +11,8 @@ use crate::runtime::KnownExecutor;
 ///
 /// It needs no runtime, since a client does its I/O and keeps its timers on its own thread. It works
 /// on any plain thread and inside `spawn_blocking`. In async code it would stall the other tasks, so
-/// use `.await` there.
+/// use `.await` there. A `memory://` client that was made inside a runtime is the exception: its calls
+/// wait for that runtime to run, and its timers for that runtime's clock.
 ///
 /// ```
 /// use leasehold::{Client, block_on};

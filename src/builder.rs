@@ -197,7 +197,7 @@ impl ClientBuilder {
         let host = gethostname::gethostname();
         let process = (std::process::id(), &*host.to_string_lossy(), &*self.label);
         let topology = Topology::new(&self.net)?;
-        let (clock, id, mut rng) = match topology.memory_seed() {
+        let (clock, id, mut rng) = match topology.memory_seed().transpose()? {
             None => (self.clock, Uuid::new_v4(), Rng::new()),
             Some(seed) => {
                 let clock = Clock::of_runtime().unwrap_or(self.clock);

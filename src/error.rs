@@ -152,6 +152,16 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client has been shut down", remedy)
     }
 
+    /// For a client that is a task of the application's runtime.
+    pub(crate) fn closed_or_orphaned() -> Self {
+        let cause = "the client has been shut down, or the runtime that it was made in has ended";
+        Self::new(
+            ErrorKind::Closed,
+            cause,
+            "connect a new client in this runtime",
+        )
+    }
+
     pub(crate) fn forked() -> Self {
         let cause = "the client belongs to the process that this one was forked from";
         let remedy = "connect a new client after the fork";

@@ -1,14 +1,16 @@
 //! Gives a store its clock, and carries its replies and messages to the connections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
 use super::store::{Frame, Interpreter, SessionId, Store};
+use crate::error::Error;
 use crate::runtime::is_tokio_paused;
 
 /// Where a paused clock starts, so that every run has the same tokens: 1 January 2030.
@@ -34,14 +36,25 @@ struct HostState {
     sessions: BTreeMap<SessionId, Outgoing>,
     last_session: SessionId,
     clients: u64,
+    /// The runtime that each client was made in, if any, and whether its clock was paused.
+    clocks: HashSet<(Option<runtime::Id>, bool)>,
 }
 
 impl StoreHost {
-    /// A number that no other client of this store has.
-    pub(super) fn number_client(&self) -> u64 {
+    /// Gives a new client a number that no other has, if it keeps the same time as they do.
+    pub(super) fn admit_client(&self) -> Result<u64, Error> {
         let mut state = self.state();
+        let runtime = Handle::try_current().ok().map(|it| it.id());
+        let clock = (runtime, is_tokio_paused());
+        let differs = |other: &(_, bool)| other.0 != runtime && (other.1 || clock.1);
+        if state.clocks.iter().any(differs) {
+            let cause = "the store has had a client outside this runtime, and one of the two clocks is paused";
+            let remedy = "make a memory::Server and all of its clients inside each test";
+            return Err(Error::invalid(cause, remedy));
+        }
+        state.clocks.insert(clock);
         state.clients += 1;
-        state.clients
+        Ok(state.clients)
     }
 
     pub(super) fn open(&self, outgoing: Outgoing) -> SessionId {

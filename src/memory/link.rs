@@ -53,7 +53,7 @@ impl Link {
     /// The URL that reaches the server over this link, for as long as a clone or a client of the
     /// link lives.
     pub fn url(&self) -> String {
-        format!("memory://{}", self.0.number)
+        format!("memory://link-{}", self.0.number)
     }
 
     /// Holds back everything that the server sends for this long, in order. Requests pass at once.
@@ -86,7 +86,8 @@ impl Route {
         if name.is_empty() {
             return Ok(Link::to(Arc::default()).0);
         }
-        let known = (name.parse().ok()).and_then(|number| routes().get(&number).cloned());
+        let number = name.strip_prefix("link-").and_then(|it| it.parse().ok());
+        let known = number.and_then(|number| routes().get(&number).cloned());
         known.and_then(|route| route.upgrade()).ok_or_else(|| {
             let remedy =
                 "use memory:// alone, or keep the memory::Server or Link of this URL alive";
@@ -95,8 +96,8 @@ impl Route {
     }
 
     /// Seeds a new client's identity and random numbers, so that a test repeats.
-    pub(crate) fn next_seed(&self) -> u64 {
-        self.host.number_client()
+    pub(crate) fn next_seed(&self) -> Result<u64, Error> {
+        self.host.admit_client()
     }
 
     /// Opens a connection, which a task on the current runtime serves.

@@ -40,6 +40,10 @@
 //! The commands that set an expiry take no options, `ZADD` takes only `NX` or `XX`, and `ZRANGE` has no
 //! `BYLEX`. Any other command or option gives [`CommandFailed`](crate::ErrorKind::CommandFailed), apart
 //! from a few that the store has for leasehold's own use.
+//!
+//! A hash's fields and a set's members come in the order of their bytes, and a score is written as Rust
+//! writes it. Redis promises neither. On a paused clock the store's date starts at 1 January 2030, so
+//! give expiries as durations, and not as times from `SystemTime::now()`.
 
 mod host;
 mod link;

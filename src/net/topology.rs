@@ -106,7 +106,7 @@ impl Topology {
     }
 
     /// For a new client of a store in memory, the seed that makes its runs repeat.
-    pub(crate) fn memory_seed(&self) -> Option<u64> {
+    pub(crate) fn memory_seed(&self) -> Option<Result<u64, Error>> {
         #[cfg(feature = "memory")]
         return self.template.memory.as_ref().map(|it| it.next_seed());
         #[cfg(not(feature = "memory"))]

@@ -223,7 +223,11 @@ impl Watchdog {
         let (reached, has_reached) = oneshot::channel::<()>();
         self.send_to_thread(ThreadCommand::Run(Box::new(|| drop(reached))));
         self.state.wait(has_reached).await;
-        self.state.failure().unwrap_or_else(Error::closed)
+        let closed = || match self.state.clock.runtime() {
+            Some(_) => Error::closed_or_orphaned(),
+            None => Error::closed(),
+        };
+        self.state.failure().unwrap_or_else(closed)
     }
 
     fn call(&self, command: Command<Telemetry>) {

@@ -86,3 +86,14 @@ async fn diagnose_finds_nothing_wrong_until_the_link_is_silent() {
     let findings = rig.far.diagnose().await.unwrap();
     assert!(findings.iter().any(|it| it.verdict == Verdict::Failed));
 }
+
+#[tokio::test]
+async fn diagnose_warns_of_the_store_on_a_running_clock() {
+    let findings = connect("memory://").await.diagnose().await.unwrap();
+
+    let warnings = Vec::from_iter(findings.iter().filter(|it| it.verdict != Verdict::Ok));
+    assert!(
+        matches!(warnings[..], [it] if it.verdict == Verdict::Warning && it.detail.contains("excludes nobody")),
+        "{findings:#?}"
+    );
+}

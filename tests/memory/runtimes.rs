@@ -87,9 +87,33 @@ fn a_client_closes_when_its_runtime_ends() {
 
     assert!(token.is_cancelled());
     assert_eq!(block_on(guard.lost()), LossReason::Shutdown);
-    assert_fails(block_on(client.mutex("job").lock()), ErrorKind::Closed);
+    let error = assert_fails(block_on(client.mutex("job").lock()), ErrorKind::Closed);
+    assert!(error.to_string().contains("runtime"), "{error}");
     assert_fails(block_on(client.list("*")), ErrorKind::Closed);
     block_on(client.shutdown());
+}
+
+#[test]
+fn a_store_takes_clients_of_several_runtimes_only_if_no_clock_is_paused() {
+    type NewRuntime = fn() -> Option<Runtime>;
+    let clocks: [(NewRuntime, bool); 3] = [
+        (|| None, false),
+        (|| Some(Runtime::new().unwrap()), false),
+        (|| Some(paused_runtime()), true),
+    ];
+    for (first, first_is_paused) in clocks {
+        for (second, second_is_paused) in clocks {
+            let server = Server::new();
+
+            let [_, joined] = [first(), second()].map(|runtime| {
+                let _entered = runtime.as_ref().map(Runtime::enter);
+                Client::builder(server.url()).connect_lazy().map(drop)
+            });
+
+            let refusal = (first_is_paused || second_is_paused).then_some(ErrorKind::InvalidInput);
+            assert_eq!(joined.err().map(|error| error.kind()), refusal);
+        }
+    }
 }
 
 #[test]

@@ -49,8 +49,10 @@ async fn a_url_that_names_no_store_is_invalid() {
     let (of_dropped_link, with_database) = (server.link().url(), server.url() + "/1");
     for url in [
         "memory://localhost",
-        "memory://0",
-        "memory://99999999999999999999999",
+        "memory://1",
+        "memory:///1",
+        "memory://link-0",
+        "memory://link-99999999999999999999999",
         "memory://?db=1",
         "memory://user:secret@",
         "memory+://",

@@ -15,6 +15,7 @@ use super::finding::{Check, Finding, Verdict};
 use crate::error::{Error, ErrorKind};
 use crate::net::{AdminConnection, Node, NodeRole, Topology};
 use crate::protocol::{Keyspace, Probes};
+use crate::runtime::is_tokio_paused;
 
 pub(super) async fn check_servers(topology: &Topology, keyspace: &Arc<Keyspace>) -> Vec<Finding> {
     let check = async |server: &Node| {
@@ -70,8 +71,14 @@ async fn check_all(report: &mut Report<'_>) -> Result<(), Error> {
     {
         return Err(error);
     }
-    let detail = format!("the {role} answers the user {}", server.user());
-    report.add(Check::Connection, CheckResult::ok(detail));
+    let result = match report.topology.is_in_memory() && !is_tokio_paused() {
+        true => CheckResult::warning(
+            "memory:// excludes nobody outside this process",
+            "use it only in tests",
+        ),
+        false => CheckResult::ok(format!("the {role} answers the user {}", server.user())),
+    };
+    report.add(Check::Connection, result);
 
     // Unlike `INFO`, this needs no right.
     let hello = admin.ask::<HashMap<String, Value>>(redis::cmd("HELLO").arg(2).clone());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::frame::Bytes;
 
-pub(super) const SYNTAX: &str = "ERR syntax error";
+pub(super) const SYNTAX: &str = "ERR syntax error, or an option that memory:// does not have";
 pub(super) const ARITY: &str = "ERR wrong number of arguments for this command";
 
 pub(super) fn word(bytes: &[u8]) -> String {

@@ -60,6 +60,7 @@ pub(super) fn add(store: &mut Store, key: &[u8], args: &[Bytes]) -> Answered {
     let must_exist = match args.first().map(|it| word(it)).as_deref() {
         Some("NX") => Some(false),
         Some("XX") => Some(true),
+        Some("GT" | "LT" | "CH" | "INCR") => return Err(SYNTAX.into()),
         _ => None,
     };
     let (pairs @ [_, ..], []) = args[usize::from(must_exist.is_some())..].as_chunks::<2>() else {
