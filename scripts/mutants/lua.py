@@ -32,7 +32,7 @@ FURTHER = {
     "quorum": [*QUORUM, Suite("quorum", "deny_info")],
     "cache": [QUEUES[1], Suite("cache", "a_full_server")],
     "entry": [QUEUES[1]],
-    "guarded": [Suite("guarded", "every_type_of_reply does_not_take is_evicted_with hincrby", threads=4)],
+    "guarded": [Suite("guarded", "every_type_of_reply does_not_take is_evicted_with evictions hincrby", threads=4)],
     "inspect_probe": [Suite("cli", "diagnosis", threads=4)],
     "placement": [Suite("deployments", "however_it_routes left_no_key out_of_memory", threads=4)],
     "rights": [*QUEUES, RIGHTS],

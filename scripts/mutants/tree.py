@@ -1,8 +1,10 @@
 """Builds and runs tests in a copy of the working tree."""
 
 import json
+import math
 import os
 import re
+import resource
 import signal
 import subprocess
 import tempfile
@@ -13,6 +15,8 @@ from pathlib import Path
 from mutant import ROOT
 
 WORK = ROOT / "target/mutants"
+# A suite that only waits gets this much longer, so that a busy machine does not pass for a hang.
+WAITING = 20
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Tree:
                 self.executables[name] = message["executable"]
 
     def first_failure(self, suite: Suite, seconds: float) -> str | None:
-        """Runs the suite until a test fails or the time is up, and says what went wrong."""
+        """Runs the suite until a test fails, or for `seconds` of CPU time, and says what went wrong."""
         settings = os.environ | self.settings | {"RUST_TEST_THREADS": str(suite.threads)}
         if suite.seeds:
             settings["LEASEHOLD_SEEDS"] = f"0..{suite.seeds}"
@@ -87,7 +91,8 @@ class Tree:
                 errors="replace",
             ) as tests,
         ):
-            alarm = threading.Timer(seconds, tests.kill)
+            resource.prlimit(tests.pid, resource.RLIMIT_CPU, (math.ceil(seconds),) * 2)
+            alarm = threading.Timer(seconds * WAITING, tests.kill)
             alarm.start()
             try:
                 for line in tests.stdout or ():

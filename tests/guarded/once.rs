@@ -57,6 +57,17 @@ async fn a_lost_request_is_sent_again_and_does_nothing_when_it_turns_up() {
 }
 
 #[tokio::test]
+async fn a_lost_request_is_sent_again_by_a_user_that_may_not_ask_about_evictions() {
+    let redis = Redis::start();
+    redis.run(&["ACL", "SETUSER", "default", "-info"]);
+    let relay = Relay::start(redis.addr()).await;
+    let guard = hold(&connect(&relay.url()).await.mutex("job")).await;
+    relay.hold_back("tally");
+
+    assert_eq!(count(&guard, "tally").await.unwrap(), [Integer(1)]);
+}
+
+#[tokio::test]
 async fn a_request_that_turns_up_under_a_later_grant_does_nothing() {
     let redis = Redis::start();
     let relay = Relay::start(redis.addr()).await;

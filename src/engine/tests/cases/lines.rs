@@ -121,7 +121,7 @@ fn an_outage_fails_the_whole_line_after_one_ttl_even_behind_more_patient_waiters
 #[test]
 fn a_renewal_does_not_wait_for_a_crowd_that_timed_out_before_it() {
     let mut crowd = Crowd::new();
-    crowd.ask(1..=1, "held", Wait::No);
+    crowd.ask(1..=1, "held", Wait::For(TTL / 4));
     crowd.rig.grant(1);
     crowd.ask(2..=5000, "job", Wait::For(TTL / 9));
     crowd.rig.senders();
@@ -277,4 +277,16 @@ fn a_try_that_is_held_back_takes_neither_the_answers_nor_the_lasting_errors_of_o
 
     rig.time_until_answered(&answer);
     failure(&mut answer, ErrorKind::Unavailable);
+}
+
+#[test]
+fn a_waiter_that_joins_a_line_which_is_being_answered_notices_a_later_outage() {
+    let mut crowd = Crowd::new();
+    crowd.ask(1..=3, "job", Wait::For(TTL * 100));
+    (1..=3).for_each(|id| crowd.rig.queue(id));
+
+    crowd.ask(4..=4, "job", Wait::Forever);
+
+    let waited = crowd.rig.time_until_answered(&crowd.answers[3]);
+    assert_eq!(waited, TTL / 3 + TTL);
 }

@@ -140,7 +140,13 @@ fn a_try_votes_on_against_new_rivals_and_three_more_times_against_the_same() {
 
     for last in [3, 4, 5, 6, 7, 7, 7, 7] {
         assert!(is_pending(&answer));
-        rig.time_until(|rig| rig.outbox.out.len() == 3);
+        let pause = rig.time_until(|rig| rig.outbox.out.len() == 3);
+        assert_eq!(
+            pause.is_zero(),
+            last == 3,
+            "only the first vote has no pause"
+        );
+        rig.pass(ms(50));
         rig.votes(&[1, 2, last].map(|holder| Vote::Busy { holder }));
     }
 

@@ -1,7 +1,7 @@
 //! Waiters whose connection has closed are set aside, and their turn is kept for 600 ms.
 
 use super::rig::{Rig, ids};
-use crate::protocol::ClaimKind::{Mutex, Read, Write};
+use crate::protocol::ClaimKind::{Mutex, Permits, Read, Write};
 use crate::protocol::Response;
 
 #[test]
@@ -169,4 +169,26 @@ fn others_are_woken_in_place_of_a_new_first_that_used_to_listen() {
 
         assert_eq!(rig.told().checks, ids(has_listened.then_some(&third)));
     }
+}
+
+#[test]
+fn they_keep_their_places_until_a_release_finds_nobody_else_to_serve() {
+    let mut rig = Rig::new(Permits { count: 1, limit: 4 });
+    let holders = rig.crowd(0, 9000, 4);
+    rig.waiter(1, 9000);
+    rig.disconnect(1);
+
+    (holders[..2].iter()).for_each(|holder| _ = rig.leave(holder));
+    assert_eq!(rig.set_aside(), 1, "its turn is being kept");
+
+    rig.pass(600);
+    rig.kind = Permits { count: 4, limit: 4 };
+    let next = rig.waiter(2, 9000);
+    rig.leave(&holders[2]);
+    assert_eq!(rig.waiters(), 2, "another is waiting");
+    rig.leave(&holders[3]);
+    assert_eq!(rig.set_aside(), 1, "another has been served");
+
+    assert!(rig.leave(&next));
+    assert_eq!(rig.waiters(), 0);
 }

@@ -102,28 +102,33 @@ fn the_commands_after_one_that_fails_do_not_run() {
 fn counters_are_exact_beyond_what_lua_can_count() {
     let large = (1 << 53) + 1;
     let text = &large.to_string();
-    let lines: [&[&str]; 4] = [
+    let lines: [&[&str]; 6] = [
         &["incrby", "up", text],
         &["DECRBY", "down", text],
         &["HINCRBY", "hash", "field", text],
         &["APPEND", "up", "0"],
+        &["PEXPIRE", "up", "9100000000000000"],
+        &["PTTL", "up"],
     ];
 
     let receipt = Call::new(Mutex, &lines).run();
 
-    assert_eq!(receipt, ran(&[large, -large, large, 17]));
+    assert_eq!(
+        receipt,
+        ran(&[large, -large, large, 17, 1, 9_100_000_000_000_000])
+    );
 }
 
 #[test]
 fn replies_are_kept_up_to_one_mib_and_end_the_call_beyond_four() {
     // Each reply, and each item of one, counts for 8 bytes more than it has.
     for (bytes, is_kept, goes_on) in [
-        (MIB - 24, true, true),
-        (MIB - 23, false, true),
-        (4 * MIB - 16, false, true),
-        (4 * MIB - 15, false, false),
+        (MIB - 32, true, true),
+        (MIB - 31, false, true),
+        (4 * MIB - 24, false, true),
+        (4 * MIB - 23, false, false),
     ] {
-        let mut call = Call::new(Mutex, &[&["MGET", "large"], &["INCR", "count"]]);
+        let mut call = Call::new(Mutex, &[&["MGET", "none", "large"], &["INCR", "count"]]);
         call.rig.redis(&["SET", "large", &"x".repeat(bytes)]);
 
         let Some(Receipt::Ran(replies, complaint)) = call.run() else {

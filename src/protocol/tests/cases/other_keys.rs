@@ -2,6 +2,7 @@
 
 use super::rig::{NAME, Rig, ms};
 use crate::error::ErrorKind::Conflict;
+use crate::memory::store::Frame;
 use crate::protocol::ClaimKind::{self, Mutex, Permits, Redisson, Write};
 use crate::protocol::tests::counter_key;
 use crate::protocol::{Attempt, ClaimOp, Op, QuorumOp, Response, Vote};
@@ -172,4 +173,21 @@ fn a_quorums_server_votes_against_another_librarys_holder_and_spares_data() {
     let restored = ask(&mut rig, QuorumOp::Restore { token: 7 });
     assert_eq!(restored, Ok(Response::Found(true)));
     assert_eq!(rig.number(&["STRLEN", &counter_key()]), 4);
+}
+
+#[test]
+fn a_holder_finds_its_grant_whoever_waits() {
+    let mut rig = Rig::new(Mutex);
+    let holder = rig.claim(0, 9000);
+    let (token, grant) = (rig.take(&holder), rig.redis(&["GET", NAME]));
+    let Frame::Bulk(grant) = grant else {
+        panic!("{grant:?}");
+    };
+    // As a failover can, this hides the grant for long enough for another kind to join the queue.
+    rig.redis(&["SET", NAME, "theirs", "KEEPTTL"]);
+    rig.kind = Write;
+    rig.waiter(1, 9000);
+    rig.redis(&["SET", NAME, str::from_utf8(&grant).unwrap(), "KEEPTTL"]);
+
+    assert_eq!(rig.take(&holder), token);
 }

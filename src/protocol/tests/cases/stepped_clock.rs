@@ -89,3 +89,41 @@ fn a_turn_is_not_kept_for_longer() {
 
     rig.holder(2, 9000);
 }
+
+#[test]
+fn no_waiter_is_cut_back_by_a_call_that_has_spent_its_budget() {
+    let mut rig = Rig::new(Mutex);
+    rig.holder(0, 9000);
+    rig.crowd(1, 500, 512);
+    let living = rig.waiter(2, 9000);
+    rig.pass(1000);
+    rig.wait(&living);
+    rig.step_back(100);
+    rig.told();
+
+    assert_eq!(rig.try_lock().unwrap(), Response::Busy);
+
+    assert_eq!((rig.waiters(), rig.told().checks), (1, vec![living.id]));
+}
+
+#[test]
+fn no_holder_is_cut_back_by_a_call_that_has_spent_its_budget() {
+    let mut rig = Rig::new(Permits { count: 1, limit: 2 });
+    let holder = rig.claim(0, 9000);
+    let token = rig.take(&holder);
+    rig.holder(0, 500);
+    rig.crowd(1, 9000, 130);
+    rig.crowd(2, 500, 130);
+    rig.pass(3000);
+    rig.ask(&holder, ClaimOp::Renew { token });
+    // This moves the counter on, which is what shows the step.
+    let key = std::mem::replace(&mut rig.key, rig.clients[0].key("other"));
+    rig.holder(0, 500);
+    rig.key = key;
+    rig.step_back(2000);
+    rig.disconnect(1);
+
+    assert_eq!(rig.try_lock().unwrap(), Response::Busy);
+
+    assert_eq!(rig.number(&["PTTL", NAME]), 9000 + 2000);
+}

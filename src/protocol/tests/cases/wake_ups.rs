@@ -61,13 +61,19 @@ fn a_grant_that_is_left_to_run_out_wakes_the_first() {
 #[test]
 fn a_redisson_lock_is_announced_and_not_handed_over() {
     let mut rig = Rig::new(Redisson);
-    let holder = rig.holder(0, 9000);
+    let holder = rig.claim(0, 9000);
+    let token = rig.take(&holder);
     let [_, second] = [1000, 1200].map(|ttl| rig.waiter(1, ttl));
     let (java, channel) = (99, "redisson_lock__channel:{job}");
     wire::execute(&mut rig.store, java, &["SUBSCRIBE", channel]);
 
-    rig.leave(&holder);
-    assert!(rig.store.take_messages().iter().any(|it| it.0 == java));
+    for op in [
+        ClaimOp::Linger { token, ms: 9000 },
+        ClaimOp::Release { token: None },
+    ] {
+        rig.ask(&holder, op);
+        assert!(rig.store.take_messages().iter().any(|it| it.0 == java));
+    }
     rig.pass(1000);
     assert_eq!(rig.try_lock().unwrap(), Response::Busy);
 
