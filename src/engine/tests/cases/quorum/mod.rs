@@ -1,5 +1,10 @@
 //! One claim on three servers. The test says what each answers, and when.
 
+mod identity;
+mod leftovers;
+mod restoring;
+mod slow_servers;
+
 use std::time::Duration;
 
 use super::rig::{Answer, Rig, TIMEOUT, TTL, error, failure, is_pending, ms, mutex};
@@ -11,6 +16,7 @@ use crate::protocol::{ClaimKind, Event, Id, Op, Outcome, QuorumOp, Response, Vot
 const ID: Id = 1;
 const SILENCE_LIMIT: Duration = ms(500);
 const GRANTED: Vote = Vote::Granted { token: 1 };
+const BUSY: Vote = Vote::Busy { holder: 7 };
 const YOUNG: Vote = Vote::Young { seconds_left: 4 };
 
 fn redlock(servers: usize, min_replicas: u32) -> Result<Redlock, ErrorKind> {
@@ -72,6 +78,10 @@ impl Rig {
         last.filter(|_| self.outbox.out.contains(&(server, ID)))
     }
 
+    fn has_renewed(&mut self) -> bool {
+        self.reports().iter().any(|it| it.starts_with("renewed"))
+    }
+
     fn is_voting(&self) -> bool {
         matches!(self.request_for(0), Some(QuorumOp::Vote { .. }))
     }
@@ -126,9 +136,9 @@ fn lasting_errors_that_rule_out_a_majority_end_the_wait() {
 #[test]
 fn a_try_is_busy_at_once_if_a_rival_has_a_majority() {
     let (mut rig, mut answer) = Rig::voting(Wait::No);
-    rig.votes(&[Vote::Busy { holder: 7 }; 2]);
+    rig.votes(&[BUSY; 2]);
 
-    rig.vote(2, Vote::Busy { holder: 7 });
+    rig.vote(2, BUSY);
     rig.turn();
 
     assert!(matches!(answer.try_recv(), Ok(Ok(Acquisition::Busy))));
@@ -183,48 +193,6 @@ fn after_a_stall_every_reply_that_has_come_counts() {
 }
 
 #[test]
-fn a_release_that_most_servers_have_answered_does_not_wait_out_a_silent_one() {
-    let mut rig = Rig::holding(3);
-    let mut released = rig.release(ID, None);
-
-    rig.finds(&[true, false]);
-
-    assert_eq!(rig.time_until_answered(&released), SILENCE_LIMIT);
-    released.try_recv().unwrap().unwrap();
-}
-
-#[test]
-fn a_slow_server_gets_the_seal_only_while_the_lease_lasts() {
-    for is_shut_down in [false, true] {
-        let mut rig = Rig::holding(2);
-        if is_shut_down {
-            rig.command(Command::Shutdown(Duration::MAX));
-        }
-
-        rig.vote(2, GRANTED);
-        rig.turn();
-
-        let seal = (!is_shut_down).then_some(QuorumOp::Seal { token: 1 });
-        assert_eq!(rig.request_for(2), seal);
-    }
-}
-
-#[test]
-fn a_slow_server_that_answers_others_does_not_keep_a_waiter_from_trying_again() {
-    let (mut rig, _answer) = Rig::voting(Wait::Forever);
-    rig.votes(&[Vote::Busy { holder: 7 }; 2]);
-
-    for ping in ID + 1..ID + 6 {
-        let _answer = rig.query(ping, Op::Ping);
-        rig.now = rig.now + SILENCE_LIMIT / 2;
-        rig.reply_from(2, ping, Response::Pong);
-        rig.turn();
-    }
-
-    assert!(rig.is_voting());
-}
-
-#[test]
 fn undoing_a_split_vote_counts_towards_the_pause_of_a_claim_that_does_not_wait() {
     let (mut rig, _answer) = Rig::voting(Wait::No);
     rig.votes(&[GRANTED, Vote::Busy { holder: 1 }, Vote::Busy { holder: 2 }]);
@@ -234,34 +202,6 @@ fn undoing_a_split_vote_counts_towards_the_pause_of_a_claim_that_does_not_wait()
     rig.finds(&[true]);
 
     assert!(rig.is_voting());
-}
-
-#[test]
-fn a_renewal_that_may_have_run_late_is_followed_by_the_release() {
-    let mut rig = Rig::holding(3);
-    rig.pass(TTL / 3);
-    rig.finds(&[true; 2]);
-    rig.command(Command::End(ID, None));
-    rig.finds(&[true; 2]);
-
-    rig.now = rig.now + TTL * 2;
-    rig.fails(2, Unavailable, true);
-    rig.turn();
-
-    assert_eq!(rig.request_for(2), Some(QuorumOp::Release));
-}
-
-#[test]
-fn a_client_that_is_stopping_gives_a_silent_server_a_last_chance() {
-    let mut rig = Rig::holding(3);
-    rig.command(Command::End(ID, None));
-    rig.finds(&[true; 2]);
-
-    rig.command(Command::Shutdown(TIMEOUT));
-
-    assert_eq!(rig.engine.stops_at(), rig.now + SILENCE_LIMIT + ms(500));
-    rig.reply_from(2, ID, Response::Found(true));
-    assert!(rig.engine.stops_at() <= rig.now);
 }
 
 #[test]
