@@ -197,6 +197,22 @@ async fn a_waiter_that_may_not_subscribe_keeps_its_place() {
 }
 
 #[tokio::test]
+async fn a_user_who_may_not_publish_still_serves_the_line() {
+    let redis = Redis::start();
+    let client = connect(&redis.user("app", "secret", "~* &* +@all -publish -pubsub")).await;
+    let mutex = client.mutex(NAME).ttl(LONG_TTL);
+    let _held = hold(&mutex).await;
+    let _waiter = redis.enqueue(&mutex).await;
+    redis.delete(NAME);
+
+    // This try hands the lock to the waiter, and cannot tell it so.
+    let other = connect(&redis.user("other", "secret", "~* &* +@all -publish")).await;
+    assert!(is_busy(&other.mutex(NAME)).await);
+
+    assert!(redis.exists(NAME));
+}
+
+#[tokio::test]
 async fn a_waiter_that_loses_its_subscription_and_polls_keeps_its_place() {
     let redis = Redis::start();
     let polling = connect(&redis.user("app", "secret", "~* &* +@all")).await;

@@ -101,7 +101,23 @@ async fn piles_are_cleared_without_the_optional_rights() {
         let redis = Redis::start();
         let url = redis.user("app", "secret", "~* &* +@all -unlink -pubsub");
         serve_the_one_behind(&redis, &url, Kind::Write, pile).await;
+
+        // Earlier servers cannot tell a script what its user may do.
+        let can_ask = "return redis.acl_check_cmd ~= nil";
+        if redis.query(&["EVAL", can_ask, "0"]) {
+            let refusals: Vec<redis::Value> = redis.query(&["ACL", "LOG"]);
+            assert!(refusals.is_empty(), "{refusals:?}");
+        }
     }
+}
+
+#[tokio::test]
+async fn a_pile_that_is_set_aside_is_freed_off_the_servers_main_thread() {
+    let redis = Redis::start();
+
+    serve_the_one_behind(&redis, &redis.url(), Kind::Mutex, Pile::Closed).await;
+
+    eventually("it to be freed", || redis.stat("lazyfreed_objects") == 1).await;
 }
 
 #[tokio::test]

@@ -15,6 +15,15 @@ pub(crate) fn execute(store: &mut Store, session: SessionId, words: &[&str]) -> 
     INTERPRETER.with_borrow_mut(|it| it.execute(store, session, &command))
 }
 
+pub(crate) fn send(store: &mut Store, command: &redis::Cmd) -> redis::Value {
+    let words = Vec::from_iter(command.args_iter().map(|word| match word {
+        redis::Arg::Simple(bytes) => bytes.to_vec(),
+        _ => unreachable!("no command has a cursor"),
+    }));
+    let reply = INTERPRETER.with_borrow_mut(|it| it.execute(store, 0, &words));
+    redis::parse_redis_value(&reply.encode()).unwrap()
+}
+
 /// Runs requests that batch with each other as one command, and gives a result for each.
 pub(crate) fn run_batch(
     store: &mut Store,
@@ -22,20 +31,11 @@ pub(crate) fn run_batch(
     requests: &[Request],
 ) -> Vec<Result<Response, RequestError>> {
     let batch = Batch(requests.iter());
-    let mut send = |by_hash| {
-        let encoded = batch.encode(keyspace, false, |_| by_hash);
-        let words = encoded.args_iter().map(|word| match word {
-            redis::Arg::Simple(bytes) => bytes.to_vec(),
-            _ => unreachable!("no command has a cursor"),
-        });
-        let command = Vec::from_iter(words);
-        INTERPRETER.with_borrow_mut(|it| it.execute(store, 0, &command))
-    };
-    let reply = match send(true) {
-        Frame::Error(text) if text.starts_with("NOSCRIPT") => send(false),
+    let mut call = |by_hash| send(store, &batch.encode(keyspace, false, |_| by_hash));
+    let decoded = batch.decode(match call(true) {
+        redis::Value::ServerError(error) if error.code() == "NOSCRIPT" => call(false),
         reply => reply,
-    };
-    let decoded = batch.decode(redis::parse_redis_value(&reply.encode()).unwrap());
+    });
     decoded.unwrap_or_else(|failed| vec![Err(failed); requests.len()])
 }
 

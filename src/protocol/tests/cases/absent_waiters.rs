@@ -1,7 +1,7 @@
 //! Waiters whose connection has closed are set aside, and their turn is kept for 600 ms.
 
 use super::rig::{Rig, ids};
-use crate::protocol::ClaimKind::{Mutex, Permits, Read, Write};
+use crate::protocol::ClaimKind::{Mutex, Permits, Read, Redisson, Write};
 use crate::protocol::Response;
 
 #[test]
@@ -191,4 +191,72 @@ fn they_keep_their_places_until_a_release_finds_nobody_else_to_serve() {
 
     assert!(rig.leave(&next));
     assert_eq!(rig.waiters(), 0);
+}
+
+#[test]
+fn one_that_comes_back_does_not_wait_for_the_absent_behind_it() {
+    let mut rig = Rig::new(Mutex);
+    let holder = rig.holder(0, 9000);
+    let [first, _] = [1, 2].map(|client| rig.waiter(client, 9000));
+    [1, 2].into_iter().for_each(|it| rig.disconnect(it));
+    rig.leave(&holder);
+    assert_eq!(rig.set_aside(), 2);
+
+    rig.take(&first);
+}
+
+#[test]
+fn one_that_is_set_aside_is_not_served_after_the_last_in_line() {
+    let mut rig = Rig::new(Write);
+    let writer = rig.holder(0, 9000);
+    rig.kind = Read;
+    let [_, living] = [1, 2].map(|client| rig.waiter(client, 9000));
+    rig.disconnect(1);
+    rig.leave(&writer);
+    rig.connect(1);
+    rig.pass(600);
+
+    rig.take(&living);
+
+    assert_eq!((rig.holders(), rig.set_aside()), (1, 1));
+}
+
+#[test]
+fn one_that_would_have_to_ask_for_a_redisson_lock_is_set_aside_too() {
+    let mut rig = Rig::new(Redisson);
+    let holder = rig.holder(0, 9000);
+    let [_, next] = [1, 2].map(|client| rig.waiter(client, 9000));
+    rig.disconnect(1);
+
+    rig.leave(&holder);
+    rig.pass(600);
+
+    rig.take(&next);
+}
+
+#[test]
+fn others_are_woken_for_a_kept_turn_if_the_first_does_not_hear() {
+    let mut rig = Rig::new(Mutex);
+    let holder = rig.holder(0, 9000);
+    rig.disconnect(2);
+    let [_, _, last] = [1, 2, 3].map(|client| rig.waiter(client, 9000));
+    rig.disconnect(1);
+
+    rig.leave(&holder);
+
+    assert_eq!(rig.told().checks, [last.id]);
+}
+
+#[test]
+fn the_living_are_woken_although_most_are_set_aside() {
+    let mut rig = Rig::new(Mutex);
+    let holder = rig.holder(0, 9000);
+    rig.crowd(1, 9000, 230);
+    let living = rig.waiter(2, 9000);
+    rig.disconnect(1);
+
+    rig.leave(&holder);
+
+    assert!((131..230).contains(&rig.set_aside()));
+    assert_eq!(rig.told().checks, [living.id]);
 }

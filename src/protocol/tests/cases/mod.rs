@@ -10,6 +10,7 @@ mod guarded;
 mod inspection;
 mod other_keys;
 mod piles;
+mod placement;
 mod rig;
 mod stepped_clock;
 mod wake_ups;

@@ -191,3 +191,35 @@ fn a_holder_finds_its_grant_whoever_waits() {
 
     assert_eq!(rig.take(&holder), token);
 }
+
+#[test]
+fn no_waiter_is_handed_a_key_that_has_become_data() {
+    for kind in [Mutex, Write, Redisson] {
+        let mut rig = Rig::new(kind);
+        let holder = rig.holder(0, 9000);
+        rig.waiter(1, 9000);
+        rig.redis(&["DEL", NAME]);
+        rig.redis(&["ZADD", NAME, "1", "member"]);
+
+        assert!(!rig.leave(&holder));
+
+        assert!(rig.told().grants.is_empty());
+        assert_eq!(rig.number(&["ZCARD", NAME]), 1);
+    }
+}
+
+#[test]
+fn a_renewal_does_not_extend_the_grant_of_a_successor() {
+    for kind in [Mutex, Write, Redisson] {
+        let mut rig = Rig::new(kind);
+        let earlier = rig.claim(0, 1000);
+        let token = rig.take(&earlier);
+        rig.pass(1001);
+        rig.holder(1, 700);
+
+        let renewal = rig.ask(&earlier, ClaimOp::Renew { token });
+
+        assert_eq!(renewal, Response::Found(false));
+        assert_eq!(rig.number(&["PTTL", NAME]), 700);
+    }
+}

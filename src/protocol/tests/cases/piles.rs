@@ -150,3 +150,27 @@ fn a_holder_that_has_expired_holds_nothing_although_it_is_still_there() {
     assert!(!rig.leave(&second));
     assert_eq!(rig.take(&living), living_token);
 }
+
+#[test]
+fn claims_that_find_the_budget_spent_leave_the_expired_holders_alone() {
+    let (mut rig, _) = with_expired_holders(400);
+
+    rig.crowd(2, 9000, 20);
+
+    assert!((400 - 256..400 - 128).contains(&rig.holders()));
+}
+
+#[test]
+fn a_shared_locks_key_ends_with_its_last_grant() {
+    let mut rig = Rig::new(Write);
+    rig.holder(0, 500);
+    let waiter = rig.waiter(1, 1000);
+    rig.pass(501);
+
+    assert_eq!(rig.try_lock().unwrap(), Response::Busy);
+    assert_eq!(rig.number(&["PTTL", NAME]), 499);
+
+    rig.pass(499);
+    assert!(!rig.leave(&waiter));
+    assert_eq!(rig.number(&["EXISTS", NAME]), 0);
+}

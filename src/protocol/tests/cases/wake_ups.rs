@@ -1,6 +1,6 @@
 //! When a waiter is to look again by itself, and who is told to.
 
-use super::rig::{Claim, Rig, ids};
+use super::rig::{Claim, NAME, Rig, ids};
 use crate::protocol::ClaimKind::{Mutex, Permits, Read, Redisson, Write};
 use crate::protocol::tests::wire;
 use crate::protocol::{ClaimOp, Response};
@@ -158,4 +158,40 @@ fn one_call_looks_hard_in_eight_queues_and_has_one_waiter_carry_on_in_the_rest()
         |it: &&_| matches!(it, Ok(Response::Queued(it)) if it.check_in.as_millis() == 1);
     assert_eq!(replies.iter().filter(is_at_once).count(), 2);
     assert_eq!(rig.told().checks.len(), 8 * 2);
+}
+
+#[test]
+fn the_first_is_told_of_a_free_redisson_lock_and_has_to_ask_for_it() {
+    let mut rig = Rig::new(Redisson);
+    let holder = rig.claim(0, 2000);
+    let token = Some(rig.take(&holder));
+    let first = rig.waiter(1, 9000);
+
+    for releaser in [&holder, &first] {
+        rig.ask(releaser, ClaimOp::Release { token });
+
+        assert_eq!(rig.told().checks, [first.id]);
+        assert_eq!(rig.number(&["EXISTS", NAME]), 0);
+    }
+}
+
+#[test]
+fn the_front_of_a_long_line_is_tried_if_nobody_at_its_back_hears() {
+    let clients = [&[5][..], &[1; 900], &[2; 99], &[3, 4]].concat();
+    let waiters = Vec::from_iter([6, 7].iter().chain(&clients).map(|&it| (it, 9000)));
+
+    assert_eq!(woken_among(&waiters, &[0, 1, 2, 3, 4, 5]), [0]);
+}
+
+#[test]
+fn one_call_looks_for_a_client_that_hears_in_eight_queues_at_most() {
+    let heard = [1, 2].map(|deaf| {
+        let (mut rig, holders, _) = ten_piles();
+        rig.disconnect(deaf);
+        rig.batch(&holders, ClaimOp::Release { token: None });
+        rig.told().checks.len()
+    });
+
+    // In each of the other two queues one waiter is told, who hears in just one of the runs.
+    assert_eq!(heard[0] + heard[1], 2 * 8 + 2);
 }
