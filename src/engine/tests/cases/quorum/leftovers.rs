@@ -137,3 +137,15 @@ fn a_vote_that_has_not_left_stays_ahead_of_the_seal_and_gives_way_to_a_renewal()
     rig.pass(TTL / 3);
     assert!(matches!(rig.request_for(2), Some(QuorumOp::Renew { .. })));
 }
+
+#[test]
+fn a_release_still_waits_for_its_connection_when_the_claim_has_had_its_answer() {
+    let (mut rig, answer) = Rig::voting(Wait::No);
+    rig.vote(2, GRANTED);
+    rig.is_dialling = true;
+    rig.votes(&[BUSY; 2]);
+
+    rig.time_until_answered(&answer);
+
+    assert_eq!(rig.unsent_op(), Some(QuorumOp::Release));
+}

@@ -138,3 +138,45 @@ fn a_client_that_is_stopping_gives_a_silent_server_a_last_chance() {
     rig.reply_from(2, ID, Response::Found(true));
     assert!(rig.engine.stops_at() <= rig.now);
 }
+
+#[test]
+fn a_server_is_waited_for_from_its_last_word_unless_its_connection_has_failed() {
+    for (kind, waits) in [(PermissionDenied, SILENCE_LIMIT), (Unavailable, ms(0))] {
+        let mut rig = Rig::on_quorum();
+        let _other = rig.ask(ID + 1, mutex("other"), Wait::No);
+        let _answer = rig.ask(ID, mutex("job"), Wait::No);
+        rig.votes(&[GRANTED]);
+        rig.pass(ms(100));
+
+        let outcome = Outcome::failed(error(kind), false);
+        rig.hear(2, Event::Outcome(ID + 1, outcome));
+        rig.vote(1, BUSY);
+
+        let is_undoing = |rig: &Rig| {
+            let is_release = |op: &Op| matches!(op, Op::Quorum(_, QuorumOp::Release, _));
+            (rig.sent.iter()).any(|(_, it)| it.tag.id == ID && is_release(&it.op))
+        };
+        assert_eq!(rig.time_until(is_undoing), waits, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_renewal_that_has_its_majority_does_not_ask_again() {
+    let mut rig = Rig::holding(3);
+    rig.pass(TTL / 3);
+    rig.fails(2, Unavailable, false);
+
+    rig.finds(&[true; 2]);
+
+    assert_eq!(rig.time_until_sent(), TTL / 3);
+}
+
+#[test]
+fn a_new_round_lets_a_server_that_cannot_be_reached_say_so() {
+    let (mut rig, _answer) = Rig::voting(Wait::Forever);
+
+    (0..3).for_each(|server| rig.fails(server, Unavailable, false));
+    rig.time_until(Rig::is_voting);
+
+    assert!(rig.sent.iter().all(|(_, it)| !it.is_retry));
+}
