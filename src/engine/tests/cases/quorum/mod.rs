@@ -124,6 +124,19 @@ fn an_error_says_what_kept_each_server_from_counting() {
 }
 
 #[test]
+fn an_error_names_the_servers_that_did_not_seal() {
+    let (mut rig, mut answer) = Rig::voting(Wait::No);
+    rig.votes(&[GRANTED; 3]);
+    rig.finds(&[true, false, false]);
+    rig.finds(&[true, false, false]);
+
+    rig.time_until_answered(&answer);
+
+    let lacking = "(b: it does not have the grant; c: it does not have the grant)";
+    assert!(failure(&mut answer, Unavailable).ends_with(lacking));
+}
+
+#[test]
 fn lasting_errors_that_rule_out_a_majority_end_the_wait() {
     let (mut rig, mut answer) = Rig::voting(Wait::Forever);
     (1..3).for_each(|server| rig.fails(server, PermissionDenied, false));

@@ -87,6 +87,7 @@ fn only_a_retrys_seal_waits_for_a_slow_voter_and_for_twice_as_long_as_the_vote_t
 #[test]
 fn a_release_that_most_servers_have_answered_does_not_wait_out_a_silent_one() {
     let mut rig = Rig::holding(3);
+    rig.pass(ms(100));
     let mut released = rig.release(ID, None);
 
     rig.finds(&[true, false]);
@@ -179,4 +180,17 @@ fn a_new_round_lets_a_server_that_cannot_be_reached_say_so() {
     rig.time_until(Rig::is_voting);
 
     assert!(rig.sent.iter().all(|(_, it)| !it.is_retry));
+}
+
+#[test]
+fn a_server_that_is_too_slow_to_be_asked_is_still_dialled() {
+    let mut rig = Rig::on_quorum();
+    let _answer = rig.ask(ID, mutex("job"), Wait::No);
+    rig.outbox.unsent = rig.sent.split_off(2);
+
+    rig.votes(&[BUSY; 2]);
+
+    let (server, ping) = rig.sent.last().unwrap();
+    assert!(matches!(ping.op, Op::Ping));
+    assert_eq!((*server, ping.timeout), (2, SILENCE_LIMIT * 2));
 }
