@@ -15,10 +15,7 @@ impl Rig {
 
     /// What waits for a connection to the last server.
     fn unsent_op(&self) -> Option<QuorumOp> {
-        self.outbox.fresh.iter().find_map(|(to, it)| match it.op {
-            Op::Quorum(_, op, _) if *to == 2 => Some(op),
-            _ => None,
-        })
+        ops_for(2, &self.outbox.fresh).next()
     }
 }
 
@@ -126,9 +123,7 @@ fn the_next_attempt_waits_a_while_for_the_last_key() {
 
 #[test]
 fn a_vote_that_has_not_left_stays_ahead_of_the_seal_and_gives_way_to_a_renewal() {
-    let mut rig = Rig::on_quorum();
-    let _answer = rig.ask(ID, mutex("job"), Wait::No);
-    rig.outbox.unsent = rig.sent.split_off(2);
+    let (mut rig, _answer) = Rig::voting_while_dialling_the_last();
 
     rig.votes(&[GRANTED; 2]);
     rig.finds(&[true; 2]);

@@ -11,7 +11,7 @@ use super::rig::{Answer, Rig, TIMEOUT, TTL, error, failure, is_pending, ms, mute
 use crate::engine::{Acquisition, Command, Redlock, Wait};
 use crate::error::ErrorKind::{InvalidInput, PermissionDenied, Unavailable, Unsupported};
 use crate::error::{ErrorKind, LossReason};
-use crate::protocol::{ClaimKind, Event, Id, Op, Outcome, QuorumOp, Response, Vote};
+use crate::protocol::{ClaimKind, Event, Id, Op, Outcome, QuorumOp, Request, Response, Vote};
 
 const ID: Id = 1;
 const SILENCE_LIMIT: Duration = ms(500);
@@ -24,6 +24,17 @@ fn redlock(servers: usize, min_replicas: u32) -> Result<Redlock, ErrorKind> {
     Redlock::new(addresses.collect(), TTL, min_replicas).map_err(|error| error.kind())
 }
 
+/// What the claim asks of one server among these requests.
+fn ops_for(
+    server: usize,
+    requests: &[(usize, Request)],
+) -> impl DoubleEndedIterator<Item = QuorumOp> {
+    requests.iter().filter_map(move |(to, it)| match it.op {
+        Op::Quorum(_, op, _) if (*to, it.tag.id) == (server, ID) => Some(op),
+        _ => None,
+    })
+}
+
 impl Rig {
     fn on_quorum() -> Self {
         Self::with(|it| it.redlock = redlock(3, 0).ok())
@@ -34,6 +45,14 @@ impl Rig {
         let mut rig = Self::on_quorum();
         let answer = rig.ask(ID, mutex("job"), wait);
         rig.sent.clear();
+        (rig, answer)
+    }
+
+    /// The last server's vote has not left, so it can be withdrawn.
+    fn voting_while_dialling_the_last() -> (Self, Answer<Acquisition>) {
+        let mut rig = Self::on_quorum();
+        let answer = rig.ask(ID, mutex("job"), Wait::No);
+        rig.outbox.unsent = rig.sent.split_off(2);
         (rig, answer)
     }
 
@@ -71,10 +90,7 @@ impl Rig {
 
     /// The claim's request that this server has yet to answer.
     fn request_for(&self, server: usize) -> Option<QuorumOp> {
-        let last = self.sent.iter().rev().find_map(|(to, it)| match it.op {
-            Op::Quorum(_, op, _) if *to == server => Some(op),
-            _ => None,
-        });
+        let last = ops_for(server, &self.sent).next_back();
         last.filter(|_| self.outbox.out.contains(&(server, ID)))
     }
 

@@ -153,10 +153,7 @@ fn a_server_is_waited_for_from_its_last_word_unless_its_connection_has_failed() 
         rig.hear(2, Event::Outcome(ID + 1, outcome));
         rig.vote(1, BUSY);
 
-        let is_undoing = |rig: &Rig| {
-            let is_release = |op: &Op| matches!(op, Op::Quorum(_, QuorumOp::Release, _));
-            (rig.sent.iter()).any(|(_, it)| it.tag.id == ID && is_release(&it.op))
-        };
+        let is_undoing = |rig: &Rig| rig.request_for(0) == Some(QuorumOp::Release);
         assert_eq!(rig.time_until(is_undoing), waits, "{kind:?}");
     }
 }
@@ -184,9 +181,7 @@ fn a_new_round_lets_a_server_that_cannot_be_reached_say_so() {
 
 #[test]
 fn a_server_that_is_too_slow_to_be_asked_is_still_dialled() {
-    let mut rig = Rig::on_quorum();
-    let _answer = rig.ask(ID, mutex("job"), Wait::No);
-    rig.outbox.unsent = rig.sent.split_off(2);
+    let (mut rig, _answer) = Rig::voting_while_dialling_the_last();
 
     rig.votes(&[BUSY; 2]);
 
