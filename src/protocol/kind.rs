@@ -13,10 +13,12 @@ const MAX_WAITING_LEASE: Duration = Duration::from_secs(10);
 pub(super) const QUEUE: &str = "queue";
 pub(super) const LOAD_QUEUE: &str = "load-queue";
 
-// A mutex has scripts of its own, with quick paths. The others go by the kind in each owner.
-static MUTEX_ACQUIRE: &Script = claim_script!("mutex_acquire", "mutex");
+// The common kinds have scripts of their own, with quick paths. The others go by each owner's kind.
+static MUTEX_ACQUIRE: &Script = claim_script!("mutex_acquire", "quick_token", "mutex");
 static MUTEX_RENEW: &Script = script!("mutex_renew");
 static MUTEX_RELEASE: &Script = claim_script!("mutex_release", "mutex");
+static SHARED_ACQUIRE: &Script = claim_script!("shared_acquire", "quick_token", "shared");
+static SHARED_RELEASE: &Script = claim_script!("shared_release", "shared");
 static LOAD_ACQUIRE: &Script = claim_script!("cache_acquire", "mutex", "entry");
 static ACQUIRE: &Script = claim_script!("acquire", "mutex", "shared", "redisson");
 static RENEW: &Script = script!("renew", "call", "time", "owner", "shared", "redisson");
@@ -87,16 +89,20 @@ impl ClaimKind {
                 metric: "mutex", is_exclusive: true, acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a mutex",
             },
-            Self::Read | Self::ReadBeside { .. } => KindProperties {
-                metric: "read", is_exclusive: false, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+            Self::Read => KindProperties {
+                metric: "read", is_exclusive: false, acquire: SHARED_ACQUIRE, renew: RENEW, release: SHARED_RELEASE,
+                queue: QUEUE, release_channel: None, called: "a read-write lock",
+            },
+            Self::ReadBeside { .. } => KindProperties {
+                metric: "read", is_exclusive: false, acquire: ACQUIRE, renew: RENEW, release: SHARED_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Write => KindProperties {
-                metric: "write", is_exclusive: true, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "write", is_exclusive: true, acquire: SHARED_ACQUIRE, renew: RENEW, release: SHARED_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
             },
             Self::Permits { .. } => KindProperties {
-                metric: "semaphore", is_exclusive: false, acquire: ACQUIRE, renew: RENEW, release: RELEASE,
+                metric: "semaphore", is_exclusive: false, acquire: SHARED_ACQUIRE, renew: RENEW, release: SHARED_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a semaphore",
             },
             Self::Redisson => KindProperties {

@@ -169,7 +169,9 @@ impl Op {
                 traffic: Control, priority: Medium, replay: Idempotent, waits_for_replicas: false, called: "a message",
             },
             &Self::Claim(Lock { kind, ttl, .. }, op) => {
-                let (of_kind, key) = (kind.properties(), |name, ttl| Some((name, Some(kind), ttl)));
+                // Readers and writers differ only in their owners.
+                let alike = if kind == ClaimKind::Write { ClaimKind::Read } else { kind };
+                let (of_kind, key) = (kind.properties(), |name, ttl| Some((name, Some(alike), ttl)));
                 let (script, batch, traffic, priority, waits_for_replicas) = match op {
                     // It also reads its cache entry, which may be large.
                     ClaimOp::Acquire { .. } if kind == ClaimKind::Load => (of_kind.acquire, None, Bulk, Medium, true),

@@ -15,7 +15,9 @@ local micros, last
 ---@param number number
 ---@return string
 function call.digits(number)
-  return string.format('%.0f', number)
+  -- This is much the quicker, but a 32-bit server gets it wrong.
+  local digits = string.format('%d', number)
+  return digits + 0 == number and digits or string.format('%.0f', number)
 end
 
 ---@return number

@@ -24,6 +24,8 @@ local owner = require('owner')
 ---@field only_aside boolean? all that are left have been set aside
 ---@field kept_until number? the end of the turn that was last kept for those
 
+local LONG_LINE = 12
+
 local queue = {
   MAX_LEASE_MS = 10000,
   -- No ticket is as high as this, 2^53, unless it has been set aside.
@@ -129,10 +131,19 @@ function queue.join(key, claim, ticket)
   end
   ticket = ticket or call.draw()
   local score, lease = call.digits(ticket), queue.new_lease(claim, owner.listens(claim) == true)
-  if redis.call('ZADD', key, score, claim.text, lease, '~' .. claim.text) > 0 then
+  local is_new = redis.call('ZADD', key, score, claim.text, lease, '~' .. claim.text) > 0
+  if is_new then
     queue.begin_writing(key)
   end
-  return ticket, redis.call('ZCOUNT', key, '0', score)
+  local position = redis.call('ZCOUNT', key, '0', score)
+  -- The server keeps a set of short members as a list, and parses every score that a command passes.
+  -- One long member makes it a tree for good.
+  if is_new and position == LONG_LINE then
+    local long = string.rep('~', 65)
+    redis.call('ZADD', key, '0', long)
+    redis.call('ZREM', key, long)
+  end
+  return ticket, position
 end
 
 ---@param key string
