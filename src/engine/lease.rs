@@ -1,5 +1,6 @@
 //! One grant, as its holder and the engine both see it.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
@@ -17,11 +18,17 @@ use crate::time::Time;
 /// Whoever first finds the lease lost, on whatever thread, records that and sends the signal.
 #[derive(Debug)]
 pub(crate) struct LeaseState {
+    /// The claim that the server has made the grant to.
     pub(crate) id: Id,
     pub(crate) key: Key,
     pub(crate) kind: ClaimKind,
     ttl: Duration,
     pub(crate) token: u64,
+    /// How many local turns the grant has served before this one.
+    pub(super) turn: u32,
+    /// How many tries at guarded commands may still reach the server, which cannot tell one turn
+    /// from the next.
+    pub(super) open_tries: AtomicU32,
     deadline: Mutex<Deadline>,
     /// Cancelled when the lease ends. No waker of the application's may wait directly on this or on
     /// `time_is_up`, since the client's thread would run it.
@@ -48,6 +55,8 @@ impl LeaseState {
             kind: options.lock.kind,
             ttl: options.lock.ttl,
             token,
+            turn: 0,
+            open_tries: AtomicU32::new(0),
             deadline: Mutex::new(deadline),
             lost: CancellationToken::new(),
             time_is_up: Notify::new(),
@@ -57,12 +66,25 @@ impl LeaseState {
         }
     }
 
+    /// The lease of the local turn that follows this one.
+    pub(super) fn next_turn(&self, options: &LockOptions, deadline: Deadline) -> Self {
+        Self {
+            turn: self.turn + 1,
+            ..Self::new(self.id, options, self.token + 1, deadline)
+        }
+    }
+
+    /// The token that the server knows the grant by.
+    pub(crate) fn grant_token(&self) -> u64 {
+        self.token - u64::from(self.turn)
+    }
+
     pub(crate) fn grant(&self) -> HeldGrant {
         let (key, kind, ttl) = (self.key.clone(), self.kind, self.ttl);
         HeldGrant {
             lock: Lock { key, kind, ttl },
             claim: self.id,
-            token: self.token,
+            token: self.grant_token(),
         }
     }
 

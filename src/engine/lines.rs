@@ -4,7 +4,8 @@
 //!    `try_lock` could otherwise find in its way the very guard that its caller has just dropped.
 //! 2. Only so many of a key's waiters are at the server. The rest send nothing, and are admitted in
 //!    the order of their arrival. Until then, what the server says to those ahead goes for them too.
-//! 3. No operation looks at more than the front of a line.
+//! 3. A waiter that takes local turns goes only if no other is there, and no holder has a turn left.
+//! 4. No operation looks at more than the front of a line.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::error::Error;
-use crate::protocol::{Id, Key};
+use crate::protocol::{Id, Key, Lock};
 use crate::time::Time;
 
 /// How many of a client's waiters for one name are in the server's queue at a time.
@@ -27,8 +28,9 @@ pub(super) struct Place {
     stage: Stage,
     /// It is, or will be, one of the waiters at the server.
     waits: bool,
-    /// It found the line full.
+    /// It is held back until others have been served, and not just until a release has ended.
     is_beyond_limit: bool,
+    takes_turns: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -37,7 +39,9 @@ pub(super) enum Stage {
     HeldBack,
     Asking,
     Releasing,
-    /// It holds the lock, or is done.
+    /// It holds the lock, and may pass it to the first waiter.
+    Lending,
+    /// It holds the lock otherwise, or is done.
     #[default]
     Outside,
 }
@@ -65,9 +69,10 @@ pub(super) struct Front {
 struct Line {
     releases: BTreeSet<u64>,
     /// The claims that are held back: those that do not wait for the lock, and those that do.
-    held_back: [BTreeMap<u64, Id>; 2],
+    held_back: [BTreeMap<u64, (Id, Place)>; 2],
     /// The waiters that the server has, or may have.
     at_server: usize,
+    lenders: usize,
     stuck_since: Option<Time>,
     /// A release was refused after the claims below this number had arrived.
     refusal: Option<(u64, Error)>,
@@ -93,10 +98,13 @@ impl Line {
     /// The first claim that need not be held back any more, and the error that it gets, if any.
     fn next(&self, limit: usize) -> Option<(Id, Option<&Error>)> {
         let first_release = self.releases.first().copied().unwrap_or(u64::MAX);
-        let has_room = [true, self.at_server < limit];
-        (self.held_back.iter().zip(has_room)).find_map(|(claims, has_room)| {
-            let (&number, &id) = claims.first_key_value()?;
+        self.held_back.iter().find_map(|claims| {
+            let (&number, &(id, place)) = claims.first_key_value()?;
             if number < first_release {
+                let has_room = match place.takes_turns {
+                    true => self.at_server + self.lenders == 0,
+                    false => !place.waits || self.at_server < limit,
+                };
                 return has_room.then_some((id, None));
             }
             let (_, error) = self.refusal.as_ref().filter(|it| number < it.0)?;
@@ -107,9 +115,10 @@ impl Line {
     fn enter(&mut self, id: Id, place: Place) {
         match place.stage {
             Stage::HeldBack => {
-                _ = self.held_back[usize::from(place.waits)].insert(place.number, id)
+                _ = self.held_back[usize::from(place.waits)].insert(place.number, (id, place))
             }
             Stage::Releasing => _ = self.releases.insert(place.number),
+            Stage::Lending => self.lenders += 1,
             Stage::Asking | Stage::Outside => {}
         }
         self.at_server += usize::from(place.waits && !place.is_held_back());
@@ -119,6 +128,7 @@ impl Line {
         match place.stage {
             Stage::HeldBack => _ = self.held_back[usize::from(place.waits)].remove(&place.number),
             Stage::Releasing => _ = self.releases.remove(&place.number),
+            Stage::Lending => self.lenders -= 1,
             Stage::Asking | Stage::Outside => {}
         }
         self.at_server -= usize::from(place.waits && !place.is_held_back());
@@ -126,7 +136,7 @@ impl Line {
 
     fn is_empty(&self) -> bool {
         let holds_none_back = self.held_back.iter().all(BTreeMap::is_empty);
-        self.at_server == 0 && self.releases.is_empty() && holds_none_back
+        self.at_server + self.lenders == 0 && self.releases.is_empty() && holds_none_back
     }
 }
 
@@ -141,23 +151,32 @@ impl Lines {
     }
 
     /// Places a new claim. One that is held back comes out of [`Self::next_admitted`].
-    pub(super) fn arrive(&mut self, key: &Key, id: Id, waits: bool) -> Place {
+    pub(super) fn arrive(&mut self, lock: &Lock, id: Id, waits: bool) -> Place {
+        let (key, takes_turns) = (&lock.key, waits && lock.kind.turns() > 1);
         self.last_number += 1;
         let mut place = Place {
             number: self.last_number,
             stage: Stage::Asking,
             waits,
             is_beyond_limit: false,
+            takes_turns,
         };
         if !waits && !self.lines.contains_key(key.text()) {
             return place;
         }
         let line = self.lines.entry(key.text().clone()).or_default();
         let ahead = line.held_back[usize::from(waits)].len();
-        place.is_beyond_limit = waits && line.at_server + ahead >= self.limit;
-        if place.is_beyond_limit || ahead > 0 || !line.releases.is_empty() {
+        let is_full = match takes_turns {
+            true => line.at_server + line.lenders > 0,
+            false => waits && line.at_server + ahead >= self.limit,
+        };
+        if is_full || ahead > 0 || !line.releases.is_empty() {
             place.stage = Stage::HeldBack;
         }
+        // One that is behind such a waiter may be held back for as long.
+        let last = line.held_back[1].last_key_value().filter(|_| waits);
+        place.is_beyond_limit =
+            is_full || takes_turns || last.is_some_and(|(_, it)| it.1.is_beyond_limit);
         line.enter(id, place);
         place
     }
@@ -172,6 +191,12 @@ impl Lines {
         })
     }
 
+    /// The first that is held back and waits for the lock.
+    pub(super) fn first_waiter(&self, key: &Key) -> Option<Id> {
+        let (_, &(id, _)) = self.lines.get(key.text())?.held_back[1].first_key_value()?;
+        Some(id)
+    }
+
     /// Takes note of a step that has left a claim at this `stage`.
     pub(super) fn update(
         &mut self,
@@ -182,7 +207,7 @@ impl Lines {
         contact: Contact,
         now: Time,
     ) {
-        let is_in_line = |stage| matches!(stage, Stage::HeldBack | Stage::Releasing);
+        let is_in_line = |stage| !matches!(stage, Stage::Asking | Stage::Outside);
         if !place.waits && !is_in_line(place.stage) && !is_in_line(stage) {
             return place.stage = stage;
         }
@@ -200,7 +225,7 @@ impl Lines {
             line.leave(*place);
             self.last_number += 1;
             (place.number, place.stage) = (self.last_number, stage);
-            place.waits &= stage != Stage::Outside;
+            place.waits &= !matches!(stage, Stage::Lending | Stage::Outside);
             line.enter(id, *place);
         }
         // A release is waiting for an answer too, and may not take another step for a long time.

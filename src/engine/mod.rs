@@ -29,8 +29,10 @@ mod quorum;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod turns;
 mod writes;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use self::broadcast::{Broadcasts, News};
@@ -42,8 +44,9 @@ use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
 use self::timers::{Timer, TimerKind, Timers};
+use self::turns::NextTurn;
 use crate::error::Error;
-use crate::protocol::{Event, Id, Outcome};
+use crate::protocol::{Event, Id, Op, Outcome, Response};
 use crate::time::Time;
 
 pub(crate) use self::command::{Acquisition, Command, NewClaim, NewGuarded, Release, Wait};
@@ -82,6 +85,8 @@ pub(crate) struct Engine<O: Observer> {
     entries: IndexMap<Id, Box<Entry<O>>, foldhash::fast::RandomState>,
     /// How many entries are not finished.
     open: usize,
+    /// For each claim that is taking a local turn, the entry that it has moved into.
+    turn_takers: HashMap<Id, Id>,
     timers: Timers,
     broadcasts: Broadcasts,
 }
@@ -92,6 +97,7 @@ impl<O: Observer> Engine<O> {
             client: ClientState::new(options),
             entries: IndexMap::default(),
             open: 0,
+            turn_takers: HashMap::default(),
             timers: Timers::default(),
             broadcasts: Broadcasts::default(),
         }
@@ -109,6 +115,17 @@ impl<O: Observer> Engine<O> {
         command: Command<O>,
         outbox: &mut dyn Outbox,
     ) {
+        drop(self.apply(made, now, command, outbox));
+    }
+
+    /// As [`Self::on_call`], but leaves it to the caller when a local turn is announced.
+    pub(crate) fn apply(
+        &mut self,
+        made: Time,
+        now: Time,
+        command: Command<O>,
+        outbox: &mut dyn Outbox,
+    ) -> Option<NextTurn> {
         let timeout = self.client.options.request_timeout;
         match command {
             Command::Acquire(new) if self.is_closing() => {
@@ -124,19 +141,22 @@ impl<O: Observer> Engine<O> {
                 let (id, lock) = (new.0.id, &new.0.options.lock);
                 // A renewal has a little over half the TTL to get through.
                 let request = PendingRequest::new(id, (lock.ttl / 2).min(timeout));
-                let place = self.client.lines.arrive(&lock.key, id, new.0.wait.queues());
+                let place = self.client.lines.arrive(lock, id, new.0.wait.queues());
                 let give_up = made + new.0.limit(timeout);
                 let claim = Claim::new(new.0, new.1, place, now, give_up);
                 self.insert(Task::Claim(claim), request);
                 let input = (!place.is_held_back()).then_some(Input::Admitted);
                 self.step(now, id, input, outbox);
             }
-            Command::End(id, release) => self.step(now, id, Some(Input::End(release)), outbox),
-            Command::LimitsChanged(id) => self.step(now, id, None, outbox),
+            Command::End(id, release) => return self.end(now, id, release, outbox),
+            Command::LimitsChanged(id) => self.step(now, self.entry_of(id), None, outbox),
             Command::Query(.., answer_to) if self.is_closing() => {
                 let _ = answer_to.send(Err(Error::closed()));
             }
             Command::Query(_, op, answer_to) if !matters(&op, &answer_to) => {}
+            Command::Query(_, op, answer_to) if self.finds_own_waiter(&op) => {
+                let _ = answer_to.send(Ok(Response::Found(true)));
+            }
             Command::Query(id, op, answer_to) => {
                 self.client.inserts.begin(id, &op);
                 let mut request = PendingRequest::new(id, timeout);
@@ -161,6 +181,12 @@ impl<O: Observer> Engine<O> {
                 }
             }
         }
+        None
+    }
+
+    /// Whether this asks for a lock's waiters, and the client has one that the server does not know.
+    fn finds_own_waiter(&self, op: &Op) -> bool {
+        matches!(op, Op::Waiters(key, _) if self.client.lines.first_waiter(key).is_some())
     }
 
     /// Takes an event from `server`, which is 0 except on a quorum.
@@ -243,7 +269,7 @@ impl<O: Observer> Engine<O> {
 
     /// Whether a command about this claim would be any work.
     pub(crate) fn has(&self, id: Id) -> bool {
-        self.entries.contains_key(&id)
+        self.entries.contains_key(&id) || self.turn_takers.contains_key(&id)
     }
 
     pub(crate) fn is_closing(&self) -> bool {

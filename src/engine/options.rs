@@ -7,6 +7,7 @@ use crate::protocol::{ClaimKind, Lock};
 
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_LOCAL_TURNS: u32 = 1024;
 
 /// A lock, and how its holder wants to hold it.
 #[derive(Clone, Debug)]
@@ -16,6 +17,8 @@ pub(crate) struct LockOptions {
     pub(crate) max_hold: Option<Duration>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) min_hold: Duration,
+    /// As they were asked for. The lock's kind says whether they apply.
+    pub(crate) local_turns: u32,
 }
 
 impl LockOptions {
@@ -26,6 +29,7 @@ impl LockOptions {
             max_hold: None,
             idle_timeout: None,
             min_hold: Duration::ZERO,
+            local_turns: 1,
         }
     }
 
@@ -35,6 +39,11 @@ impl LockOptions {
 
     pub(super) fn grace(&self) -> Duration {
         self.grace.unwrap_or(self.lock.ttl / 10)
+    }
+
+    /// How much of a lease must be left when its holder first sees it.
+    pub(super) fn enough_to_start(&self) -> Duration {
+        (self.lock.ttl - self.grace()) / 2
     }
 
     /// Checks the name and every option. No key may be given longer to live than `max_ttl`.
@@ -51,6 +60,9 @@ impl LockOptions {
         } else if min_hold > MAX_TTL {
             let cause = format!("the min_hold is {min_hold:?}");
             (cause, "use a min_hold of at most 24 h")
+        } else if !(1..=MAX_LOCAL_TURNS).contains(&self.local_turns) {
+            let cause = format!("local_turns is {}", self.local_turns);
+            (cause, "use 1 to 1,024 local turns")
         } else if let ClaimKind::Permits { count, limit } = self.lock.kind
             && !(1..=limit).contains(&count)
         {

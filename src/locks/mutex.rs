@@ -1,11 +1,13 @@
 use std::time::Duration;
 
 use super::handle::{Handle, options};
+use crate::protocol::ClaimKind;
 use crate::{Error, Lease, LockGuard};
 
 /// A lock that one holder has at a time, across all processes that use the same server and name.
 ///
-/// Waiters are served in the order of their arrival, except on a Redlock quorum. Two calls exclude
+/// Waiters are served in the order of their arrival, except on a Redlock quorum and with
+/// [`local_turns`](Self::local_turns). Two calls exclude
 /// each other even in one task, unless the mutex is an [`Owner`](crate::Owner)'s. A `Mutex` is only a
 /// name and some options, made by [`Client::mutex`](crate::Client::mutex), so it is cheap to make and
 /// to clone.
@@ -41,6 +43,44 @@ pub struct Mutex(pub(crate) Handle);
 
 impl Mutex {
     options!();
+
+    /// Lets up to this many of the client's waiters take turns under one grant, before the next
+    /// client's turn: 1 to 1,024. By default it is 1, which is the strict order of arrival.
+    ///
+    /// The lock then passes between tasks with no request, so a busy lock with short holds gets through
+    /// several times as many. Each turn has its own guard, limits and higher token. Only waiters with
+    /// the same TTL and number of turns share a grant. It has no effect on a quorum or a Redisson lock.
+    ///
+    /// - **Order.** A client's own waiters keep their order, and have one place in the server's queue.
+    ///   A waiter there is passed by up to `turns - 1` later arrivals for each grant ahead of it.
+    /// - **A turn starts and ends without asking the server.** If the key is deleted, turns go on until
+    ///   a renewal finds that out, and their `release` gives `Ok`. A fence or guarded commands refuse
+    ///   their writes.
+    /// - **[`status`](crate::Client::status)** shows the grant's first token, and not the waiters in a
+    ///   client's line. [`break_grant`](crate::Client::break_grant) takes the token of any of its turns.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = leasehold::testing::Server::start()?;
+    /// # let client = leasehold::Client::connect(server.url()).await?;
+    /// let stock = client.mutex("stock").local_turns(8);
+    ///
+    /// let orders = (0..20).map(|_| stock.run(async |lease| lease.fencing_token()));
+    /// let tokens = futures_util::future::try_join_all(orders).await?;
+    /// assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
+    /// # Ok(()) }
+    /// ```
+    pub fn local_turns(mut self, turns: u32) -> Self {
+        let options = &mut self.0.options;
+        options.local_turns = turns;
+        if options.lock.kind.is_plain_mutex() && !self.0.watchdog.is_quorum {
+            options.lock.kind = match turns {
+                ..=1 => ClaimKind::Mutex,
+                _ => ClaimKind::LocalTurns { turns },
+            };
+        }
+        self
+    }
 
     /// Waits for the lock, however long others hold it.
     ///

@@ -290,6 +290,9 @@ fn acquired(value: &Value, wait: bool) -> Option<Response> {
         (&Int(token @ 1..MAX_TOKEN), _) => Some(Response::Granted {
             token: token as u64,
         }),
+        (_, Some(&[Int(token @ 1..MAX_TOKEN)])) => Some(Response::GrantedTurns {
+            token: token as u64,
+        }),
         (Int(0), _) if !wait => Some(Response::Busy),
         (Int(-1), _) if !wait => Some(Response::Undecided),
         (_, Some(&[Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)])) if wait => {

@@ -37,6 +37,10 @@ pub(super) const LOCK_QUEUES: [&str; 2] = [QUEUE, redisson::QUEUE];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClaimKind {
     Mutex,
+    /// A mutex whose grant serves up to this many of the client's claims in turn.
+    LocalTurns {
+        turns: u32,
+    },
     Read,
     Write,
     /// A reader that enters beside the write grant with this token, in order to replace it.
@@ -89,6 +93,10 @@ impl ClaimKind {
                 metric: "mutex", is_exclusive: true, acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a mutex",
             },
+            Self::LocalTurns { .. } => KindProperties {
+                metric: "mutex", is_exclusive: true, acquire: ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
+                queue: QUEUE, release_channel: None, called: "a mutex",
+            },
             Self::Read => KindProperties {
                 metric: "read", is_exclusive: false, acquire: SHARED_ACQUIRE, renew: RENEW, release: SHARED_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a read-write lock",
@@ -128,10 +136,24 @@ impl ClaimKind {
         }
     }
 
+    /// How many claims one grant can serve.
+    pub(crate) fn turns(self) -> u32 {
+        match self {
+            Self::LocalTurns { turns } => turns,
+            _ => 1,
+        }
+    }
+
+    /// Whether it is what `Client::mutex` gives.
+    pub(crate) fn is_plain_mutex(self) -> bool {
+        matches!(self, Self::Mutex | Self::LocalTurns { .. })
+    }
+
     /// Writes the `kind:permits:` of an owner.
     pub(super) fn write_in_owner(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Mutex | Self::Accept { .. } | Self::Load => f.write_str("mutex:1:"),
+            Self::LocalTurns { turns } => write!(f, "mutex:{turns}:"),
             Self::Candidate => write!(f, "mutex:{CANDIDATE_PERMITS}:"),
             Self::Member { partitions } => write!(f, "partitions/{partitions}:1:"),
             Self::Read | Self::ReadBeside { .. } => f.write_str("rwlock:1:"),

@@ -348,6 +348,10 @@ pub(crate) enum Response {
     Granted {
         token: u64,
     },
+    /// The tokens of its later local turns are reserved too.
+    GrantedTurns {
+        token: u64,
+    },
     Busy,
     /// The lock may prove free once more of its expired holders have been removed.
     Undecided,
@@ -380,7 +384,7 @@ impl Response {
     /// Whether it says that the claim has its grant, or has used it.
     pub(crate) fn confirms_grant(&self) -> bool {
         match self {
-            Self::Granted { .. } | Self::Found(true) => true,
+            Self::Granted { .. } | Self::GrantedTurns { .. } | Self::Found(true) => true,
             Self::Guarded(receipt) => receipt.has_succeeded(),
             Self::Pong | Self::Busy | Self::Queued(_) | Self::Found(false) => false,
             Self::Undecided | Self::Status(_) | Self::Vote(..) => false,

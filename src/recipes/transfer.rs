@@ -124,7 +124,7 @@ impl LockGuard {
         }
         if !matches!(
             lease.state.kind,
-            ClaimKind::Mutex | ClaimKind::Accept { .. }
+            ClaimKind::Mutex | ClaimKind::LocalTurns { .. } | ClaimKind::Accept { .. }
         ) {
             let cause = format!(
                 "{} cannot be transferred",
@@ -149,7 +149,7 @@ impl LockGuard {
         Ok(Transfer {
             prefix,
             name,
-            token: lease.fencing_token(),
+            token: lease.state.grant_token(),
         })
     }
 }
@@ -179,7 +179,7 @@ impl Mutex {
                 token,
             },
         ) = (&self.0.options.lock, transfer);
-        let error = if lock.kind != ClaimKind::Mutex || self.0.owner.is_some() {
+        let error = if !lock.kind.is_plain_mutex() || self.0.owner.is_some() {
             Error::invalid(
                 "an owner's mutex or a Redisson lock cannot accept a transfer",
                 "use Client::mutex",

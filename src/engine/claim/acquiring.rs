@@ -47,9 +47,9 @@ type Step = Tick<AfterAcquiring>;
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct Acquiring {
-    answer_to: Option<Answer<Acquisition>>,
+    pub(super) answer_to: Option<Answer<Acquisition>>,
     wait: Wait,
-    started: Time,
+    pub(super) started: Time,
     give_up: Time,
     /// Since when the claim has been asking without getting anywhere.
     pub(super) stuck_since: Option<Time>,
@@ -196,9 +196,10 @@ impl Acquiring {
     fn on_reply(&mut self, reply: Response, sent: Time, cx: &mut ClaimContext) -> Option<Step> {
         let early = self.early.take();
         match reply {
-            Response::Granted { token } => {
+            Response::Granted { token } | Response::GrantedTurns { token } => {
                 (self.entry, self.needs_release) = (None, true);
-                self.on_grant(token, sent, cx.options.lock.ttl, cx)
+                let has_turns = matches!(reply, Response::GrantedTurns { .. });
+                self.on_grant(token, has_turns, sent, cx.options.lock.ttl, cx)
             }
             Response::Queued(entry) => {
                 (self.entry, self.needs_release) = (Some((entry.ticket, sent)), true);
@@ -287,7 +288,7 @@ impl Acquiring {
             return None;
         };
         let lease = cx.options.lock.waiting_lease();
-        self.on_grant(handoff.token, sent, lease, cx)
+        self.on_grant(handoff.token, handoff.has_turns, sent, lease, cx)
     }
 
     /// Shows the caller a grant whose key was given `lease` by a request `sent` then, or first asks
@@ -295,6 +296,7 @@ impl Acquiring {
     fn on_grant(
         &mut self,
         token: u64,
+        has_turns: bool,
         sent: Time,
         lease: Duration,
         cx: &mut ClaimContext,
@@ -302,7 +304,7 @@ impl Acquiring {
         let (options, ttl) = (cx.options, cx.options.lock.ttl);
         let deadline = Deadline::new(options, cx.now, deadline::expiry(sent, lease));
         // On a link so slow that a renewed grant is short too, asking yet again would not help.
-        let enough = (ttl - options.grace()) / if self.was_short { 8 } else { 2 };
+        let enough = options.enough_to_start() / if self.was_short { 4 } else { 1 };
         if deadline.renew_by().since(cx.now) < enough {
             if self.entry.take().is_none() {
                 let cause = "the server answers too slowly to keep a lease of this TTL";
@@ -314,7 +316,7 @@ impl Acquiring {
         let state = Arc::new(LeaseState::new(cx.request.id, options, token, deadline));
         (cx.request).schedule(deadline::renewal_due(sent + lease, ttl));
         self.answer(Ok(Acquisition::Granted(state.clone())), cx);
-        let holding = Holding::new(state, cx.now);
+        let holding = Holding::new(state, has_turns, cx.now);
         Some(Tick::Leave(Some(AfterAcquiring::Hold(holding))))
     }
 

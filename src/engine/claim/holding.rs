@@ -1,6 +1,7 @@
 //! A claim that has its grant: the one renewal loop of the crate.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::{ClaimContext, Tick};
 use super::releasing::Releasing;
@@ -9,6 +10,7 @@ use crate::engine::deadline::{self, Deadline, Loss};
 use crate::engine::input::Input;
 use crate::engine::lease::LeaseState;
 use crate::engine::observer::ClaimEvent;
+use crate::engine::options::LockOptions;
 use crate::error::{Error, LossReason};
 use crate::protocol::{ClaimOp, Id, Outcome, Response};
 use crate::time::Time;
@@ -19,11 +21,17 @@ pub(super) struct Holding {
     granted: Time,
     /// When to warn that the renewal which is out has had no answer.
     overdue: Time,
+    /// Since when it has been renewing with no answer.
+    pub(super) stuck_since: Time,
     /// After a shutdown, when to stop waiting for the guard.
     abandon_at: Time,
     /// A message came while a renewal was out, so its reply may be stale.
     ask_again: bool,
     is_failing: bool,
+    /// The grant may pass to another of the client's claims.
+    pub(super) has_turn_left: bool,
+    /// A message or a reconnect has put the grant in doubt, and no renewal has confirmed it since.
+    is_in_doubt: bool,
     /// The end of the lease has been reported.
     has_ended: bool,
     /// Another claim of its group has told this one, and so all the rest, of a loss.
@@ -33,8 +41,11 @@ pub(super) struct Holding {
 }
 
 impl Holding {
-    pub(super) fn new(lease: Arc<LeaseState>, granted: Time) -> Self {
+    pub(super) fn new(lease: Arc<LeaseState>, has_turns: bool, granted: Time) -> Self {
         Self {
+            has_turn_left: has_turns && lease.turn + 1 < lease.kind.turns(),
+            is_in_doubt: false,
+            stuck_since: Time::NEVER,
             lease,
             granted,
             overdue: Time::NEVER,
@@ -52,6 +63,7 @@ impl Holding {
         match input {
             Some(Input::Outcome(Outcome::Answered { reply, sent })) => {
                 (self.overdue, self.is_failing) = (Time::NEVER, false);
+                (self.stuck_since, self.is_in_doubt) = (Time::NEVER, self.ask_again);
                 if reply == Response::Found(true) {
                     let left = self.lease.update(now, |deadline| {
                         let left = deadline.renew_by().since(now);
@@ -66,8 +78,13 @@ impl Holding {
                 (cx.request).schedule(if self.ask_again { now } else { renewal });
             }
             Some(Input::Outcome(Outcome::Failed { error, .. })) => self.on_failure(&error, cx),
-            Some(Input::Hint(None)) if cx.request.is_out() => self.ask_again = true,
-            Some(Input::Hint(None)) => cx.request.schedule(now),
+            Some(Input::Hint(None)) => {
+                self.is_in_doubt = true;
+                match cx.request.is_out() {
+                    true => self.ask_again = true,
+                    false => cx.request.schedule(now),
+                }
+            }
             Some(Input::Shutdown) => {
                 let expiry = self.lease.update(now, |deadline| {
                     deadline.lose(now, LossReason::Shutdown);
@@ -82,12 +99,42 @@ impl Holding {
         self.tick(cx)
     }
 
+    /// Whether another turn may start, once this one's holder has let go.
+    pub(super) fn may_pass(&self, options: &LockOptions, now: Time) -> bool {
+        let is_sound = self.has_turn_left && !self.is_failing && !self.is_in_doubt;
+        is_sound
+            && self.lease.open_tries.load(Relaxed) == 0
+            && self.lease.update(now, |it| {
+                it.lose(now, LossReason::Released).reason == LossReason::Released
+                    && it.kept_until() <= now
+                    && it.expiry() >= now + options.grace() + options.enough_to_start()
+            })
+    }
+
+    /// Ends this turn, and goes on as that of a claim with these `options`.
+    pub(super) fn pass(&mut self, options: &LockOptions, cx: &mut ClaimContext) -> Arc<LeaseState> {
+        let (now, ttl) = (cx.now, options.lock.ttl);
+        let end = |it: &mut Deadline| (it.lose(now, LossReason::Released), it.expiry());
+        let (loss, expiry) = self.lease.update(now, end);
+        self.report_end(loss, cx);
+        cx.report(ClaimEvent::Released(Some(self.lease.token)));
+        let lease = Arc::new((self.lease).next_turn(options, Deadline::new(options, now, expiry)));
+        // A renewal that was confirmed after the holder had let go has extended no lease.
+        let renewal = cx.request.next().min(deadline::renewal_due(expiry, ttl));
+        cx.request.schedule(renewal);
+        let earlier = std::mem::replace(self, Self::new(lease.clone(), true, now));
+        if cx.request.is_out() {
+            (self.overdue, self.stuck_since) = (earlier.overdue, earlier.stuck_since);
+        }
+        lease
+    }
+
     fn end(&mut self, release: Option<Release>, cx: &mut ClaimContext) -> Tick<Releasing> {
         let end = |it: &mut Deadline| (it.lose(cx.now, LossReason::Released), it.clone());
         let (loss, deadline) = self.lease.update(cx.now, end);
         self.report_end(loss, cx);
         cx.withdraw();
-        let releasing = Releasing::of_holder(self.lease.token, &deadline, release, cx);
+        let releasing = Releasing::of_holder(self.lease.grant_token(), &deadline, release, cx);
         Tick::Leave(Some(releasing))
     }
 
@@ -101,7 +148,8 @@ impl Holding {
         if now >= cx.request.next() {
             self.ask_again = false;
             self.overdue = now + cx.request.timeout;
-            let token = self.lease.token;
+            self.stuck_since = self.stuck_since.min(now);
+            let token = self.lease.grant_token();
             cx.send(renew_by, ClaimOp::Renew { token });
         }
         if now >= self.overdue {
@@ -115,6 +163,7 @@ impl Holding {
     fn wind_down(&mut self, loss: Loss, cx: &mut ClaimContext) -> Tick<Releasing> {
         let now = cx.now;
         cx.withdraw();
+        self.has_turn_left &= loss.reason == LossReason::Released;
         if now >= loss.stop_by {
             self.lease.time_is_up.notify_waiters();
         }

@@ -18,15 +18,16 @@ use self::acquiring::{Acquiring, AfterAcquiring};
 use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
 use self::releasing::Releasing;
-use super::command::NewClaim;
+use super::command::{Acquisition, NewClaim};
 use super::context::Context;
 use super::input::Input;
 use super::lines::{Contact, Place, Stage};
-use super::observer::Observer;
+use super::observer::{ClaimEvent, Observer};
 use super::options::LockOptions;
 use super::pending::PendingRequest;
+use super::turns::NextTurn;
 use crate::error::ErrorKind;
-use crate::protocol::{Id, Outcome};
+use crate::protocol::{Id, Lock, Outcome};
 use crate::time::Time;
 
 #[cfg_attr(test, derive(Debug))]
@@ -64,6 +65,51 @@ impl<O: Observer> Claim<O> {
         }
     }
 
+    pub(super) fn lock(&self) -> &Lock {
+        &self.options.lock
+    }
+
+    /// Whether it has a grant that can serve another local turn now. That ends its own lease.
+    pub(super) fn may_pass(&self, now: Time) -> bool {
+        matches!(&self.phase, Phase::Holding(it) if it.may_pass(&self.options, now))
+    }
+
+    /// Ends its turn, and becomes the claim `id`, which has been held back.
+    pub(super) fn pass_to(
+        &mut self,
+        mut next: Self,
+        id: Id,
+        request: &mut PendingRequest,
+        engine: &mut Context<'_>,
+    ) -> NextTurn {
+        let (Phase::Holding(holding), Phase::Acquiring(waiter)) = (&mut self.phase, next.phase)
+        else {
+            unreachable!("a turn passes from a holder to a waiter");
+        };
+        let (now, key, lines) = (engine.now, &next.options.lock.key, &mut engine.client.lines);
+        lines.update(
+            key,
+            id,
+            &mut next.place,
+            Stage::Outside,
+            Contact::default(),
+            now,
+        );
+        let cx = &mut ClaimContext {
+            now,
+            options: &self.options,
+            observer: &self.observer,
+            request,
+            engine,
+        };
+        let lease = holding.pass(&next.options, cx);
+        (self.options, self.observer) = (next.options, next.observer);
+        let granted = Acquisition::Granted(lease.clone());
+        let waited = ClaimEvent::Waited(Ok(&granted), now.since(waiter.started));
+        self.observer.observe(&self.options.lock, waited);
+        NextTurn(waiter.answer_to, lease)
+    }
+
     /// Applies the input, does what is due, and says when to come back unless it is done.
     pub(super) fn step(
         &mut self,
@@ -84,9 +130,15 @@ impl<O: Observer> Claim<O> {
         let wake = self.advance(input, request, engine);
         let stage = match &self.phase {
             // A hand-off is an answer too.
-            Phase::Holding(_) => {
+            Phase::Holding(phase) => {
                 contact.was_answered = true;
-                Stage::Outside
+                if self.options.lock.kind.turns() > 1 && phase.stuck_since != Time::NEVER {
+                    contact.stuck_since = Some(phase.stuck_since);
+                }
+                match phase.has_turn_left && wake.is_some() {
+                    true => Stage::Lending,
+                    false => Stage::Outside,
+                }
             }
             _ if wake.is_none() => Stage::Outside,
             Phase::Acquiring(_) if is_held_back => Stage::HeldBack,

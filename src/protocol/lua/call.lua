@@ -35,8 +35,9 @@ function call.now()
 end
 
 -- Draws a number above all drawn before, for a token or a ticket.
+---@param at_least number?
 ---@return number
-function call.draw()
+function call.draw(at_least)
   if not last then
     local stored = redis.call('GET', counter) or '0'
     if not string.find(stored, '^%d+$') or #stored > 16 or tonumber(stored) > 9e15 then
@@ -44,7 +45,7 @@ function call.draw()
     end
     last = math.max(tonumber(stored) --[[@as number]], now_micros() - 1)
   end
-  last = last + 1
+  last = math.max(last + 1, at_least or 0)
   return last
 end
 

@@ -53,8 +53,8 @@ local function carry_on(lock, line, first, reply)
   end
 end
 
--- Replies with the token, with 0 if busy, with -1 if it must be asked again to tell, or with
--- {ticket, position, ms until it should check in}.
+-- Replies with the token, with {token} if those of its local turns are reserved too, with 0 if busy,
+-- with -1 if it must be asked again to tell, or with {ticket, position, ms until it should check in}.
 ---@param index integer
 ---@param wait boolean
 ---@return number|number[]
@@ -100,7 +100,9 @@ function claim.acquire(index, wait)
 
   local joins = wait and not token
   local queued = joins and require('wait').join(lock, line, asker, first, ticket) or nil
-  local reply = token or queued or require('wait').refuse(lock, line, asker, first)
+  local has_turns = token and asker.has_turns and require('tokens').reserve(asker, token)
+  local reply = has_turns and { token } or token or queued
+    or require('wait').refuse(lock, line, asker, first)
   line.unfinished = line.unfinished or is_rewinding
   carry_on(lock, line, first or queued and asker, queued)
   return reply

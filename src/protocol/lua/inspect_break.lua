@@ -9,12 +9,17 @@ local look = require('look')
 local owner = require('owner')
 local key, token, inboxes = KEYS[1], ARGV[1], ARGV[2]
 
--- The owner of the grant. For a lock with one holder, `claim.give_up` compares the tokens.
+-- The owner of the grant. For a lock with one holder, `claim.give_up` compares the tokens. That of a
+-- local turn stands for its grant's.
 ---@param kind string
 ---@return string?
 local function holder_of(kind)
   if kind == 'mutex' then
-    return owner.parse_grant(redis.call('GET', key)).text
+    local holder, first = owner.parse_grant(redis.call('GET', key))
+    if first and holder.has_turns and token - first > 0 and token - first < holder.permits then
+      token = call.digits(first)
+    end
+    return holder.text
   elseif kind == 'redisson' then
     return require(kind).holder(key, inboxes)
   elseif kind ~= '' and kind ~= 'foreign' then

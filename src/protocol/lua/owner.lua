@@ -9,6 +9,7 @@
 ---@field kind string
 ---@field permits number
 ---@field is_candidate boolean whether its permits are written `01`, so that it has observers
+---@field has_turns boolean? whether it is a mutex's, and its permits count local turns
 
 local owner = {}
 
@@ -28,6 +29,7 @@ function owner.parse(text)
     kind = kind,
     permits = tonumber(permits),
     is_candidate = permits == '01',
+    has_turns = kind == 'mutex' and tonumber(permits) > 1 or nil,
   }
 end
 
@@ -52,7 +54,7 @@ end
 ---@param claim Owner
 ---@return Owner
 function owner.on_offer(claim)
-  return owner.parse((string.gsub(owner.uncapped(claim).text, ':mutex:1:', ':mutex:001:', 1)))
+  return owner.parse((string.gsub(owner.uncapped(claim).text, ':mutex:%d+:', ':mutex:001:', 1)))
 end
 
 -- The module that knows the key of the claim's kind.

@@ -47,7 +47,9 @@ function turn.hand_off(lock, line, asker, is_asking, first, second)
       queue.leave(line.key, first)
       lock.grant(first, token, first.expiry)
       if not is_asker then
-        owner.tell(first, 'grant', ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token))
+        local turns = first.has_turns and require('tokens').reserve(first, token) and ' turns' or ''
+        owner.tell(first, 'grant',
+          ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token) .. turns)
       end
       line.moved = true
     end
