@@ -129,7 +129,7 @@ impl Client {
         let (key, ttl) = (self.keyspace.key(name), self.ttl);
         Handle {
             watchdog: self.watchdog.clone(),
-            options: LockOptions::new(Lock { key, kind, ttl }),
+            options: Arc::new(LockOptions::new(Lock { key, kind, ttl })),
             owner: None,
         }
     }

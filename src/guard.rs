@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
@@ -25,12 +26,34 @@ use crate::raw_guard::RawGuard;
 /// [`Client`](crate::Client#dropping-the-last-handle) shows how to avoid that.
 #[must_use = "the lock is released as soon as the guard is dropped"]
 pub struct LockGuard {
-    /// Shared only by the nested guards of one [`Owner`](crate::Owner).
-    raw: Arc<RawGuard>,
+    raw: GuardShare,
+}
+
+enum GuardShare {
+    Whole(RawGuard),
+    /// One of the nested guards of an [`Owner`](crate::Owner).
+    Nested(Arc<RawGuard>),
+}
+
+impl Deref for GuardShare {
+    type Target = RawGuard;
+
+    fn deref(&self) -> &RawGuard {
+        match self {
+            Self::Whole(raw) => raw,
+            Self::Nested(raw) => raw,
+        }
+    }
 }
 
 impl LockGuard {
-    pub(crate) fn new(raw: Arc<RawGuard>) -> Self {
+    pub(crate) fn new(raw: RawGuard) -> Self {
+        let raw = GuardShare::Whole(raw);
+        Self { raw }
+    }
+
+    pub(crate) fn nested(raw: Arc<RawGuard>) -> Self {
+        let raw = GuardShare::Nested(raw);
         Self { raw }
     }
 
@@ -109,7 +132,10 @@ impl LockGuard {
 
     /// Gives `None` if other guards share the grant.
     pub(crate) fn into_raw(self) -> Option<RawGuard> {
-        Arc::into_inner(self.raw)
+        match self.raw {
+            GuardShare::Whole(raw) => Some(raw),
+            GuardShare::Nested(raw) => Arc::into_inner(raw),
+        }
     }
 
     /// Runs `work` while the lock is held, then releases it.
@@ -215,7 +241,9 @@ pub(crate) fn unless_vanished<T>(
 
 async fn until_time_is_up<T>(leases: &[Lease], work: impl Future<Output = T>) -> Option<T> {
     // The watchdog keeps the time, so this needs no timer of the caller's.
-    let alarms = leases.iter().map(|lease| lease.state.time_is_up.notified());
+    let alarms = leases
+        .iter()
+        .map(|lease| lease.state.time_is_up().notified());
     let (mut work, mut alarms) = (pin!(work), alarms.collect::<FuturesUnordered<_>>());
     let mut shield = leases[0].thread.shield();
     poll_fn(|cx| {

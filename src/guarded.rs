@@ -99,7 +99,7 @@ impl Guarded {
         let Self { lease, commands } = self;
         let about_it = |error: Error| error.about(lease.name());
         lease.check_exclusive()?;
-        commands.check(&lease.state.key).map_err(about_it)?;
+        commands.check(lease.state.key()).map_err(about_it)?;
         // The guard keeps the client alive for as long as the lease lasts.
         let watchdog = lease.watchdog.upgrade();
         lease.check()?;

@@ -29,7 +29,7 @@ pub struct Lease {
 impl Lease {
     /// The name of the lock, without the client's prefix.
     pub fn name(&self) -> &str {
-        self.state.key.name()
+        self.state.key().name()
     }
 
     /// A number above that of every earlier grant of this name.
@@ -66,7 +66,7 @@ impl Lease {
         loop {
             match self.loss() {
                 Some(reason) => return reason,
-                None => _ = self.thread.wait(pin!(self.state.lost.cancelled())).await,
+                None => _ = self.thread.wait(pin!(self.state.lost().cancelled())).await,
             }
         }
     }
@@ -78,7 +78,7 @@ impl Lease {
             LossTokens::new(move |token| thread.cancel_in_pool(token))
         };
         let token = match self.is_held() {
-            true => self.state.tokens().get_or_init(new_tokens).issue(),
+            true => self.state.token_slot().get_or_init(new_tokens).issue(),
             false => CancellationToken::new(),
         };
         // A loss may have come too early to find this token.
@@ -107,7 +107,7 @@ impl Lease {
     /// Whoever sees a loss expects the tokens to be cancelled. They are before their wakers run, so
     /// this waits only for a thread of the pool to start on them.
     fn wait_for_tokens(&self) {
-        let Some(tokens) = self.state.tokens().get() else {
+        let Some(tokens) = self.state.tokens() else {
             return;
         };
         let (parents, started) = (tokens.parents(), Instant::now());
@@ -126,7 +126,7 @@ impl Lease {
 
     /// Fails if others may hold the lock at the same time, so that this grant protects no write.
     pub(crate) fn check_exclusive(&self) -> Result<(), Error> {
-        if self.state.kind.properties().is_exclusive {
+        if self.state.kind().properties().is_exclusive {
             return Ok(());
         }
         let cause = "readers and holders of permits overlap, so their leases protect no write";
@@ -144,7 +144,7 @@ impl Lease {
 
     /// Ends the lease because its holder is done, and says why it really ended.
     pub(crate) fn end(&self, why: LossReason) -> LossReason {
-        let tokens = (self.state.tokens().get()).filter(|_| !self.thread.is_forked());
+        let tokens = self.state.tokens().filter(|_| !self.thread.is_forked());
         // The holder cancels its own tokens, which spares a release the trip to another thread.
         let tokens = tokens.map(|it| it.take_parents()).unwrap_or_default();
         let reason = self.update(|it, now| it.lose(now, why).reason);
@@ -166,7 +166,7 @@ impl Lease {
     pub(crate) fn describe(&self, what: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct(what);
         fields
-            .field("name", &self.state.key.name())
+            .field("name", &self.state.key().name())
             .field("fencing_token", &self.state.token)
             .field("lost", &self.loss());
         if let Some(failure) = self.thread.failure() {

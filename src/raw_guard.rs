@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use scopeguard::ScopeGuard;
-
 use crate::engine::{Acquisition, LeaseState, LockOptions, Wait};
 use crate::error::{Error, LossReason};
 use crate::lease::Lease;
@@ -13,8 +11,7 @@ use crate::runtime::{ClaimHandle, Watchdog};
 /// A grant, held until this is released or dropped.
 #[derive(Debug)]
 pub(crate) struct RawGuard {
-    /// Dropped first, so that the lease has ended before the key can go.
-    pub(crate) lease: ScopeGuard<Lease, fn(Lease)>,
+    pub(crate) lease: Lease,
     claim: ClaimHandle,
 }
 
@@ -22,12 +19,11 @@ impl RawGuard {
     /// Asks for a lock with options that have been checked. Dropping the future ends the claim.
     pub(crate) async fn acquire(
         watchdog: &Arc<Watchdog>,
-        options: &LockOptions,
+        options: &Arc<LockOptions>,
         wait: Wait,
     ) -> Result<Acquisition<Self>, Error> {
         let guard = |state: Arc<LeaseState>, claim| {
-            let end: fn(Lease) = |lease| _ = lease.end(LossReason::Released);
-            if !options.min_hold.is_zero() {
+            if !options.limits().min_hold.is_zero() {
                 state.start_min_hold(options, watchdog.now());
             }
             let lease = Lease {
@@ -35,7 +31,6 @@ impl RawGuard {
                 thread: watchdog.state.clone(),
                 watchdog: Arc::downgrade(watchdog),
             };
-            let lease = scopeguard::guard(lease, end);
             Self { lease, claim }
         };
         watchdog.acquire(options, wait, guard).await
@@ -72,7 +67,7 @@ impl RawGuard {
         why: LossReason,
         with_write: Option<Box<Op>>,
     ) -> Result<(), Error> {
-        let lease = ScopeGuard::into_inner(self.lease);
+        let lease = &self.lease;
         let reason = lease.end(why);
         let with_write = with_write.filter(|_| reason == why || why == LossReason::Released);
         let answer = self.claim.release(with_write);
@@ -83,5 +78,14 @@ impl RawGuard {
             _ => _ = answer.await,
         }
         Err(lease.error(reason))
+    }
+}
+
+impl Drop for RawGuard {
+    /// The lease ends before the claim does, and so before the key can go.
+    fn drop(&mut self) {
+        if !self.claim.has_ended() {
+            self.lease.end(LossReason::Released);
+        }
     }
 }

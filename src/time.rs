@@ -22,6 +22,22 @@ impl Time {
     }
 }
 
+/// A duration in half the room, for what each held lock keeps. It saturates as [`Time`] does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Nanos(u64);
+
+impl Nanos {
+    pub(crate) fn get(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+}
+
+impl From<Duration> for Nanos {
+    fn from(duration: Duration) -> Self {
+        Self(nanos(duration))
+    }
+}
+
 fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }

@@ -10,6 +10,7 @@
 //!    its leader was riding out does not start afresh for it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -218,8 +219,9 @@ impl<T: 'static> CacheCall<'_, T> {
         if is_batch {
             // Its loader starts once it has the other keys too, and the limit then starts afresh.
             let with_margin = |limit: Duration| limit.saturating_add(self.settings.lease_ttl);
-            options.max_hold = options.max_hold.map(with_margin);
+            options.limits_mut().max_hold = options.limits().max_hold.map(with_margin);
         }
+        let options = Arc::new(options);
         let claim = RawGuard::acquire(&self.client.watchdog, &options, wait).await;
         claim.map_err(|error| error.about_entry(key.name()))
     }

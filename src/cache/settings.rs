@@ -65,11 +65,10 @@ impl Settings {
     /// The claim on the load of an entry.
     pub(super) fn claim_on(&self, entry: &Key) -> LockOptions {
         let (key, kind, ttl) = (entry.clone(), ClaimKind::Load, self.lease_ttl);
-        LockOptions {
-            // This frees the load even if the loader blocks its thread, where no timeout can reach it.
-            max_hold: self.load_timeout,
-            ..LockOptions::new(Lock { key, kind, ttl })
-        }
+        let mut options = LockOptions::new(Lock { key, kind, ttl });
+        // This frees the load even if the loader blocks its thread, where no timeout can reach it.
+        options.limits_mut().max_hold = self.load_timeout;
+        options
     }
 
     fn check_options(&self) -> Result<(), Error> {

@@ -16,7 +16,7 @@ pub(crate) type Answer<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(crate) enum Command<O> {
     /// A new claim, with the observer of its events.
-    Acquire(Box<(NewClaim, O)>),
+    Acquire(NewClaim, O),
     /// The claim's future or guard is gone.
     End(Id, Option<Release>),
     /// The claim's lease has new limits.
@@ -31,9 +31,9 @@ impl<O> Command<O> {
     /// The key that a new claim or a query is about.
     pub(crate) fn key(&self) -> Option<&Key> {
         match self {
-            Self::Acquire(new) => Some(&new.0.options.lock.key),
+            Self::Acquire(new, _) => Some(&new.options.lock.key),
             Self::Query(_, op, _) => op.key(),
-            Self::Guarded(call) => Some(&call.lease.key),
+            Self::Guarded(call) => Some(call.lease.key()),
             Self::End(..) | Self::LimitsChanged(_) | Self::Shutdown(_) => None,
         }
     }
@@ -41,8 +41,8 @@ impl<O> Command<O> {
     /// Whether a new claim or a query that has `waited` this long need not be started any more.
     pub(crate) fn is_given_up(&self, waited: Duration, request_timeout: Duration) -> bool {
         match self {
-            Self::Acquire(new) => {
-                waited >= new.0.limit(request_timeout) || new.0.answer_to.is_closed()
+            Self::Acquire(new, _) => {
+                waited >= new.limit(request_timeout) || new.answer_to.is_closed()
             }
             Self::Query(_, op, answer_to) => waited >= request_timeout || !matters(op, answer_to),
             Self::Guarded(call) => waited >= request_timeout || call.answer_to.is_closed(),
@@ -58,7 +58,7 @@ pub(super) fn matters(op: &Op, answer_to: &Answer<Response>) -> bool {
 
 pub(crate) struct NewClaim {
     pub(crate) id: Id,
-    pub(crate) options: LockOptions,
+    pub(crate) options: Arc<LockOptions>,
     pub(crate) wait: Wait,
     pub(crate) answer_to: Answer<Acquisition>,
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::options::LockOptions;
 use crate::error::LossReason;
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 /// Covers the server's rounding to milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
@@ -37,11 +37,11 @@ pub(crate) struct Loss {
 #[derive(Clone, Debug)]
 pub(crate) struct Deadline {
     expiry: Time,
-    grace: Duration,
+    grace: Nanos,
     hold_ends: Time,
     /// Until when the key is to outlive the guard.
     kept_until: Time,
-    idle_timeout: Duration,
+    idle_timeout: Nanos,
     touched: Time,
     loss: Option<Loss>,
 }
@@ -51,9 +51,13 @@ impl Deadline {
     pub(super) fn new(options: &LockOptions, now: Time, expiry: Time) -> Self {
         Self {
             expiry,
-            grace: options.grace(),
-            hold_ends: now + options.max_hold.unwrap_or(Duration::MAX),
-            idle_timeout: options.idle_timeout.unwrap_or(Duration::MAX),
+            grace: options.grace().into(),
+            hold_ends: now + options.limits().max_hold.unwrap_or(Duration::MAX),
+            idle_timeout: options
+                .limits()
+                .idle_timeout
+                .unwrap_or(Duration::MAX)
+                .into(),
             kept_until: Time::ZERO,
             touched: now,
             loss: None,
@@ -66,7 +70,7 @@ impl Deadline {
 
     /// Starts the `min_hold`.
     pub(super) fn keep(&mut self, options: &LockOptions, now: Time) {
-        self.kept_until = now + options.min_hold;
+        self.kept_until = now + options.limits().min_hold;
     }
 
     pub(super) fn kept_until(&self) -> Time {
@@ -75,7 +79,7 @@ impl Deadline {
 
     /// When the lease ends unless a renewal has been confirmed.
     pub(super) fn renew_by(&self) -> Time {
-        self.expiry - self.grace
+        self.expiry - self.grace.get()
     }
 
     /// When and why the lease ends if nothing more happens.
@@ -83,7 +87,7 @@ impl Deadline {
         let mut end = (self.renew_by(), LossReason::Expired);
         for limit in [
             (self.hold_ends, LossReason::MaxHold),
-            (self.touched + self.idle_timeout, LossReason::Idle),
+            (self.touched + self.idle_timeout.get(), LossReason::Idle),
         ] {
             if limit.0 < end.0 {
                 end = limit;
@@ -148,7 +152,7 @@ impl Deadline {
     }
 
     fn record(&mut self, now: Time, reason: LossReason) -> Loss {
-        let stop_by = self.expiry.min(now + self.grace / 2);
+        let stop_by = self.expiry.min(now + self.grace.get() / 2);
         *self.loss.get_or_insert(Loss { reason, stop_by })
     }
 }

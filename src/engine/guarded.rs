@@ -100,7 +100,7 @@ impl GuardedCall {
         };
         let _ = self.answer_to.take()?.send(answer);
         self.has_large_receipt.then_some(())?;
-        let forget = Op::GuardedForget(self.lease.key.clone(), self.current.clone());
+        let forget = Op::GuardedForget(self.lease.key().clone(), self.current.clone());
         request.send(cx, cx.now, forget);
         self.started = cx.now;
         Some(cx.now + cx.request_timeout())
@@ -119,7 +119,7 @@ impl GuardedCall {
     fn send(&mut self, request: &mut PendingRequest, cx: &mut Context<'_>) -> Result<(), Error> {
         self.is_resolving = self.in_doubt_since.is_some();
         let op = if self.is_resolving {
-            Op::GuardedResolve(self.lease.key.clone(), self.current.clone())
+            Op::GuardedResolve(self.lease.key().clone(), self.current.clone())
         } else if let Some(reason) = self.lease.loss(cx.now) {
             return Err(Error::lost(reason));
         } else if self.answer_to.as_ref().is_none_or(Answer::is_closed) {

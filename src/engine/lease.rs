@@ -1,8 +1,7 @@
 //! One grant, as its holder and the engine both see it.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -12,7 +11,7 @@ use super::deadline::Deadline;
 use super::loss_tokens::LossTokens;
 use super::options::LockOptions;
 use crate::error::{Error, LossReason};
-use crate::protocol::{ClaimKind, HeldGrant, Id, Key, Lock};
+use crate::protocol::{ClaimKind, HeldGrant, Id, Key};
 use crate::time::Time;
 
 /// Whoever first finds the lease lost, on whatever thread, records that and sends the signal.
@@ -20,9 +19,7 @@ use crate::time::Time;
 pub(crate) struct LeaseState {
     /// The claim that the server has made the grant to.
     pub(crate) id: Id,
-    pub(crate) key: Key,
-    pub(crate) kind: ClaimKind,
-    ttl: Duration,
+    options: Arc<LockOptions>,
     pub(crate) token: u64,
     /// How many local turns the grant has served before this one.
     pub(super) turn: u32,
@@ -30,11 +27,15 @@ pub(crate) struct LeaseState {
     /// from the next.
     pub(super) open_tries: AtomicU32,
     deadline: Mutex<Deadline>,
-    /// Cancelled when the lease ends. No waker of the application's may wait directly on this or on
-    /// `time_is_up`, since the client's thread would run it.
-    pub(crate) lost: CancellationToken,
-    /// Notified when it has ended and the work has had its time to wind down.
-    pub(crate) time_is_up: Notify,
+    extras: OnceLock<Box<LeaseExtras>>,
+}
+
+/// What a lease has only once somebody needs it. No waker of the application's may wait directly on
+/// any of it, since the client's thread would run that.
+#[derive(Debug, Default)]
+struct LeaseExtras {
+    lost: CancellationToken,
+    time_is_up: Notify,
     group: OnceLock<Arc<LeaseGroup>>,
     tokens: OnceLock<Box<LossTokens>>,
     contention: OnceLock<Box<Contention>>,
@@ -48,26 +49,51 @@ struct LeaseGroup {
 }
 
 impl LeaseState {
-    pub(super) fn new(id: Id, options: &LockOptions, token: u64, deadline: Deadline) -> Self {
+    pub(super) fn new(id: Id, options: &Arc<LockOptions>, token: u64, deadline: Deadline) -> Self {
         Self {
             id,
-            key: options.lock.key.clone(),
-            kind: options.lock.kind,
-            ttl: options.lock.ttl,
+            options: options.clone(),
             token,
             turn: 0,
             open_tries: AtomicU32::new(0),
             deadline: Mutex::new(deadline),
-            lost: CancellationToken::new(),
-            time_is_up: Notify::new(),
-            group: OnceLock::new(),
-            tokens: OnceLock::new(),
-            contention: OnceLock::new(),
+            extras: OnceLock::new(),
         }
     }
 
+    pub(crate) fn key(&self) -> &Key {
+        &self.options.lock.key
+    }
+
+    pub(crate) fn kind(&self) -> ClaimKind {
+        self.options.lock.kind
+    }
+
+    fn extras(&self) -> &LeaseExtras {
+        self.extras.get_or_init(Box::default)
+    }
+
+    /// Cancelled when the lease ends.
+    pub(crate) fn lost(&self) -> &CancellationToken {
+        let lost = &self.extras().lost;
+        // The loss may have come too early to find the token.
+        if self.deadline().known_loss().is_some() {
+            lost.cancel();
+        }
+        lost
+    }
+
+    /// Notified when the lease has ended and the work has had its time to wind down.
+    pub(crate) fn time_is_up(&self) -> &Notify {
+        &self.extras().time_is_up
+    }
+
+    pub(super) fn end_the_work(&self) {
+        (self.extras.get().iter()).for_each(|it| it.time_is_up.notify_waiters());
+    }
+
     /// The lease of the local turn that follows this one.
-    pub(super) fn next_turn(&self, options: &LockOptions, deadline: Deadline) -> Self {
+    pub(super) fn next_turn(&self, options: &Arc<LockOptions>, deadline: Deadline) -> Self {
         Self {
             turn: self.turn + 1,
             ..Self::new(self.id, options, self.token + 1, deadline)
@@ -80,9 +106,8 @@ impl LeaseState {
     }
 
     pub(crate) fn grant(&self) -> HeldGrant {
-        let (key, kind, ttl) = (self.key.clone(), self.kind, self.ttl);
         HeldGrant {
-            lock: Lock { key, kind, ttl },
+            lock: self.options.lock.clone(),
             claim: self.id,
             token: self.grant_token(),
         }
@@ -95,7 +120,7 @@ impl LeaseState {
             tokens: OnceLock::new(),
         });
         for member in members {
-            let _ = member.group.set(group.clone());
+            let _ = member.extras().group.set(group.clone());
         }
         let loss = members.iter().find_map(|member| member.loss(now));
         for member in members {
@@ -107,26 +132,33 @@ impl LeaseState {
     }
 
     pub(super) fn group(&self) -> impl Iterator<Item = Arc<Self>> {
-        let members = self
-            .group
-            .get()
-            .into_iter()
-            .flat_map(|group| &group.members);
+        let group = self.extras.get().and_then(|it| it.group.get());
+        let members = group.into_iter().flat_map(|group| &group.members);
         members.filter_map(Weak::upgrade)
     }
 
     pub(crate) fn contention(&self) -> &Contention {
-        self.contention.get_or_init(Box::default)
+        self.extras().contention.get_or_init(Box::default)
     }
 
     /// To be called before the holder has the lease.
     pub(crate) fn set_contention(&self, contention: Contention) {
-        let _ = self.contention.set(Box::new(contention));
+        let _ = self.extras().contention.set(Box::new(contention));
     }
 
-    /// The members of a group share theirs.
-    pub(crate) fn tokens(&self) -> &OnceLock<Box<LossTokens>> {
-        self.group.get().map_or(&self.tokens, |group| &group.tokens)
+    /// Where the application's tokens go. The members of a group share theirs.
+    pub(crate) fn token_slot(&self) -> &OnceLock<Box<LossTokens>> {
+        let own = self.extras();
+        own.group.get().map_or(&own.tokens, |group| &group.tokens)
+    }
+
+    pub(crate) fn tokens(&self) -> Option<&LossTokens> {
+        self.extras.get()?;
+        self.token_slot().get().map(Box::as_ref)
+    }
+
+    fn deadline(&self) -> MutexGuard<'_, Deadline> {
+        self.deadline.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn update<T>(&self, now: Time, change: impl FnOnce(&mut Deadline) -> T) -> T {
@@ -135,7 +167,7 @@ impl LeaseState {
             for member in self.group() {
                 member.update_alone(|deadline| deadline.lose(now, reason));
             }
-            if let Some(tokens) = self.tokens().get() {
+            if let Some(tokens) = self.tokens() {
                 tokens.cancel_all();
             }
         }
@@ -144,13 +176,13 @@ impl LeaseState {
 
     /// Also says why the lease ended, if it did so in this change.
     fn update_alone<T>(&self, change: impl FnOnce(&mut Deadline) -> T) -> (T, Option<LossReason>) {
-        let mut deadline = self.deadline.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut deadline = self.deadline();
         let was_held = deadline.known_loss().is_none();
         let result = change(&mut deadline);
         let ended = deadline.known_loss().filter(|_| was_held);
         drop(deadline);
-        if ended.is_some() {
-            self.lost.cancel();
+        if let Some(extras) = ended.and_then(|_| self.extras.get()) {
+            extras.lost.cancel();
         }
         (result, ended.map(|loss| loss.reason))
     }
@@ -173,6 +205,6 @@ impl LeaseState {
     }
 
     pub(crate) fn error(&self, reason: LossReason) -> Error {
-        Error::lost(reason).about(self.key.name())
+        Error::lost(reason).about(self.key().name())
     }
 }

@@ -64,10 +64,39 @@ pub(super) struct Front {
     pub(super) behind: usize,
 }
 
+/// The numbers of a line's releases. There is seldom more than one, which takes no allocation.
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
+struct Releases {
+    first: Option<u64>,
+    later: BTreeSet<u64>,
+}
+
+impl Releases {
+    /// Each number is higher than the last.
+    fn push(&mut self, number: u64) {
+        match self.first {
+            None => self.first = Some(number),
+            Some(_) => _ = self.later.insert(number),
+        }
+    }
+
+    fn remove(&mut self, number: u64) {
+        match self.first == Some(number) {
+            true => self.first = self.later.pop_first(),
+            false => _ = self.later.remove(&number),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+}
+
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug))]
 struct Line {
-    releases: BTreeSet<u64>,
+    releases: Releases,
     /// The claims that are held back: those that do not wait for the lock, and those that do.
     held_back: [BTreeMap<u64, (Id, Place)>; 2],
     /// The waiters that the server has, or may have.
@@ -97,7 +126,7 @@ impl Place {
 impl Line {
     /// The first claim that need not be held back any more, and the error that it gets, if any.
     fn next(&self, limit: usize) -> Option<(Id, Option<&Error>)> {
-        let first_release = self.releases.first().copied().unwrap_or(u64::MAX);
+        let first_release = self.releases.first.unwrap_or(u64::MAX);
         self.held_back.iter().find_map(|claims| {
             let (&number, &(id, place)) = claims.first_key_value()?;
             if number < first_release {
@@ -117,7 +146,7 @@ impl Line {
             Stage::HeldBack => {
                 _ = self.held_back[usize::from(place.waits)].insert(place.number, (id, place))
             }
-            Stage::Releasing => _ = self.releases.insert(place.number),
+            Stage::Releasing => self.releases.push(place.number),
             Stage::Lending => self.lenders += 1,
             Stage::Asking | Stage::Outside => {}
         }
@@ -127,7 +156,7 @@ impl Line {
     fn leave(&mut self, place: Place) {
         match place.stage {
             Stage::HeldBack => _ = self.held_back[usize::from(place.waits)].remove(&place.number),
-            Stage::Releasing => _ = self.releases.remove(&place.number),
+            Stage::Releasing => self.releases.remove(place.number),
             Stage::Lending => self.lenders -= 1,
             Stage::Asking | Stage::Outside => {}
         }

@@ -128,22 +128,24 @@ impl<O: Observer> Engine<O> {
     ) -> Option<NextTurn> {
         let timeout = self.client.options.request_timeout;
         match command {
-            Command::Acquire(new) if self.is_closing() => {
-                let _ = (new.0.answer_to).send(Err(Error::closed().about(new.0.options.name())));
+            Command::Acquire(new, _) if self.is_closing() => {
+                let _ = new
+                    .answer_to
+                    .send(Err(Error::closed().about(new.options.name())));
             }
             // Its end may have overtaken it.
-            Command::Acquire(new) if new.0.answer_to.is_closed() => {
+            Command::Acquire(new, observer) if new.answer_to.is_closed() => {
                 let closed = Error::closed();
                 let dropped = ClaimEvent::Waited(Err(&closed), now.since(made));
-                new.1.observe(&new.0.options.lock, dropped);
+                observer.observe(&new.options.lock, dropped);
             }
-            Command::Acquire(new) => {
-                let (id, lock) = (new.0.id, &new.0.options.lock);
+            Command::Acquire(new, observer) => {
+                let (id, lock) = (new.id, &new.options.lock);
                 // A renewal has a little over half the TTL to get through.
                 let request = PendingRequest::new(id, (lock.ttl / 2).min(timeout));
-                let place = self.client.lines.arrive(lock, id, new.0.wait.queues());
-                let give_up = made + new.0.limit(timeout);
-                let claim = Claim::new(new.0, new.1, place, now, give_up);
+                let place = self.client.lines.arrive(lock, id, new.wait.queues());
+                let give_up = made + new.limit(timeout);
+                let claim = Claim::new(new, observer, place, now, give_up);
                 self.insert(Task::Claim(claim), request);
                 let input = (!place.is_held_back()).then_some(Input::Admitted);
                 self.step(now, id, input, outbox);
@@ -161,7 +163,7 @@ impl<O: Observer> Engine<O> {
                 self.client.inserts.begin(id, &op);
                 let mut request = PendingRequest::new(id, timeout);
                 request.schedule(now);
-                self.insert(Task::Query(Query::new(*op, answer_to, made)), request);
+                self.insert(Task::Query(Query::new(op, answer_to, made)), request);
                 self.step(now, id, None, outbox);
             }
             Command::Guarded(new) => {
@@ -345,7 +347,7 @@ impl<O: Observer> Engine<O> {
                     let wake = claim.step(input, request, cx);
                     if let Some(to_tell) = claim.members_to_tell() {
                         kind = TimerKind::Holder;
-                        lost_with_it.append(to_tell);
+                        lost_with_it.extend(to_tell);
                     }
                     wake
                 }

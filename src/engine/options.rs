@@ -9,10 +9,16 @@ const MIN_TTL: Duration = Duration::from_millis(100);
 const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_LOCAL_TURNS: u32 = 1024;
 
-/// A lock, and how its holder wants to hold it.
+/// A lock, and how its holder wants to hold it. A handle, its claims and their leases share one.
 #[derive(Clone, Debug)]
 pub(crate) struct LockOptions {
     pub(crate) lock: Lock,
+    /// Most locks have the defaults, and take no room for them.
+    limits: Option<Box<HoldLimits>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct HoldLimits {
     pub(crate) grace: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) idle_timeout: Option<Duration>,
@@ -21,16 +27,25 @@ pub(crate) struct LockOptions {
     pub(crate) local_turns: u32,
 }
 
+const DEFAULT_LIMITS: HoldLimits = HoldLimits {
+    grace: None,
+    max_hold: None,
+    idle_timeout: None,
+    min_hold: Duration::ZERO,
+    local_turns: 1,
+};
+
 impl LockOptions {
     pub(crate) fn new(lock: Lock) -> Self {
-        Self {
-            lock,
-            grace: None,
-            max_hold: None,
-            idle_timeout: None,
-            min_hold: Duration::ZERO,
-            local_turns: 1,
-        }
+        Self { lock, limits: None }
+    }
+
+    pub(crate) fn limits(&self) -> &HoldLimits {
+        self.limits.as_deref().unwrap_or(&DEFAULT_LIMITS)
+    }
+
+    pub(crate) fn limits_mut(&mut self) -> &mut HoldLimits {
+        self.limits.get_or_insert_with(|| Box::new(DEFAULT_LIMITS))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -38,7 +53,7 @@ impl LockOptions {
     }
 
     pub(super) fn grace(&self) -> Duration {
-        self.grace.unwrap_or(self.lock.ttl / 10)
+        self.limits().grace.unwrap_or(self.lock.ttl / 10)
     }
 
     /// How much of a lease must be left when its holder first sees it.
@@ -49,19 +64,20 @@ impl LockOptions {
     /// Checks the name and every option. No key may be given longer to live than `max_ttl`.
     pub(crate) fn check(&self, max_ttl: Duration) -> Result<(), Error> {
         self.lock.key.check()?;
-        let (ttl, grace, min_hold) = (self.lock.ttl, self.grace(), self.min_hold);
+        let limits = self.limits();
+        let (ttl, grace, min_hold) = (self.lock.ttl, self.grace(), limits.min_hold);
         check_ttl(ttl).map_err(|error| error.about(self.name()))?;
         let (cause, remedy) = if grace > ttl / 3 {
             let cause = format!("the grace is {grace:?} and the TTL {ttl:?}");
             (cause, "use a grace of at most a third of the TTL")
-        } else if [self.max_hold, self.idle_timeout].contains(&Some(Duration::ZERO)) {
+        } else if [limits.max_hold, limits.idle_timeout].contains(&Some(Duration::ZERO)) {
             let cause = "a max_hold or idle_timeout of zero would end the lease at its grant";
             (cause.into(), "leave it unset for no limit")
         } else if min_hold > MAX_TTL {
             let cause = format!("the min_hold is {min_hold:?}");
             (cause, "use a min_hold of at most 24 h")
-        } else if !(1..=MAX_LOCAL_TURNS).contains(&self.local_turns) {
-            let cause = format!("local_turns is {}", self.local_turns);
+        } else if !(1..=MAX_LOCAL_TURNS).contains(&limits.local_turns) {
+            let cause = format!("local_turns is {}", limits.local_turns);
             (cause, "use 1 to 1,024 local turns")
         } else if let ClaimKind::Permits { count, limit } = self.lock.kind
             && !(1..=limit).contains(&count)

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::input::Input;
 use super::quorum::{Decision, Rounds};
 use crate::protocol::{Id, Op, Outcome, Request, RequestTag};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// However long a caller would wait, a dead socket is not worth more than this.
@@ -24,7 +24,7 @@ pub(super) struct PendingRequest {
     next: Time,
     /// Failures since the last reply.
     failures: u32,
-    pub(super) timeout: Duration,
+    timeout: Nanos,
     /// Kept for as long as a server of the quorum may have a key or a request of this claim's.
     pub(super) rounds: Option<Box<Rounds>>,
 }
@@ -37,9 +37,14 @@ impl PendingRequest {
             out: None,
             next: Time::NEVER,
             failures: 0,
-            timeout: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT),
+            timeout: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT).into(),
             rounds: None,
         }
+    }
+
+    /// How long a connection may stay silent over a request.
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout.get()
     }
 
     pub(super) fn is_out(&self) -> bool {
@@ -60,7 +65,7 @@ impl PendingRequest {
         let request = Request {
             tag: RequestTag { due, id: self.id },
             op,
-            timeout: self.timeout,
+            timeout: self.timeout(),
             is_retry: self.failures > 0,
         };
         let Some(mut quorum) = cx.quorum() else {
@@ -89,7 +94,7 @@ impl PendingRequest {
         }
         self.next = match self.failures {
             0 => now,
-            _ => now + self.timeout / 8,
+            _ => now + self.timeout() / 8,
         };
         self.failures = self.failures.saturating_add(1);
     }

@@ -10,14 +10,14 @@ use crate::time::Time;
 
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct Query {
-    op: Op,
+    op: Box<Op>,
     answer_to: Option<Answer<Response>>,
     started: Time,
     last_error: Option<Error>,
 }
 
 impl Query {
-    pub(super) fn new(op: Op, answer_to: Answer<Response>, started: Time) -> Self {
+    pub(super) fn new(op: Box<Op>, answer_to: Answer<Response>, started: Time) -> Self {
         Self {
             op,
             answer_to: Some(answer_to),
@@ -55,7 +55,7 @@ impl Query {
             None => {
                 if cx.now >= request.next() {
                     cx.client.inserts.prepare_retry(request.id, &mut self.op);
-                    request.send(cx, self.started, self.op.clone());
+                    request.send(cx, self.started, Op::clone(&self.op));
                 }
                 return Some(give_up.min(request.next()));
             }

@@ -20,15 +20,19 @@ pub(super) const SHORT_WAIT: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub(crate) struct Handle {
     pub(crate) watchdog: Arc<Watchdog>,
-    pub(crate) options: LockOptions,
+    pub(crate) options: Arc<LockOptions>,
     /// What its owner holds, if it is re-entrant.
     pub(crate) owner: Option<Arc<OwnerGuards>>,
 }
 
 impl Handle {
+    pub(crate) fn options_mut(&mut self) -> &mut LockOptions {
+        Arc::make_mut(&mut self.options)
+    }
+
     pub(crate) fn as_kind(&self, kind: ClaimKind) -> Self {
         let mut handle = self.clone();
-        handle.options.lock.kind = kind;
+        handle.options_mut().lock.kind = kind;
         handle
     }
 
@@ -50,11 +54,13 @@ impl Handle {
                 _ => self.claim(&self.options, wait).await,
             }
         };
-        let guard = match &self.owner {
-            None => claim.await?.map(Arc::new),
-            Some(owner) => Box::pin(owner.enter(&self.options.lock.key, claim)).await?,
-        };
-        Ok(guard.map(LockGuard::new))
+        Ok(match &self.owner {
+            None => claim.await?.map(LockGuard::new),
+            Some(owner) => {
+                let entering = Box::pin(owner.enter(&self.options.lock.key, claim));
+                entering.await?.map(LockGuard::nested)
+            }
+        })
     }
 
     async fn claim_briefly(&self, limit: Duration) -> Result<Option<RawGuard>, Error> {
@@ -69,7 +75,7 @@ impl Handle {
     /// not blamed when the time runs out.
     pub(super) async fn claim_by(
         &self,
-        options: &LockOptions,
+        options: &Arc<LockOptions>,
         deadline: Time,
         answered: bool,
     ) -> Result<Option<RawGuard>, Error> {
@@ -88,7 +94,7 @@ impl Handle {
     /// Gives `None` if the lock stayed busy.
     pub(super) async fn claim(
         &self,
-        options: &LockOptions,
+        options: &Arc<LockOptions>,
         wait: Wait,
     ) -> Result<Option<RawGuard>, Error> {
         let acquisition = RawGuard::acquire(&self.watchdog, options, wait).await?;
@@ -112,7 +118,7 @@ macro_rules! lease_options {
         /// The key is renewed every third of it. A shorter TTL frees a dead holder's lock sooner. A
         /// longer one rides out a longer outage: about 55% of the TTL, with the default grace.
         pub fn ttl(mut self, ttl: std::time::Duration) -> Self {
-            self.0.options.lock.ttl = ttl;
+            self.0.options_mut().lock.ttl = ttl;
             self
         }
 
@@ -122,7 +128,7 @@ macro_rules! lease_options {
         /// A longer grace gives the work more time to stop, and takes that time from the outage
         /// that the lock rides out.
         pub fn grace(mut self, grace: std::time::Duration) -> Self {
-            self.0.options.grace = Some(grace);
+            self.0.options_mut().limits_mut().grace = Some(grace);
             self
         }
 
@@ -132,7 +138,7 @@ macro_rules! lease_options {
         /// The lease ends with [`MaxHold`](crate::LossReason::MaxHold) and renewal stops. The key
         /// stays until the guard is dropped or the TTL ends, so the work has time to stop.
         pub fn max_hold(mut self, limit: std::time::Duration) -> Self {
-            self.0.options.max_hold = Some(limit);
+            self.0.options_mut().limits_mut().max_hold = Some(limit);
             self
         }
 
@@ -143,7 +149,7 @@ macro_rules! lease_options {
         /// The lease ends with [`Idle`](crate::LossReason::Idle), in the same way as for
         /// [`max_hold`](Self::max_hold).
         pub fn idle_timeout(mut self, limit: std::time::Duration) -> Self {
-            self.0.options.idle_timeout = Some(limit);
+            self.0.options_mut().limits_mut().idle_timeout = Some(limit);
             self
         }
     };
@@ -162,7 +168,7 @@ macro_rules! options {
         /// A release that comes sooner does not wait: it leaves the key with the rest of this time
         /// as its TTL. The key of a holder that dies still goes within its own TTL.
         pub fn min_hold(mut self, time: std::time::Duration) -> Self {
-            self.0.options.min_hold = time;
+            self.0.options_mut().limits_mut().min_hold = time;
             self
         }
     };

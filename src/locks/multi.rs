@@ -178,7 +178,7 @@ impl MultiLock {
             let cause = format!("the multi-lock has {} names", self.1.len());
             return Err(Error::invalid(cause, "give it 1 to 1,024 different names"));
         }
-        let mut options = self.0.options.clone();
+        let mut options = LockOptions::clone(&self.0.options);
         self.1.iter().try_for_each(|key| {
             options.lock.key = key.clone();
             options.check(self.0.watchdog.max_ttl)
@@ -186,10 +186,13 @@ impl MultiLock {
     }
 
     /// One name's claim, with no limits on holding until all are joined.
-    fn member(&self, key: &Key) -> LockOptions {
+    fn member(&self, key: &Key) -> Arc<LockOptions> {
         let mut options = LockOptions::new(self.0.options.lock.clone());
-        (options.lock.key, options.grace) = (key.clone(), self.0.options.grace);
-        options
+        options.lock.key = key.clone();
+        if let Some(grace) = self.0.options.limits().grace {
+            options.limits_mut().grace = Some(grace);
+        }
+        Arc::new(options)
     }
 }
 

@@ -71,9 +71,10 @@ impl Mutex {
     /// # Ok(()) }
     /// ```
     pub fn local_turns(mut self, turns: u32) -> Self {
-        let options = &mut self.0.options;
-        options.local_turns = turns;
-        if options.lock.kind.is_plain_mutex() && !self.0.watchdog.is_quorum {
+        let is_quorum = self.0.watchdog.is_quorum;
+        let options = self.0.options_mut();
+        options.limits_mut().local_turns = turns;
+        if options.lock.kind.is_plain_mutex() && !is_quorum {
             options.lock.kind = match turns {
                 ..=1 => ClaimKind::Mutex,
                 _ => ClaimKind::LocalTurns { turns },

@@ -32,7 +32,7 @@ impl Owner {
     /// The same mutex as [`Client::mutex`](crate::Client::mutex) gives, but re-entrant for this owner.
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
         let mut handle = self.0.clone();
-        handle.options.lock.key = self.1.key(name.as_ref());
+        handle.options_mut().lock.key = self.1.key(name.as_ref());
         Mutex(handle)
     }
 }

@@ -82,7 +82,9 @@ impl RwLock {
     pub async fn downgrade(&self, guard: LockGuard) -> Result<LockGuard, Error> {
         let lease = guard.lease();
         let writer = &lease.state;
-        if writer.kind != ClaimKind::Write || writer.key.text() != self.0.options.lock.key.text() {
+        if writer.kind() != ClaimKind::Write
+            || writer.key().text() != self.0.options.lock.key.text()
+        {
             let cause = "the guard is not a write guard of this lock";
             let remedy = "downgrade a guard that its write methods gave";
             return Err(Error::invalid(cause, remedy).about(self.0.options.name()));

@@ -28,13 +28,26 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
         per_slot: bool,
         is_cached: impl FnOnce(&'static Script) -> bool,
     ) -> Cmd {
+        let mut command = Cmd::new();
+        self.encode_into(&mut command, keyspace, per_slot, is_cached);
+        command
+    }
+
+    /// The same, into the room of a command that has been used before.
+    pub(crate) fn encode_into(
+        &self,
+        out: &mut Cmd,
+        keyspace: &Keyspace,
+        per_slot: bool,
+        is_cached: impl FnOnce(&'static Script) -> bool,
+    ) {
         let first = self.0.clone().next().expect("a batch is never empty");
         let (count, properties) = (self.0.len(), first.op.properties());
-        let mut command = Cmd::with_capacity(8 + 3 * count, 200 + 200 * count);
+        out.clear();
         match properties.script {
-            Some(script) if is_cached(script) => command.arg("EVALSHA").arg(script.hash()),
-            Some(script) => command.arg("EVAL").arg(script.source()),
-            None => &mut command,
+            Some(script) if is_cached(script) => out.arg("EVALSHA").arg(script.hash()),
+            Some(script) => out.arg("EVAL").arg(script.source()),
+            None => out,
         };
         let keys = self.0.clone().filter_map(|request| request.op.key());
         let counter =
@@ -44,10 +57,10 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
             .map(|key| (keyspace.receipt(key, first.tag.id), first.is_retry));
         let receipt_of =
             |key, it: &GuardedTry| format!("{}:{}", keyspace.receipt(key, first.tag.id), it.number);
-        let (out, helper) = (&mut command, |role, key| keyspace.helper(role, key));
+        let helper = |role, key| keyspace.helper(role, key);
         let owners = |out: &mut Cmd| {
             let owners = self.0.clone().filter_map(|it| owner_of(it, keyspace));
-            owners.for_each(|owner| out.write_arg_fmt(owner));
+            owners.for_each(|owner| _ = out.arg(owner));
         };
         let ms = |time: Duration| time.as_millis() as u64;
 
@@ -64,12 +77,12 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                     false => 2 * count + 1 + usize::from(entry.is_some()),
                 });
                 keys.clone().for_each(|key| match is_load {
-                    true => out.write_arg_fmt(helper("load", key)),
+                    true => _ = out.arg(helper("load", key)),
                     false => _ = out.arg(key),
                 });
                 if !is_renewal {
                     let queue = kind.properties().queue;
-                    keys.for_each(|key| out.write_arg_fmt(helper(queue, key)));
+                    keys.for_each(|key| _ = out.arg(helper(queue, key)));
                     out.arg(counter()).arg(entry);
                 }
                 owners(out);
@@ -92,7 +105,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 out.arg(count + queues.unwrap_or(0) + usize::from(counter.is_some()));
                 keys.clone().for_each(|key| _ = out.arg(key));
                 let queues = keys.take(queues.unwrap_or(0));
-                queues.for_each(|key| out.write_arg_fmt(helper(QUEUE, key)));
+                queues.for_each(|key| _ = out.arg(helper(QUEUE, key)));
                 owners(out.arg(counter));
                 match op {
                     QuorumOp::Vote { max_ttl } => out.arg(ms(ttl)).arg(ms(max_ttl)),
@@ -103,7 +116,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 };
             }
             Op::Status(key) | Op::Break(key, _) => {
-                let [queue, other_queue] = LOCK_QUEUES.map(|role| helper(role, key).to_string());
+                let [queue, other_queue] = LOCK_QUEUES.map(|role| helper(role, key));
                 out.arg((4, key, queue, counter(), other_queue));
                 match first.op {
                     Op::Break(_, token) => out.arg(token).arg(keyspace.inboxes()),
@@ -115,8 +128,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
             Op::CacheGetPage(keys, false) => _ = out.arg("MGET").arg(&**keys),
             Op::CacheGetPage(keys, true) => _ = out.arg(keys.len()).arg(&**keys),
             Op::CacheStore(Lock { key, .. }, _, entry) | Op::CachePut(key, entry) => {
-                out.arg(4).write_arg_fmt(helper("load", key));
-                out.write_arg_fmt(helper(LOAD_QUEUE, key));
+                out.arg((4, helper("load", key), helper(LOAD_QUEUE, key)));
                 match receipt {
                     Some(receipt) => _ = out.arg(key).arg(receipt),
                     None => owners(out.arg(counter()).arg(key)),
@@ -137,31 +149,30 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 out.arg(count);
                 for request in self.0.clone() {
                     if let Op::Waiters(key, kind) = &request.op {
-                        out.write_arg_fmt(helper(kind.properties().queue, key));
+                        out.arg(helper(kind.properties().queue, key));
                     }
                 }
             }
             Op::Leader(key) => _ = out.arg((1, key)),
             &Op::OnceAsk(ref key, period, is_new) => {
-                out.arg((1, helper("once", key).to_string(), ms(period), is_new));
+                out.arg((1, helper("once", key), ms(period), is_new));
             }
             Op::OnceDone(grant, period, started) => {
                 let key = &grant.lock.key;
-                let [queue, record] = [QUEUE, "once"].map(|role| helper(role, key).to_string());
+                let [queue, record] = [QUEUE, "once"].map(|role| helper(role, key));
                 owners(out.arg((4, key, queue, counter(), record)));
                 out.arg((ms(*period), started, keyspace.inboxes()));
             }
             Op::Offer(grant, window) => {
                 let key = &grant.lock.key;
-                owners(out.arg((3, key, helper(QUEUE, key).to_string(), counter())));
+                owners(out.arg((3, key, helper(QUEUE, key), counter())));
                 out.arg((ms(*window), keyspace.inboxes()));
             }
             Op::Plan(key, token, partitions) => {
-                let plan = helper("plan", key).to_string();
+                let plan = helper("plan", key);
                 out.arg((2, key, plan, token, partitions, keyspace.inboxes()));
             }
         }
-        command
     }
 
     /// Gives each request its reply, unless the command failed as a whole.

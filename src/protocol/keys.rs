@@ -96,6 +96,7 @@ impl redis::ToRedisArgs for Key {
 #[derive(Debug)]
 pub(crate) struct Keyspace {
     prefix: String,
+    inboxes: String,
     /// A UUID. With a claim's number it makes an owner.
     pub(crate) client: String,
     /// `pid:host:label`, for whoever looks at a held lock.
@@ -122,6 +123,7 @@ impl Keyspace {
         tag_of(0);
         Ok(Self {
             prefix: prefix.to_owned(),
+            inboxes: [prefix, RESERVED, "inbox:"].concat(),
             client: client.simple().to_string(),
             process: format!("{pid}:{}:{label}", host.replace(':', "-")),
         })
@@ -148,24 +150,31 @@ impl Keyspace {
 
     /// The channel on which this client hears of its grants.
     pub(crate) fn inbox(&self) -> String {
-        self.inboxes() + &self.client
+        [self.inboxes(), &self.client].concat()
     }
 
     /// The channel on which `mutex.lua` says that an election has a new leader, or none.
     pub(crate) fn leader_channel(&self, key: &Key) -> String {
-        [&self.inboxes(), "leader:", &key.text].concat()
+        [self.inboxes(), "leader:", &key.text].concat()
     }
 
     /// What any client's id is appended to, to make its inbox.
-    pub(super) fn inboxes(&self) -> String {
-        [&self.prefix, RESERVED, "inbox:"].concat()
+    pub(super) fn inboxes(&self) -> &str {
+        &self.inboxes
     }
 
     /// The fencing counter of one slot, or of a whole server. The latter doubles as the counter of
     /// the slot that it falls in, so no name can ever draw on two counters of one server.
     pub(super) fn counter(&self, slot: Option<u16>) -> String {
         let tag = slot.map_or(0, tag_of);
-        format!("{}{RESERVED}fence:{{{tag}}}", self.prefix)
+        [
+            &self.prefix,
+            RESERVED,
+            "fence:{",
+            itoa::Buffer::new().format(tag),
+            "}",
+        ]
+        .concat()
     }
 
     /// A key in this slot that is never written.
@@ -215,15 +224,32 @@ pub(super) struct HelperKey<'a> {
     name: &'a str,
 }
 
+impl HelperKey<'_> {
+    fn parts<'a>(&'a self, digits: &'a mut itoa::Buffer) -> [&'a str; 7] {
+        let tag = digits.format(tag_of(self.slot));
+        [self.prefix, RESERVED, self.role, ":{", tag, "}:", self.name]
+    }
+}
+
 impl std::fmt::Display for HelperKey<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self {
-            prefix,
-            role,
-            slot,
-            name,
-        } = self;
-        write!(f, "{prefix}{RESERVED}{role}:{{{}}}:{name}", tag_of(*slot))
+        f.write_str(&self.parts(&mut itoa::Buffer::new()).concat())
+    }
+}
+
+impl redis::ToRedisArgs for HelperKey<'_> {
+    fn write_redis_args<W: redis::RedisWrite + ?Sized>(&self, out: &mut W) {
+        append(
+            &mut out.writer_for_next_arg(),
+            self.parts(&mut itoa::Buffer::new()),
+        );
+    }
+}
+
+/// Adds to a command's argument, which is in memory. This takes a fraction of what `fmt` does.
+pub(super) fn append<const N: usize>(argument: &mut impl std::io::Write, parts: [&str; N]) {
+    for part in parts {
+        let _ = argument.write_all(part.as_bytes());
     }
 }
 

@@ -1,9 +1,8 @@
 //! The kinds of lock, and everything that differs between them outside their Lua modules.
 
-use std::fmt;
 use std::time::Duration;
 
-use super::keys::Key;
+use super::keys::{Key, append};
 use super::recipes::CANDIDATE_PERMITS;
 use super::redisson;
 use super::script::{Script, claim_script, script};
@@ -150,17 +149,21 @@ impl ClaimKind {
     }
 
     /// Writes the `kind:permits:` of an owner.
-    pub(super) fn write_in_owner(self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mutex | Self::Accept { .. } | Self::Load => f.write_str("mutex:1:"),
-            Self::LocalTurns { turns } => write!(f, "mutex:{turns}:"),
-            Self::Candidate => write!(f, "mutex:{CANDIDATE_PERMITS}:"),
-            Self::Member { partitions } => write!(f, "partitions/{partitions}:1:"),
-            Self::Read | Self::ReadBeside { .. } => f.write_str("rwlock:1:"),
-            Self::Write => f.write_str("rwlock:4294967296:"),
-            Self::Permits { count, limit } => write!(f, "semaphore/{limit}:{count}:"),
-            Self::Redisson => f.write_str("redisson:1:"),
-        }
+    pub(super) fn write_in_owner(self, text: &mut impl std::io::Write) {
+        let (mut size, mut permits) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let [kind, size, permits] = match self {
+            Self::Mutex | Self::Accept { .. } | Self::Load => ["mutex", "", "1"],
+            Self::LocalTurns { turns } => ["mutex", "", permits.format(turns)],
+            Self::Candidate => ["mutex", "", CANDIDATE_PERMITS],
+            Self::Member { partitions } => ["partitions/", size.format(partitions), "1"],
+            Self::Read | Self::ReadBeside { .. } => ["rwlock", "", "1"],
+            Self::Write => ["rwlock", "", "4294967296"],
+            Self::Permits { count, limit } => {
+                ["semaphore/", size.format(limit), permits.format(count)]
+            }
+            Self::Redisson => ["redisson", "", "1"],
+        };
+        append(text, [kind, size, ":", permits, ":"]);
     }
 }
 

@@ -1,9 +1,11 @@
 //! A claim as the server knows it. `owner.lua` reads these texts.
 
-use std::fmt::{self, Display};
+use redis::{RedisWrite, ToRedisArgs};
 
-use super::keys::{FORMAT, Id, Keyspace};
+use super::keys::{FORMAT, Id, Keyspace, append};
 use super::kind::{ClaimKind, Lock};
+
+const ATTEMPT_ZEROS: &str = "000000000000000";
 
 /// Numbers a client's attempts at a majority of a quorum, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +19,7 @@ impl Attempt {
     }
 }
 
-/// Displays as an owner or, with a token, as a grant, which is also what a mutex's key holds.
+/// Is written as an owner or, with a token, as a grant, which is also what a mutex's key holds.
 pub(super) struct OwnerText<'a> {
     pub(super) keyspace: &'a Keyspace,
     pub(super) lock: &'a Lock,
@@ -27,29 +29,32 @@ pub(super) struct OwnerText<'a> {
     pub(super) token: Option<u64>,
 }
 
-impl Display for OwnerText<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = itoa::Buffer::new();
+impl ToRedisArgs for OwnerText<'_> {
+    fn write_redis_args<W: RedisWrite + ?Sized>(&self, out: &mut W) {
+        let (text, mut digits) = (&mut out.writer_for_next_arg(), itoa::Buffer::new());
         if let Some(token) = self.token {
-            for part in [FORMAT, digits.format(token), ":"] {
-                f.write_str(part)?;
-            }
+            append(text, [FORMAT, digits.format(token), ":"]);
         }
-        f.write_str(digits.format(self.id))?;
+        append(text, [digits.format(self.id)]);
         if let Some(Attempt(attempt)) = self.attempt {
-            write!(f, "{attempt:015}")?;
+            let attempt = digits.format(attempt);
+            append(
+                text,
+                [
+                    ATTEMPT_ZEROS.get(attempt.len()..).unwrap_or_default(),
+                    attempt,
+                ],
+            );
         }
         let ttl = digits.format(self.lock.ttl.as_millis() as u64);
         // The 0 lets `clock.lua` cut the grant back to its TTL. A quorum's `min_hold` would keep it.
         let mark = if self.attempt.is_none() { ":0" } else { ":" };
-        for part in [":", &self.keyspace.client, mark, ttl, ":"] {
-            f.write_str(part)?;
-        }
-        self.lock.kind.write_in_owner(f)?;
-        f.write_str(&self.keyspace.process)?;
-        match (self.lock.kind, self.lock.key.value()) {
-            (ClaimKind::Candidate, value) => write!(f, "{value}#{}", value.len()),
-            _ => Ok(()),
+        append(text, [":", &self.keyspace.client, mark, ttl, ":"]);
+        self.lock.kind.write_in_owner(text);
+        append(text, [&self.keyspace.process]);
+        if self.lock.kind == ClaimKind::Candidate {
+            let value = self.lock.key.value();
+            append(text, [value, "#", digits.format(value.len())]);
         }
     }
 }

@@ -66,7 +66,7 @@ impl Probes {
         Self {
             key: keyspace.scratch(slot.unwrap_or_default(), &id),
             declares_key: slot.is_some(),
-            channel: keyspace.inboxes() + &id,
+            channel: [keyspace.inboxes(), &id].concat(),
         }
     }
 

@@ -96,12 +96,12 @@ fn start_watching(watchdog: &Arc<Watchdog>, lease: Arc<LeaseState>) {
 
     if watchdog.is_quorum {
         let message = "a quorum has no queue, so contended() waits for the end of the lease";
-        return WARNING.call_once(|| tracing::warn!(lock = lease.key.name(), "{message}"));
+        return WARNING.call_once(|| tracing::warn!(lock = lease.key().name(), "{message}"));
     }
     let background = watchdog.background();
     watchdog.detach(async move {
         let watching = watch(&background, &lease, lease.contention());
-        lease.lost.run_until_cancelled(watching).await;
+        lease.lost().run_until_cancelled(watching).await;
     });
 }
 
@@ -122,7 +122,7 @@ async fn watch(watchdog: &Watchdog, lease: &LeaseState, contention: &Contention)
         }
         // In an outage the last answer stands, and the lease has its own deadline.
         if let Ok(reply) = watchdog
-            .query(Op::Waiters(lease.key.clone(), lease.kind))
+            .query(Op::Waiters(lease.key().clone(), lease.kind()))
             .await
         {
             contention.set_has_waiters(reply == Response::Found(true));

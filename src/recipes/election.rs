@@ -147,7 +147,7 @@ impl Election {
             return Err(Error::invalid(cause, remedy).about(self.0.options.name()));
         }
         let mut candidate = self.0.clone();
-        candidate.options.lock.key.set_value(value);
+        candidate.options_mut().lock.key.set_value(value);
         Ok(candidate)
     }
 }

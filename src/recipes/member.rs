@@ -51,7 +51,7 @@ type MemberContext = TaskContext<Deliveries>;
 
 pub(super) struct Group {
     /// The group's key and kind, and the options of its partitions.
-    pub(super) options: LockOptions,
+    pub(super) options: Arc<LockOptions>,
     pub(super) count: u32,
     pub(super) keyspace: Arc<Keyspace>,
     pub(super) is_cluster: bool,
@@ -66,21 +66,19 @@ struct Kept {
 }
 
 impl Group {
-    pub(super) fn partition(&self, index: u32) -> LockOptions {
-        let mut options = self.options.clone();
+    pub(super) fn partition(&self, index: u32) -> Arc<LockOptions> {
+        let mut options = LockOptions::clone(&self.options);
         options.lock.key = self
             .keyspace
             .key(&format!("{}:{index}", self.options.name()));
         options.lock.kind = ClaimKind::Mutex;
-        options
+        Arc::new(options)
     }
 
     pub(super) async fn join(&self, watchdog: &Arc<Watchdog>) -> Result<RawGuard, Error> {
-        let options = LockOptions {
-            max_hold: None,
-            idle_timeout: None,
-            ..self.options.clone()
-        };
+        let mut options = self.options.clone();
+        let limits = Arc::make_mut(&mut options).limits_mut();
+        (limits.max_hold, limits.idle_timeout) = (None, None);
         RawGuard::acquire(watchdog, &options, Wait::No)
             .await?
             .granted()
@@ -182,7 +180,7 @@ impl Group {
         seat: &mut Option<Seat>,
         watchdog: &Arc<Watchdog>,
     ) -> Result<Share, Error> {
-        seat.take_if(|it| it.guard.lease.state.lost.is_cancelled());
+        seat.take_if(|it| it.guard.lease.state.lost().is_cancelled());
         let seat = match seat {
             Some(seat) => seat,
             None => seat.insert(Seat::new(self.join(watchdog).await?, watchdog)),
@@ -216,7 +214,7 @@ struct Seat {
 impl Seat {
     fn new(guard: RawGuard, watchdog: &Arc<Watchdog>) -> Self {
         let lease = &guard.lease.state;
-        let listener = watchdog.listen(Topic::Claim(lease.id), lease.key.clone());
+        let listener = watchdog.listen(Topic::Claim(lease.id), lease.key().clone());
         Self { guard, listener }
     }
 
@@ -228,7 +226,7 @@ impl Seat {
         guard
             .lease
             .state
-            .lost
+            .lost()
             .run_until_cancelled(listener.news())
             .await;
     }
@@ -238,7 +236,7 @@ impl Seat {
 async fn keep(
     cx: &MemberContext,
     index: u32,
-    options: LockOptions,
+    options: Arc<LockOptions>,
     kept: Kept,
     share_commands: Arc<AtomicU32>,
 ) -> Result<(), Error> {
@@ -258,9 +256,12 @@ async fn keep(
         lease.contention().set_moved();
         cx.shared.modify(|it| _ = it.guards.remove(&index));
     });
-    lease.lost.run_until_cancelled(kept.moved.cancelled()).await;
+    lease
+        .lost()
+        .run_until_cancelled(kept.moved.cancelled())
+        .await;
     drop(asking_back);
-    lease.lost.cancelled().await;
+    lease.lost().cancelled().await;
     kept.moved.run_until_cancelled(reclaim).await;
     Ok(())
 }

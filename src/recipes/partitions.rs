@@ -171,7 +171,7 @@ impl Member {
             .next(Deliveries::take)
             .await
             .unwrap_or_else(closed)?;
-        Ok((index, LockGuard::new(Arc::new(guard.moved_to(watchdog)))))
+        Ok((index, LockGuard::new(guard.moved_to(watchdog))))
     }
 }
 

@@ -123,12 +123,12 @@ impl LockGuard {
             );
         }
         if !matches!(
-            lease.state.kind,
+            lease.state.kind(),
             ClaimKind::Mutex | ClaimKind::LocalTurns { .. } | ClaimKind::Accept { .. }
         ) {
             let cause = format!(
                 "{} cannot be transferred",
-                lease.state.kind.properties().called
+                lease.state.kind().properties().called
             );
             return refuse(cause, "use a mutex");
         }
@@ -145,7 +145,7 @@ impl LockGuard {
         guard
             .end(LossReason::Transferred, Some(Box::new(offer)))
             .await?;
-        let (prefix, name) = (lease.state.key.prefix().into(), lease.name().into());
+        let (prefix, name) = (lease.state.key().prefix().into(), lease.name().into());
         Ok(Transfer {
             prefix,
             name,

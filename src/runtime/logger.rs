@@ -166,7 +166,7 @@ enum LogTarget {
     Global,
     Scoped(Arc<(Span, Dispatch)>),
     /// A subscriber that was behind, and so is owed no closing.
-    Weak(WeakDispatch),
+    Weak(Box<WeakDispatch>),
 }
 
 impl LogTarget {
@@ -199,9 +199,9 @@ impl Trace {
 
     pub(super) fn of_claim(lock: &str, backlog: &LogBacklog) -> Self {
         match backlog.is_full() {
-            true => Self(LogTarget::Weak(dispatcher::get_default(
-                Dispatch::downgrade,
-            ))),
+            true => Self(LogTarget::Weak(
+                dispatcher::get_default(Dispatch::downgrade).into(),
+            )),
             false => Self::new(tracing::debug_span!("claim", lock).or_current()),
         }
     }

@@ -137,7 +137,7 @@ impl Watchdog {
     /// Makes a claim with options that have been checked. Dropping the future ends it.
     pub(crate) async fn acquire<T>(
         self: &Arc<Self>,
-        options: &LockOptions,
+        options: &Arc<LockOptions>,
         wait: Wait,
         guard: impl FnOnce(Arc<LeaseState>, ClaimHandle) -> T,
     ) -> Result<Acquisition<T>, Error> {
@@ -154,7 +154,7 @@ impl Watchdog {
             wait,
             answer_to,
         };
-        self.call(Command::Acquire(Box::new((claim, telemetry))));
+        self.call(Command::Acquire(claim, telemetry));
         // Dropped after the receiver, so that a claim whose end overtakes it finds nobody listening.
         let mut handle = ClaimHandle(self.clone(), Some(id));
         let answer = self.receive(answer, Some(id)).await;
@@ -375,6 +375,10 @@ impl ClaimHandle {
     /// Makes it keep another handle of the same thread.
     pub(crate) fn move_to(&mut self, watchdog: &Arc<Watchdog>) {
         self.0 = watchdog.clone();
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.1.is_none()
     }
 
     pub(crate) fn limits_changed(&self) {

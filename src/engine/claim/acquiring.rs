@@ -257,7 +257,7 @@ impl Acquiring {
         (self.revotes, self.found_busy) = ((vote.rivals, repeats), true);
         if !vote.is_taken && repeats < REVOTES {
             // The time that the undoing took counts, since every vote must fit in the timeout.
-            let pause = pause.min(silence_limit(cx.request.timeout));
+            let pause = pause.min(silence_limit(cx.request.timeout()));
             cx.request.schedule(vote.began + vote.took + pause);
             return None;
         }

@@ -1,5 +1,7 @@
 //! What every phase of a claim has for one step, and how that step ends.
 
+use std::sync::Arc;
+
 use crate::engine::context::Context;
 use crate::engine::observer::{ClaimEvent, Observer};
 use crate::engine::options::LockOptions;
@@ -9,7 +11,7 @@ use crate::time::Time;
 
 pub(super) struct ClaimContext<'a, 'b> {
     pub(super) now: Time,
-    pub(super) options: &'a LockOptions,
+    pub(super) options: &'a Arc<LockOptions>,
     pub(super) request: &'a mut PendingRequest,
     pub(super) observer: &'a dyn Observer,
     pub(super) engine: &'a mut Context<'b>,

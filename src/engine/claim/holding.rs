@@ -36,14 +36,14 @@ pub(super) struct Holding {
     has_ended: bool,
     /// Another claim of its group has told this one, and so all the rest, of a loss.
     told_by_group: bool,
-    /// The claims that this one has yet to tell of its loss.
-    pub(super) to_tell: Vec<Id>,
+    /// It has yet to tell the other claims of its group of its loss.
+    must_tell_group: bool,
 }
 
 impl Holding {
     pub(super) fn new(lease: Arc<LeaseState>, has_turns: bool, granted: Time) -> Self {
         Self {
-            has_turn_left: has_turns && lease.turn + 1 < lease.kind.turns(),
+            has_turn_left: has_turns && lease.turn + 1 < lease.kind().turns(),
             is_in_doubt: false,
             stuck_since: Time::NEVER,
             lease,
@@ -54,7 +54,7 @@ impl Holding {
             is_failing: false,
             has_ended: false,
             told_by_group: false,
-            to_tell: Vec::new(),
+            must_tell_group: false,
         }
     }
 
@@ -99,6 +99,14 @@ impl Holding {
         self.tick(cx)
     }
 
+    /// The claims whose leases have ended with this one, and have not been told.
+    pub(super) fn take_members_to_tell(&mut self) -> Vec<Id> {
+        match std::mem::take(&mut self.must_tell_group) {
+            true => self.lease.group().map(|member| member.id).collect(),
+            false => Vec::new(),
+        }
+    }
+
     /// Whether another turn may start, once this one's holder has let go.
     pub(super) fn may_pass(&self, options: &LockOptions, now: Time) -> bool {
         let is_sound = self.has_turn_left && !self.is_failing && !self.is_in_doubt;
@@ -112,7 +120,11 @@ impl Holding {
     }
 
     /// Ends this turn, and goes on as that of a claim with these `options`.
-    pub(super) fn pass(&mut self, options: &LockOptions, cx: &mut ClaimContext) -> Arc<LeaseState> {
+    pub(super) fn pass(
+        &mut self,
+        options: &Arc<LockOptions>,
+        cx: &mut ClaimContext,
+    ) -> Arc<LeaseState> {
         let (now, ttl) = (cx.now, options.lock.ttl);
         let end = |it: &mut Deadline| (it.lose(now, LossReason::Released), it.expiry());
         let (loss, expiry) = self.lease.update(now, end);
@@ -147,13 +159,13 @@ impl Holding {
         }
         if now >= cx.request.next() {
             self.ask_again = false;
-            self.overdue = now + cx.request.timeout;
+            self.overdue = now + cx.request.timeout();
             self.stuck_since = self.stuck_since.min(now);
             let token = self.lease.grant_token();
             cx.send(renew_by, ClaimOp::Renew { token });
         }
         if now >= self.overdue {
-            self.on_failure(&Error::unanswered(cx.request.timeout), cx);
+            self.on_failure(&Error::unanswered(cx.request.timeout()), cx);
         }
         Tick::Sleep(ends.min(self.overdue).min(cx.request.next()))
     }
@@ -165,10 +177,10 @@ impl Holding {
         cx.withdraw();
         self.has_turn_left &= loss.reason == LossReason::Released;
         if now >= loss.stop_by {
-            self.lease.time_is_up.notify_waiters();
+            self.lease.end_the_work();
         }
         if !self.has_ended && !self.told_by_group && !loss.reason.is_voluntary() {
-            self.to_tell = self.lease.group().map(|member| member.id).collect();
+            self.must_tell_group = self.lease.group().next().is_some();
         }
         self.report_end(loss, cx);
         let is_left_of_group = matches!(loss.reason, LossReason::Expired | LossReason::Vanished)
@@ -180,7 +192,7 @@ impl Holding {
         if now >= self.abandon_at {
             return Tick::Leave(None);
         }
-        if now >= free_at && self.to_tell.is_empty() {
+        if now >= free_at && !self.must_tell_group {
             return self.end(None, cx);
         }
         let ahead = [loss.stop_by].into_iter().filter(|&at| at > now);
@@ -210,6 +222,6 @@ impl Drop for Holding {
     fn drop(&mut self) {
         let lose = |it: &mut Deadline| it.lose_at_once(Time::ZERO, LossReason::Shutdown);
         self.lease.update(Time::ZERO, lose);
-        self.lease.time_is_up.notify_waiters();
+        self.lease.end_the_work();
     }
 }

@@ -14,6 +14,8 @@ mod context;
 mod holding;
 mod releasing;
 
+use std::sync::Arc;
+
 use self::acquiring::{Acquiring, AfterAcquiring};
 use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
@@ -39,7 +41,7 @@ enum Phase {
 
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct Claim<O: Observer> {
-    options: LockOptions,
+    options: Arc<LockOptions>,
     phase: Phase,
     place: Place,
     observer: O,
@@ -58,9 +60,9 @@ impl<O: Observer> Claim<O> {
     }
 
     /// If it is a holder: the claims whose leases have ended with its own, and have not been told.
-    pub(super) fn members_to_tell(&mut self) -> Option<&mut Vec<Id>> {
+    pub(super) fn members_to_tell(&mut self) -> Option<Vec<Id>> {
         match &mut self.phase {
-            Phase::Holding(holding) => Some(&mut holding.to_tell),
+            Phase::Holding(holding) => Some(holding.take_members_to_tell()),
             _ => None,
         }
     }

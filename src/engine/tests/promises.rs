@@ -47,7 +47,7 @@ impl<D: Deployment> Sim<D> {
         match loss {
             None => {
                 assert!(!user.heard_key_is_gone, "{id} is held with no key");
-                assert!(!lease.lost.is_cancelled(), "{id} had a false alarm");
+                assert!(!lease.lost().is_cancelled(), "{id} had a false alarm");
                 assert!(client.shut_down.is_none(), "{id} is held after a shutdown");
                 let limit = user.limits.hold_ends.min(user.limits.idle_at);
                 assert!(self.now < limit, "{id} is held beyond its own limit");
@@ -71,7 +71,7 @@ impl<D: Deployment> Sim<D> {
             }
         }
         if self.now > deadline.end().0.max(client.paused_until) {
-            assert!(lease.lost.is_cancelled(), "{id} was not told");
+            assert!(lease.lost().is_cancelled(), "{id} was not told");
         }
         loss
     }

@@ -229,7 +229,7 @@ impl<D: Deployment> Sim<D> {
             "{id} of client {client} asks for {name}: {kind:?}, TTL {ttl:?}, {wait:?}"
         ));
         self.drive(client, |engine, now, outbox| {
-            engine.on_command(now, Command::Acquire(Box::new((claim, NoObserver))), outbox);
+            engine.on_command(now, Command::Acquire(claim, NoObserver), outbox);
         });
         // Like one in the server's queue, a waiter behind others notices nothing until they next ask.
         let is_ahead = |it: &User| {
@@ -359,7 +359,7 @@ impl<D: Deployment> Sim<D> {
                     self.check_answer(&self.users[&id], &answer);
                     if let Ok(Some(lease)) = answer {
                         self.coverage.grants += 1;
-                        self.coverage.note(Path::grant_of(lease.kind));
+                        self.coverage.note(Path::grant_of(lease.kind()));
                         D::on_grant(self, id, lease.token);
                         if self.now > self.busy_until {
                             self.let_go(id);

@@ -40,15 +40,15 @@ fn a_renewal_counts_from_when_it_was_sent() {
 
     assert_eq!(rig.reports(), ["renewed in 500ms, 4.508s left"]);
     assert_eq!(rig.time_until_sent(), TTL / 3 - ms(500));
-    let until_lost = rig.time_until(|_| lease.lost.is_cancelled());
+    let until_lost = rig.time_until(|_| lease.lost().is_cancelled());
     assert_eq!(until_lost, DEADLINE - TTL / 3);
 }
 
 #[test]
 fn work_has_half_the_grace_after_the_deadline_and_the_key_stays_until_the_guard_goes() {
     let (mut rig, lease) = renewing();
-    let mut time_is_up = pin!(lease.time_is_up.notified());
-    rig.time_until(|_| lease.lost.is_cancelled());
+    let mut time_is_up = pin!(lease.time_is_up().notified());
+    rig.time_until(|_| lease.lost().is_cancelled());
     assert_eq!(lease.loss(rig.now), Some(Expired));
     rig.reports();
     rig.lose(1);
@@ -68,7 +68,7 @@ fn work_has_half_the_grace_after_the_deadline_and_the_key_stays_until_the_guard_
 #[test]
 fn a_key_that_is_gone_leaves_the_work_no_time() {
     let (mut rig, lease) = renewing();
-    let time_is_up = lease.time_is_up.notified();
+    let time_is_up = lease.time_is_up().notified();
 
     rig.reply(1, Response::Found(false));
 
@@ -127,7 +127,7 @@ fn a_shutdown_ends_the_lease_and_waits_a_grace_for_its_guard() {
 #[test]
 fn an_engine_that_is_dropped_leaves_no_lease_standing() {
     let (rig, lease) = renewing();
-    let time_is_up = lease.time_is_up.notified();
+    let time_is_up = lease.time_is_up().notified();
 
     drop(rig);
 

@@ -122,7 +122,7 @@ impl Rig {
             wait,
             answer_to,
         };
-        let command = Command::Acquire(Box::new((claim, self.reports.clone())));
+        let command = Command::Acquire(claim, self.reports.clone());
         (command, answer)
     }
 

@@ -120,7 +120,7 @@ impl Client {
                     wait: Wait::Forever,
                     answer_to,
                 };
-                let command = Command::Acquire(Box::new((claim, Unobserved)));
+                let command = Command::Acquire(claim, Unobserved);
                 self.engine.on_command(now, command, outbox);
             }
             Turn::Drop => {
