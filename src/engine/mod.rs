@@ -44,7 +44,6 @@ use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
 use self::timers::{Timer, TimerKind, Timers};
-use self::turns::NextTurn;
 use crate::error::Error;
 use crate::protocol::{Event, Id, Op, Outcome, Response};
 use crate::time::Time;
@@ -60,6 +59,7 @@ pub(crate) use self::observer::{ClaimEvent, Observer};
 pub(crate) use self::options::{LockOptions, check_ttl};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::quorum::Redlock;
+pub(crate) use self::turns::NextTurn;
 
 /// How many entries hear news in the call that brings it.
 const TOLD_AT_ONCE: usize = 256;
@@ -272,6 +272,35 @@ impl<O: Observer> Engine<O> {
     /// Whether a command about this claim would be any work.
     pub(crate) fn has(&self, id: Id) -> bool {
         self.entries.contains_key(&id) || self.turn_takers.contains_key(&id)
+    }
+
+    /// How many claims hold a lease, or are releasing one.
+    pub(crate) fn holders(&self) -> usize {
+        self.timers.count(TimerKind::Holder)
+    }
+
+    /// How many claims and queries it has.
+    pub(crate) fn entry_count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether a stall in this command could cost no other claim its lease, and neither it nor the
+    /// reply to its request can start a subscription or a quorum's round.
+    pub(crate) fn may_apply_anywhere(&self, command: &Command<O>) -> bool {
+        let holders = match command {
+            Command::Acquire(new, _) => {
+                let is_plain = new.options.lock.kind.properties().release_channel.is_none();
+                is_plain.then_some(0)
+            }
+            Command::Query(..) => Some(0),
+            Command::End(id, _) => {
+                let entry = self.entries.get(&self.entry_of(*id));
+                entry.and_then(|it| it.timer.is_set(TimerKind::Holder).then_some(1))
+            }
+            Command::Guarded(_) | Command::LimitsChanged(_) | Command::Shutdown(_) => None,
+        };
+        let is_plain = self.client.options.redlock.is_none() && !self.is_closing();
+        is_plain && holders == Some(self.holders())
     }
 
     pub(crate) fn is_closing(&self) -> bool {

@@ -21,6 +21,10 @@ impl Timer {
     pub(super) fn unset(kind: TimerKind) -> Self {
         Self(Time::NEVER, kind)
     }
+
+    pub(super) fn is_set(self, kind: TimerKind) -> bool {
+        self.0 != Time::NEVER && self.1 == kind
+    }
 }
 
 #[derive(Default)]
@@ -41,6 +45,10 @@ impl Timers {
                 self.0[kind as usize].insert((timer.0, id));
             }
         }
+    }
+
+    pub(super) fn count(&self, kind: TimerKind) -> usize {
+        self.0[kind as usize].len()
     }
 
     pub(super) fn next(&self) -> Time {

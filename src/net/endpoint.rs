@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::Context;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{ConnectionAddr, Pipeline, RedisConnectionInfo, RedisResult, Value};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
-use super::auth::{CredentialSource, Keyring};
+use super::auth::{CredentialSource, Keyring, Login};
 #[cfg(feature = "cluster")]
 use super::known_cluster::KnownCluster;
 #[cfg(feature = "sentinel")]
 use super::known_primary::KnownPrimary;
+use super::lent_socket::LentSocket;
 use super::resolver::Resolver;
 use super::socket::Activity;
 #[cfg(feature = "tls")]
@@ -103,35 +102,10 @@ pub(super) struct Connection {
     /// Different names are known to lead to one server, as far as `per_slot` allows.
     pub(super) may_batch: bool,
     pub(super) activity: Activity,
-    driver: AbortOnDropHandle<()>,
-}
-
-impl Connection {
-    pub(super) fn new(
-        commands: MultiplexedConnection,
-        driver: AbortOnDropHandle<()>,
-        activity: Activity,
-        was_looked_up: bool,
-        role: ExpectedRole,
-    ) -> Self {
-        Self {
-            commands,
-            run_id: None,
-            per_slot: role == ExpectedRole::Shard,
-            may_batch: true,
-            process: None,
-            was_looked_up,
-            activity,
-            driver,
-        }
-    }
-
-    /// Whether the server has hung up. A request that is never written is known not to have run.
-    ///
-    /// If not, the task is woken when it does. After `true`, drop the connection.
-    pub(super) fn poll_closed(&mut self, cx: &mut Context<'_>) -> bool {
-        self.driver.poll_unpin(cx).is_ready()
-    }
+    pub(super) socket: LentSocket,
+    /// The changing credentials that it has, if any.
+    pub(super) login: Option<Arc<Login>>,
+    pub(super) tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Endpoint {

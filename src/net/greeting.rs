@@ -31,9 +31,7 @@ impl Endpoint {
     pub(super) async fn connect(&self, activity: Activity) -> Result<Connection, Error> {
         self.in_time(async {
             let greeting = async {
-                let connection = self
-                    .log_in_watched(AsyncConnectionConfig::new(), activity)
-                    .await?;
+                let connection = self.open_to_greet(activity).await?;
                 self.greet(connection, Manner::Named).await
             };
             match greeting.await {
@@ -42,6 +40,11 @@ impl Endpoint {
             }
         })
         .await
+    }
+
+    async fn open_to_greet(&self, activity: Activity) -> Result<Connection, Error> {
+        self.log_in_once(AsyncConnectionConfig::new(), activity)
+            .await
     }
 
     async fn greet(&self, mut connection: Connection, manner: Manner) -> Result<Connection, Error> {
@@ -237,7 +240,7 @@ impl Endpoint {
             return Err(error);
         };
         let probing = async {
-            let mut connection = self.log_in(AsyncConnectionConfig::new()).await?;
+            let mut connection = self.open_to_greet(Activity::new()).await?;
             let sighting = self.probe_in_steps(&mut connection, keyspace).await?;
             Ok::<_, Error>((connection, sighting))
         };
@@ -246,7 +249,7 @@ impl Endpoint {
         match self.greet(connection, Manner::Unnamed).await {
             // Under Sentinel, a server must be able to say that it is no replica.
             Err(error) if error.is_hang_up() && self.role == ExpectedRole::Any => {
-                let connection = self.log_in(AsyncConnectionConfig::new()).await?;
+                let connection = self.open_to_greet(Activity::new()).await?;
                 self.greet(connection, Manner::KeysOnly).await
             }
             result => result,

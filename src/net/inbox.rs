@@ -123,6 +123,11 @@ impl Inbox {
         is_due
     }
 
+    /// Whether it needs to see no outcome but that of its own echo.
+    pub(super) fn is_started(&self) -> bool {
+        self.subscriber.is_some() && self.pongs.is_none()
+    }
+
     pub(super) fn next_wake(&self) -> Time {
         self.check
             .as_ref()

@@ -14,7 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
 use super::auth::Login;
-use super::endpoint::{Connection, Endpoint};
+use super::endpoint::{Connection, Endpoint, ExpectedRole};
+use super::lent_socket::LentSocket;
 use super::socket::{Activity, Socket};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::log;
@@ -36,12 +37,22 @@ enum LoginFailure {
 }
 
 impl Endpoint {
-    /// Connects and logs in, with no limit on the time.
+    /// Connects and logs in, with no limit on the time. It logs in again when the credentials change.
     pub(super) async fn log_in(&self, config: AsyncConnectionConfig) -> Result<Connection, Error> {
-        self.log_in_watched(config, Activity::new()).await
+        let mut connection = self.log_in_once(config, Activity::new()).await?;
+        if let Some(used) = connection.login.take() {
+            let commands = connection.commands.clone();
+            let staying = self.clone().stay_logged_in(used, move |auth| {
+                let mut commands = commands.clone();
+                async move { auth.query_async(&mut commands).await }
+            });
+            (connection.tasks).push(AbortOnDropHandle::new(tokio::spawn(staying)));
+        }
+        Ok(connection)
     }
 
-    pub(super) async fn log_in_watched(
+    /// Gives a connection that sends nothing unasked.
+    pub(super) async fn log_in_once(
         &self,
         config: AsyncConnectionConfig,
         activity: Activity,
@@ -52,29 +63,26 @@ impl Endpoint {
                 .open(activity.clone())
                 .await
                 .map_err(LoginFailure::Other)?;
+            let socket = LentSocket::new(stream.socket);
             let opening =
-                MultiplexedConnection::new_with_config(&info, stream.socket, config.clone());
+                MultiplexedConnection::new_with_config(&info, socket.clone(), config.clone());
             let (commands, driver) = opening.await.map_err(|it| self.login_failure(&it, &info))?;
-            Ok((commands, driver.boxed(), stream.was_looked_up))
+            Ok((commands, driver.boxed(), socket, stream.was_looked_up))
         };
-        let ((commands, driver, was_looked_up), used) = self.with_credentials(attempt).await?;
-        let driver = match used {
-            None => tokio::spawn(driver),
-            Some(used) => {
-                let staying = self.clone().stay_logged_in(commands.clone(), used);
-                tokio::spawn(async {
-                    tokio::select! { () = driver => {}, () = staying => {} }
-                })
-            }
-        };
-        let driver = AbortOnDropHandle::new(driver);
-        Ok(Connection::new(
+        let ((commands, driver, socket, was_looked_up), login) =
+            self.with_credentials(attempt).await?;
+        Ok(Connection {
             commands,
-            driver,
-            activity.clone(),
+            run_id: None,
+            process: None,
             was_looked_up,
-            self.role,
-        ))
+            per_slot: self.role == ExpectedRole::Shard,
+            may_batch: true,
+            activity: activity.clone(),
+            socket,
+            login,
+            tasks: vec![AbortOnDropHandle::new(tokio::spawn(driver))],
+        })
     }
 
     /// A connection for subscriptions in RESP2, and the changing credentials that it has, if any. It
@@ -158,13 +166,17 @@ impl Endpoint {
     }
 
     /// Logs an open connection in again whenever the credentials change. A refusal leaves it as it was.
-    async fn stay_logged_in(self, mut commands: MultiplexedConnection, mut used: Arc<Login>) {
+    pub(super) async fn stay_logged_in<Fut: Future<Output = RedisResult<Value>>>(
+        self,
+        mut used: Arc<Login>,
+        send: impl Fn(Cmd) -> Fut,
+    ) {
         let mut has_warned = false;
         loop {
             let new = self.login_after(Some(&used)).await;
             let info = self.info_with(Some(&new));
             let Some(auth) = auth(&info) else { continue };
-            let Err(error) = auth.exec_async(&mut commands).await else {
+            let Err(error) = send(auth).await else {
                 new.note_success();
                 (used, has_warned) = (new, false);
                 continue;

@@ -11,6 +11,7 @@
 mod admin;
 mod auth;
 mod backlog;
+mod blocking_read;
 mod channels;
 mod delivery;
 mod dialer;
@@ -24,6 +25,7 @@ mod inbox;
 mod known_cluster;
 #[cfg(feature = "sentinel")]
 mod known_primary;
+mod lent_socket;
 mod link;
 mod login;
 mod lookup;
@@ -44,6 +46,7 @@ mod topology;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod unrouted;
 mod url;
+mod wire;
 
 pub(crate) use admin::{AdminConnection, Node, NodeRole};
 pub(crate) use auth::{CredentialSource, Provider, check_password_file};

@@ -27,13 +27,14 @@ impl Endpoint {
                 Box::new(activity.watch(route.connect()))
             }
             ConnectionAddr::Tcp(host, port) => {
-                let socket = self
+                let mut socket = self
                     .resolver
                     .connect(host, *port)
                     .await
                     .map_err(cannot_connect)?;
                 was_looked_up = socket.confirmation.is_none();
                 socket.set_nodelay(true).map_err(cannot_connect)?;
+                socket.allow_blocking(&activity);
                 let socket = Box::new(activity.watch(socket));
                 #[cfg(feature = "tls")]
                 let socket = match &self.tls {

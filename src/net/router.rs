@@ -259,6 +259,18 @@ impl Transport for Router {
         self.discovery.dispatch(now);
     }
 
+    fn is_idle(&self) -> bool {
+        self.nodes.iter().all(Link::is_idle) && self.unrouted.is_empty() && self.inbox.is_started()
+    }
+
+    fn poll_open(&mut self, now: Time, events: &mut Vec<Event>) -> bool {
+        self.unrouted.is_empty() && self.nodes.iter_mut().all(|it| it.poll_open(now, events))
+    }
+
+    fn read_ahead(&mut self) {
+        self.nodes.iter_mut().for_each(Link::read_ahead);
+    }
+
     fn next_wake(&self) -> Time {
         if self.unrouted.has_displaced() {
             return Time::ZERO;

@@ -55,6 +55,18 @@ impl Transport for Single {
         self.subscriptions.poll(cx, events);
     }
 
+    fn is_idle(&self) -> bool {
+        self.link.is_idle() && self.inbox.is_started()
+    }
+
+    fn poll_open(&mut self, now: Time, events: &mut Vec<Event>) -> bool {
+        self.link.poll_open(now, events)
+    }
+
+    fn read_ahead(&mut self) {
+        self.link.read_ahead();
+    }
+
     fn next_wake(&self) -> Time {
         self.link.next_wake().min(self.inbox.next_wake())
     }

@@ -10,6 +10,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
+use super::blocking_read::BlockingRead;
+
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
@@ -17,15 +19,21 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 #[derive(Clone)]
 pub(super) struct Activity {
     opened: Instant,
-    /// In microseconds since then.
-    moved: Arc<AtomicU64>,
+    shared: Arc<SharedActivity>,
+}
+
+#[derive(Default)]
+struct SharedActivity {
+    /// In microseconds since it was opened.
+    moved: AtomicU64,
+    blocking: BlockingRead,
 }
 
 impl Activity {
     pub(super) fn new() -> Self {
         Self {
             opened: Instant::now(),
-            moved: Arc::default(),
+            shared: Arc::default(),
         }
     }
 
@@ -43,11 +51,23 @@ impl Activity {
     }
 
     pub(super) fn still_for(&self) -> Duration {
-        (self.age()).saturating_sub(Duration::from_micros(self.moved.load(Relaxed)))
+        (self.age()).saturating_sub(Duration::from_micros(self.shared.moved.load(Relaxed)))
     }
 
     fn note(&self) {
-        self.moved.store(self.age().as_micros() as u64, Relaxed);
+        // On a caller's thread, tokio's clock is that of the caller's runtime.
+        if !self.blocking().is_on() {
+            (self.shared.moved).store(self.age().as_micros() as u64, Relaxed);
+        }
+    }
+
+    pub(super) fn blocking(&self) -> &BlockingRead {
+        &self.shared.blocking
+    }
+
+    /// Has the socket read on this thread, if it can be, until the result is dropped.
+    pub(super) fn read_blocking(self) -> Option<impl Sized> {
+        (self.blocking().begin()).then(|| scopeguard::guard(self, |it| it.blocking().end()))
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::reserve::RefillOnDrop;
+use super::socket::Activity;
 
 pub(super) struct HostStream {
     tcp: TcpStream,
@@ -19,6 +20,7 @@ pub(super) struct HostStream {
     /// Says whether the host still has this address, if that was not known when it was dialled.
     pub(super) confirmation: Option<BoxFuture<'static, bool>>,
     is_outdated: bool,
+    activity: Option<Activity>,
 }
 
 impl HostStream {
@@ -28,7 +30,14 @@ impl HostStream {
             _refill: refill,
             confirmation: None,
             is_outdated: false,
+            activity: None,
         }
+    }
+
+    /// Lets callers' threads read it.
+    pub(super) fn allow_blocking(&mut self, activity: &Activity) {
+        activity.blocking().make_available();
+        self.activity = Some(activity.clone());
     }
 }
 
@@ -47,6 +56,14 @@ impl AsyncRead for HostStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if let Some(blocking) = self.activity.as_ref().map(Activity::blocking)
+            && blocking.is_on()
+        {
+            return match self.confirmation.is_none() && !self.is_outdated {
+                true => blocking.read(&self.tcp, buffer),
+                false => Poll::Pending,
+            };
+        }
         if let Some(confirmation) = &mut self.confirmation
             && let Poll::Ready(is_confirmed) = confirmation.poll_unpin(cx)
         {

@@ -44,6 +44,10 @@ impl Unrouted {
         None
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.stranded.is_empty() && self.displaced.is_empty()
+    }
+
     pub(super) fn has_displaced(&self) -> bool {
         !self.displaced.is_empty()
     }

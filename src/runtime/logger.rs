@@ -5,9 +5,9 @@
 //! log. Cloning or dropping a span runs a subscriber's code too, and so can dropping a `Dispatch`.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tracing::dispatcher::{self, DefaultGuard, WeakDispatch};
@@ -29,7 +29,7 @@ static GLOBAL_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 type LogJob = Box<dyn FnOnce() + Send>;
 
 thread_local! {
-    static LOGGER: RefCell<Option<Logger>> = const { RefCell::new(None) };
+    static LOGGER: RefCell<Option<SharedLogger>> = const { RefCell::new(None) };
 }
 
 /// How many jobs wait for one client's logging thread.
@@ -91,8 +91,28 @@ impl Logger {
     }
 }
 
+/// A client's logger, for the threads that take its turns.
+#[derive(Clone)]
+pub(super) struct SharedLogger(Arc<Mutex<Logger>>);
+
+impl SharedLogger {
+    pub(super) fn of_this_thread() -> Option<Self> {
+        LOGGER.try_with(|logger| logger.borrow().clone()).ok()?
+    }
+
+    /// Has this thread log as the client's does, until the result is dropped. One that is exiting cannot.
+    pub(super) fn enter(&self) -> Option<impl Sized + use<>> {
+        let before = LOGGER.try_with(|it| it.replace(Some(self.clone()))).ok()?;
+        Some(scopeguard::guard(before, |before| LOGGER.set(before)))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Logger> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 fn with_logger(act: impl FnOnce(&mut Logger)) {
-    let _ = LOGGER.try_with(|logger| logger.borrow_mut().as_mut().map(act));
+    let _ = LOGGER.try_with(|logger| logger.borrow().as_ref().map(|it| act(&mut it.lock())));
 }
 
 fn is_enabled(level: Level) -> bool {
@@ -111,16 +131,17 @@ fn find_global() {
 /// Makes this a client's thread, whose [`log`] goes to `client`. Dropping the result flushes it.
 pub(super) fn install(client: Trace, backlog: LogBacklog) -> impl Sized {
     find_global();
-    LOGGER.set(Some(Logger {
+    let logger = Logger {
         client: client.0.clone(),
         backlog,
         dropped: 0,
         thread: None,
-    }));
+    };
+    LOGGER.set(Some(SharedLogger(Arc::new(Mutex::new(logger)))));
     scopeguard::guard(client, |client| {
         with_logger(|logger| logger.client = LogTarget::Global);
         drop(client);
-        if let Some((jobs, done)) = LOGGER.take().and_then(|logger| logger.thread) {
+        if let Some((jobs, done)) = LOGGER.take().and_then(|logger| logger.lock().thread.take()) {
             drop(jobs);
             let _ = done.recv_timeout(LAST_FLUSH);
         }

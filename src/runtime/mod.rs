@@ -9,6 +9,8 @@
 mod clock;
 #[cfg(feature = "metrics")]
 mod descriptions;
+mod doze;
+mod driver;
 mod intake;
 mod listeners;
 mod logger;
@@ -16,7 +18,7 @@ mod metrics;
 mod pool;
 #[cfg(feature = "metrics")]
 mod samples;
-mod spin;
+mod shortcut;
 mod state;
 mod telemetry;
 mod thread;
@@ -26,6 +28,7 @@ mod watchdog;
 mod watched;
 
 pub(crate) use self::clock::{Clock, is_tokio_paused};
+pub(crate) use self::doze::CALLER_WAIT;
 pub(crate) use self::listeners::Topic;
 pub(crate) use self::logger::log;
 pub(crate) use self::metrics::Metrics;

@@ -9,7 +9,7 @@ use crate::time::Time;
 /// The way to the primary of every key, or to one server of a quorum. [`Outbox`] describes the
 /// methods that they share.
 ///
-/// It is polled by one task, so nothing in it needs a lock. It never gives up on a request because
+/// One thread has it at a time, so nothing in it needs a lock. It never gives up on a request because
 /// of time, and never repeats one that may have run.
 pub(crate) trait Transport: Send {
     /// Queues a request for the next [`poll`](Self::poll).
@@ -19,6 +19,16 @@ pub(crate) trait Transport: Send {
 
     /// Sends what is queued and collects what has happened. `now` is read before the call.
     fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>);
+
+    /// Whether no request is queued or in flight.
+    fn is_idle(&self) -> bool;
+
+    /// As `poll`, but for a caller's thread: it only writes to the connections that are open, and
+    /// collects what has been read ahead. Gives `false` if a `poll` has to follow.
+    fn poll_open(&mut self, now: Time, events: &mut Vec<Event>) -> bool;
+
+    /// Blocks for up to [`CALLER_WAIT`](super::CALLER_WAIT), for the reply to the only request.
+    fn read_ahead(&mut self);
 
     /// When to poll again even if nothing wakes the task.
     fn next_wake(&self) -> Time;

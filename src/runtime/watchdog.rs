@@ -12,15 +12,16 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Level;
 
 use super::clock::Clock;
-use super::intake::Intake;
-use super::listeners::{Listener, Listeners, Topic};
+use super::driver::{Driver, ThreadCommand};
+use super::listeners::{Listener, Topic};
 use super::logger::Trace;
 use super::metrics::Metrics;
+use super::shortcut::SharedDriver;
 use super::state::ThreadState;
 use super::telemetry::{Reporter, Telemetry};
-use super::thread::{Driver, ThreadCommand};
+use super::thread::ClientTask;
 use super::transport::Transport;
-use crate::engine::{Acquisition, Command, Engine, EngineOptions, LeaseState, LockOptions};
+use crate::engine::{Acquisition, Command, EngineOptions, LeaseState, LockOptions};
 use crate::engine::{NewClaim, NewGuarded, Release, Wait};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::{GuardedCommands, Id, Key, Op, Response};
@@ -41,6 +42,7 @@ pub(crate) struct Watchdog {
     pub(crate) state: Arc<ThreadState>,
     reporter: Reporter,
     commands: mpsc::UnboundedSender<ThreadCommand>,
+    driver: Arc<SharedDriver>,
     next_id: Arc<AtomicU64>,
     role: HandleRole,
 }
@@ -49,8 +51,6 @@ enum HandleRole {
     Owner {
         /// Disconnects when the thread has stopped, for a waiter with no runtime.
         exited: Mutex<std::sync::mpsc::Receiver<()>>,
-        /// `None` if the client is a task of the application's runtime.
-        thread: Option<std::thread::ThreadId>,
     },
     /// It is used on the client's thread, so it logs as its maker would, and records no metrics itself.
     Background(AssertUnwindSafe<Trace>),
@@ -74,31 +74,27 @@ impl Watchdog {
         let reporter = Reporter::new(metrics, &state);
         let max_ttl = (options.redlock.as_ref()).map_or(Duration::MAX, |it| it.max_ttl);
         let is_quorum = options.redlock.is_some();
-        let driver = Driver {
-            listeners: Listeners::default(),
-            intake: Intake::new(options.request_timeout),
-            engine: Engine::new(options),
-            transports,
+        let driver = Driver::new(options, transports, inbound, state.clone());
+        let driver = Arc::new(SharedDriver::new(driver));
+        let task = ClientTask {
+            driver: driver.clone(),
             state: state.clone(),
             reporter: reporter.clone(),
         };
-        let thread = match state.clock.runtime() {
-            None => Some(driver.spawn(inbound, exit).map_err(cannot_start)?),
-            Some(runtime) => {
-                driver.spawn_task(runtime, inbound);
-                None
-            }
-        };
+        match state.clock.runtime() {
+            None => task.spawn(exit).map_err(cannot_start)?,
+            Some(runtime) => task.spawn_task(runtime),
+        }
         Ok(Arc::new(Self {
             max_ttl,
             state,
             reporter,
             commands,
+            driver,
             is_quorum,
             next_id: Arc::new(AtomicU64::new(1)),
             role: HandleRole::Owner {
                 exited: Mutex::new(exited),
-                thread,
             },
         }))
     }
@@ -109,6 +105,7 @@ impl Watchdog {
             state: self.state.clone(),
             reporter: self.reporter.clone(),
             commands: self.commands.clone(),
+            driver: self.driver.clone(),
             next_id: self.next_id.clone(),
             role: HandleRole::Background(AssertUnwindSafe(Trace::of_client())),
             ..*self
@@ -154,7 +151,7 @@ impl Watchdog {
             wait,
             answer_to,
         };
-        self.call(Command::Acquire(claim, telemetry));
+        self.call(Command::Acquire(claim, telemetry), true);
         // Dropped after the receiver, so that a claim whose end overtakes it finds nobody listening.
         let mut handle = ClaimHandle(self.clone(), Some(id));
         let answer = self.receive(answer, Some(id)).await;
@@ -171,13 +168,17 @@ impl Watchdog {
     }
 
     pub(crate) async fn query(&self, op: Op) -> Result<Response, Error> {
-        self.finish_query(&mut self.start_query(op)).await
+        self.finish_query(&mut self.ask(op, true)).await
     }
 
     pub(crate) fn start_query(&self, op: Op) -> QueryAnswer {
+        self.ask(op, false)
+    }
+
+    fn ask(&self, op: Op, awaits: bool) -> QueryAnswer {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
-        self.call(Command::Query(id, Box::new(op), answer_to));
+        self.call(Command::Query(id, Box::new(op), answer_to), awaits);
         answer
     }
 
@@ -198,7 +199,7 @@ impl Watchdog {
             commands,
             answer_to,
         };
-        self.call(Command::Guarded(Box::new(call)));
+        self.call(Command::Guarded(Box::new(call)), true);
         let stopped = |error: Error| Error::outcome_unknown(error.cause_text());
         self.receive(answer, None).await.map_err(stopped)?
     }
@@ -322,8 +323,18 @@ impl Watchdog {
         self.state.failure().unwrap_or_else(closed)
     }
 
-    fn call(&self, command: Command<Telemetry>) {
-        self.send_to_thread(ThreadCommand::Call(self.now(), command));
+    fn call(&self, command: Command<Telemetry>, awaits: bool) {
+        if let Some(command) = self.apply_here(command, awaits) {
+            self.send_to_thread(ThreadCommand::Call(self.now(), command));
+        }
+    }
+
+    /// Gives the command back if it is for the client's thread.
+    fn apply_here(&self, command: Command<Telemetry>, awaits: bool) -> Option<Command<Telemetry>> {
+        match self.background_trace().is_none() && !self.state.is_forked() {
+            true => self.driver.apply(command, awaits),
+            false => Some(command),
+        }
     }
 
     fn send(&self, command: Command<Telemetry>) {
@@ -334,6 +345,7 @@ impl Watchdog {
     fn send_to_thread(&self, command: ThreadCommand) {
         if !self.state.is_forked() {
             let _ = self.commands.send(command);
+            self.driver.rouse();
         }
     }
 
@@ -349,12 +361,12 @@ impl Drop for Watchdog {
             // Dropping the last sender would wake the parent's thread.
             return std::mem::forget(self.commands.clone());
         }
-        let HandleRole::Owner { exited, thread } = &self.role else {
+        let HandleRole::Owner { exited } = &self.role else {
             return;
         };
         self.send(Command::Shutdown(LAST_FLUSH * 9 / 10));
         // Work that was spawned on the thread may own the last handle.
-        if thread.is_some_and(|it| it != std::thread::current().id()) {
+        if (self.driver.thread.get()).is_some_and(|it| it.id() != std::thread::current().id()) {
             let _ =
                 (exited.lock().unwrap_or_else(PoisonError::into_inner)).recv_timeout(LAST_FLUSH);
         }
@@ -400,7 +412,9 @@ impl ClaimHandle {
 
     fn end(&mut self, release: Option<Release>) {
         if let Some(id) = self.1.take() {
-            self.0.send(Command::End(id, release));
+            let awaits = release.is_some();
+            let unapplied = self.0.apply_here(Command::End(id, release), awaits);
+            unapplied.into_iter().for_each(|it| self.0.send(it));
         }
     }
 }

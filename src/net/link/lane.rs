@@ -6,16 +6,12 @@
 //! 2. Moving bytes excuse a write for the request timeout. After that nobody waits for it, and it
 //!    only keeps the connection from the others.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use redis::aio::MultiplexedConnection;
-use redis::{RedisResult, Value};
+use redis::Cmd;
 
 use super::admission::Admission;
 use super::outage::Outage;
@@ -25,6 +21,7 @@ use crate::net::backlog::{Backlog, Load, MAX_WRITE_BYTES, QueuedRequest, STEP, S
 use crate::net::dialer::Dialer;
 use crate::net::endpoint::{Connection, Endpoint};
 use crate::net::replication::ReplicaWait;
+use crate::net::wire::{KEPT_BYTES, Wire};
 use crate::protocol::{Batch, Event, Keyspace, Request, RequestError, Script, Traffic};
 use crate::time::Time;
 
@@ -57,7 +54,7 @@ pub(super) struct Lane {
     keyspace: Arc<Keyspace>,
     dialer: Dialer,
     failed_dial: Option<FailedDial>,
-    pub(super) connection: Option<Connection>,
+    pub(super) connection: Option<Wire>,
     /// How many connections have been opened.
     pub(super) generation: u64,
     /// The scripts whose source has gone out on this connection.
@@ -68,9 +65,9 @@ pub(super) struct Lane {
     pub(super) window: Window,
     pub(super) admission: Admission,
     outage: Outage,
-    pub(super) in_flight: BTreeMap<u64, InFlight>,
-    replies: FuturesUnordered<BoxFuture<'static, (u64, RedisResult<Vec<Value>>)>>,
-    writes_sent: u64,
+    pub(super) in_flight: VecDeque<InFlight>,
+    /// Where each command is put together.
+    command: Cmd,
     /// Since when a reply has been owed and none has come.
     unanswered_since: Time,
     /// The least of any request since the lane was last idle.
@@ -112,9 +109,8 @@ impl Lane {
             window: Window::new(traffic),
             admission: Admission::new(endpoint.timeout),
             outage: Outage::new(endpoint.timeout),
-            in_flight: BTreeMap::new(),
-            replies: FuturesUnordered::new(),
-            writes_sent: 0,
+            in_flight: VecDeque::new(),
+            command: Cmd::new(),
             unanswered_since: Time::ZERO,
             timeout: Duration::MAX,
             next_wake: Time::NEVER,
@@ -138,33 +134,33 @@ impl Lane {
         self.in_flight.is_empty() && self.backlog.is_empty()
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+    /// Whether only a reply or a timer can give it more to do.
+    pub(super) fn is_settled(&self) -> bool {
+        let is_calm = self.troubled_at.is_none() && self.redirects.is_empty();
+        let is_sent = (self.connection.as_ref()).is_none_or(Wire::is_settled);
+        is_calm && is_sent && self.backlog.is_empty()
+    }
+
+    /// With no `cx`, on a caller's thread, it neither reads the socket nor dials.
+    pub(super) fn poll(
+        &mut self,
+        mut cx: Option<&mut Context<'_>>,
+        now: Time,
+        events: &mut Vec<Event>,
+    ) {
         if self.connection.is_none() && self.next_wake == Time::NEVER && self.is_idle() {
             return;
         }
         let mut has_more = false;
         loop {
-            while let Poll::Ready(Some((number, replies))) = self.replies.poll_next_unpin(cx) {
-                self.unanswered_since = now;
-                self.outage.end();
-                match replies.map_err(|error| RequestError::from_redis(&error, None)) {
-                    Ok(replies) => self.on_replies(number, replies, now, events),
-                    Err(failed) => self.disconnect(&failed.error, events),
-                }
-            }
-            if let Some(open) = &mut self.connection
-                && self.in_flight.is_empty()
-                && open.poll_closed(cx)
-            {
-                let error = Error::unavailable("the server closed the connection");
-                self.disconnect(&error, events);
-            }
+            self.exchange(cx.as_deref_mut(), now, events);
             if self.traffic == Traffic::Bulk {
                 has_more |= self.refuse_excess(now, events);
             }
             self.fail_queued(events);
-            self.keep_connected(cx, now, events);
-            if !self.flush(now) {
+            let generation = self.generation;
+            self.keep_connected(cx.as_deref_mut(), now, events);
+            if !self.flush(now) && self.generation == generation {
                 break;
             }
         }
@@ -176,9 +172,39 @@ impl Lane {
         }
     }
 
+    /// Takes the replies that have come, and sends what has been written.
+    fn exchange(&mut self, mut cx: Option<&mut Context<'_>>, now: Time, events: &mut Vec<Event>) {
+        while let Some(wire) = &mut self.connection {
+            let mut replies = match cx.as_deref_mut() {
+                Some(cx) => wire.poll_replies(cx),
+                None => wire.take_ready(),
+            };
+            if replies.is_pending() {
+                match cx.as_deref_mut() {
+                    Some(cx) => wire.send(cx),
+                    None => wire.send(&mut Context::from_waker(Waker::noop())),
+                }
+                replies = wire.take_ready();
+            }
+            let Poll::Ready(replies) = replies else {
+                return;
+            };
+            if self.in_flight.is_empty() {
+                let error = Error::unavailable("the server closed the connection");
+                return self.disconnect(&error, events);
+            }
+            self.unanswered_since = now;
+            self.outage.end();
+            match replies.map_err(|error| RequestError::from_redis(&error, None)) {
+                Ok(replies) => self.on_replies(replies, now, events),
+                Err(failed) => self.disconnect(&failed.error, events),
+            }
+        }
+    }
+
     /// Takes one step, and says whether another is needed.
     fn refuse_excess(&mut self, now: Time, events: &mut Vec<Event>) -> bool {
-        let oldest_sent = self.in_flight.values().next().map(|write| write.sent);
+        let oldest_sent = self.in_flight.front().map(|write| write.sent);
         let began = (self.backlog.refusable()).map_or(now, |(oldest, _)| oldest.request.tag.due);
         self.outage.watch((!self.is_idle()).then_some(began), now);
         let open = self.connection.as_ref();
@@ -200,13 +226,18 @@ impl Lane {
         true
     }
 
-    fn keep_connected(&mut self, cx: &mut Context<'_>, now: Time, events: &mut Vec<Event>) {
+    fn keep_connected(
+        &mut self,
+        mut cx: Option<&mut Context<'_>>,
+        now: Time,
+        events: &mut Vec<Event>,
+    ) {
         loop {
             let idle = self.is_idle() && !self.outage.is_probing(now);
             if idle {
                 self.timeout = Duration::MAX;
             }
-            self.next_wake = match (&self.connection, self.in_flight.values().next()) {
+            self.next_wake = match (&self.connection, self.in_flight.front()) {
                 (None, _) if !idle => now,
                 (Some(open), Some(oldest)) => self.silent_at(open, oldest, now),
                 _ => Time::NEVER,
@@ -214,6 +245,7 @@ impl Lane {
             if now < self.next_wake {
                 return self.dialer.stop();
             }
+            let Some(cx) = cx.as_deref_mut() else { return };
             match self.dialer.poll(cx, now, self.timeout) {
                 Poll::Pending => {
                     if self.connection.is_some() || self.dialer.is_struggling() {
@@ -244,7 +276,7 @@ impl Lane {
     }
 
     /// When the connection counts as silent, unless more happens.
-    fn silent_at(&self, open: &Connection, oldest: &InFlight, now: Time) -> Time {
+    fn silent_at(&self, open: &Wire, oldest: &InFlight, now: Time) -> Time {
         let excused = self.confirming.map_or(Duration::ZERO, ReplicaWait::longest);
         let unanswered_at = self.unanswered_since + excused + self.timeout;
         if now < unanswered_at {
@@ -266,7 +298,8 @@ impl Lane {
         self.admission.forget();
         self.outage.end();
         self.backlog.forget_sizes();
-        (self.connection, self.failed_dial) = (Some(connection), None);
+        let wire = Wire::new(connection, &self.endpoint);
+        (self.connection, self.failed_dial) = (Some(wire), None);
         self.generation += 1;
     }
 
@@ -297,13 +330,11 @@ impl Lane {
 
     /// Writes what the backlog has ready, and says whether there was any.
     fn flush(&mut self, now: Time) -> bool {
-        let (commands, may_batch) = match &self.connection {
-            Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => {
-                (open.commands.clone(), open.may_batch)
-            }
+        let may_batch = match &self.connection {
+            Some(open) if !self.backlog.is_empty() && self.confirming.is_none() => open.may_batch,
             _ => return false,
         };
-        let (before, replicas) = (self.writes_sent, self.endpoint.min_replicas);
+        let (before, replicas) = (self.in_flight.len(), self.endpoint.min_replicas);
         if let Some(patience) = self.backlog.flood_patience(now) {
             self.window.on_flood(patience, now);
         }
@@ -315,50 +346,54 @@ impl Lane {
             if replicas > 0 && batches.iter().any(|b| ReplicaWait::is_needed_by(b)) {
                 to_confirm.append(&mut batches);
             } else {
-                self.write(commands.clone(), batches, None, now);
+                self.write(batches, None, now);
             }
         }
         // Last, so that the releases do not wait for the replicas.
         if !to_confirm.is_empty() {
             self.confirming = Some(ReplicaWait::new(replicas, &to_confirm));
-            self.write(commands, to_confirm, self.confirming, now);
+            self.write(to_confirm, self.confirming, now);
         }
-        self.writes_sent > before
+        self.in_flight.len() > before
     }
 
     fn write(
         &mut self,
-        mut commands: MultiplexedConnection,
         batches: Vec<Vec<QueuedRequest>>,
         confirmation: Option<ReplicaWait>,
         now: Time,
     ) {
-        let mut pipeline = redis::Pipeline::new();
+        let wire = self.connection.as_mut().expect("it has been checked");
+        let mut count = batches.len() + usize::from(confirmation.is_some());
         for batch in &batches {
             // It covers only the very next command on the connection.
             if batch[0].asking {
-                pipeline.cmd("ASKING");
+                wire.add(&redis::cmd("ASKING"));
+                count += 1;
             }
             let is_cached = |script| {
                 let is_cached = self.cached.contains(&script);
                 self.cached.extend((!is_cached).then_some(script));
                 is_cached && !batch.iter().any(|queued| queued.with_source)
             };
-            pipeline.add_command(as_batch(batch).encode(&self.keyspace, self.per_slot, is_cached));
+            as_batch(batch).encode_into(
+                &mut self.command,
+                &self.keyspace,
+                self.per_slot,
+                is_cached,
+            );
+            wire.add(&self.command);
+            if batch.iter().any(|it| it.payload.bytes > KEPT_BYTES) {
+                self.command = Cmd::new();
+            }
         }
         if let Some(confirmation) = confirmation {
-            pipeline.add_command(confirmation.command());
+            wire.add(&confirmation.command());
         }
+        wire.end_write(count);
         if self.in_flight.is_empty() {
             self.unanswered_since = now;
         }
-        self.writes_sent += 1;
-        let (number, count) = (self.writes_sent, pipeline.len());
-        let replies = async move {
-            let replies = commands.send_packed_commands(&pipeline, 0, count).await;
-            (number, replies)
-        };
-        self.replies.push(replies.boxed());
         let requests = || batches.iter().flatten();
         let expected = requests().map(|queued| queued.expected_bytes).sum();
         let ahead = self.backlog.paced_bytes().saturating_sub(expected);
@@ -370,7 +405,7 @@ impl Lane {
             per_slot: self.per_slot,
             confirmation,
         };
-        self.in_flight.insert(number, write);
+        self.in_flight.push_back(write);
     }
 
     /// Closes the connection. Whatever was written to it has an unknown outcome.
@@ -381,8 +416,7 @@ impl Lane {
         }
         (self.connection, self.confirming) = (None, None);
         self.cached.clear();
-        self.replies.clear();
-        for write in std::mem::take(&mut self.in_flight).into_values() {
+        for write in std::mem::take(&mut self.in_flight) {
             for batch in write.batches {
                 self.backlog.finished(&batch);
                 events.extend(batch.iter().map(|queued| queued.failure(error, true)));

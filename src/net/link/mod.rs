@@ -77,8 +77,17 @@ impl Link {
         });
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.control.is_idle() && self.bulk.is_idle()
+    fn forget_ended(&mut self, events: &[Event]) {
+        if !self.write_order.is_empty() {
+            let answered = events.iter().filter_map(|event| match event {
+                Event::Outcome(id, _) => Some(*id),
+                _ => None,
+            });
+            let redirected = self.bulk.redirects.iter().map(|it| it.1.request.tag.id);
+            for id in Vec::from_iter(answered.chain(redirected)) {
+                self.forget(id);
+            }
+        }
     }
 
     /// Whether both connections lead to one process, if that is known.
@@ -144,14 +153,14 @@ impl Transport for Link {
             self.bulk.disconnect(&error, events);
         }
         let (control, bulk) = (self.control.generation, self.bulk.generation);
-        self.control.poll(cx, now, events);
+        self.control.poll(Some(cx), now, events);
         if self.control.generation > control {
             self.generation += u64::from(control > 0 || self.generation == 0);
             if !self.bulk_is_current() {
                 self.bulk.disconnect(&replaced(), events);
             }
         }
-        self.bulk.poll(cx, now, events);
+        self.bulk.poll(Some(cx), now, events);
         if self.bulk.generation > bulk {
             self.generation += u64::from(self.control.connection.is_none());
             if self.is_one_server() == Some(false) {
@@ -159,19 +168,39 @@ impl Transport for Link {
                 self.control.next_wake = Time::ZERO;
             }
         }
-        if !self.write_order.is_empty() {
-            let answered = events[earlier_events..]
-                .iter()
-                .filter_map(|event| match event {
-                    Event::Outcome(id, _) => Some(*id),
-                    _ => None,
-                });
-            let redirected = self.bulk.redirects.iter().map(|it| it.1.request.tag.id);
-            for id in Vec::from_iter(answered.chain(redirected)) {
-                self.forget(id);
+        self.forget_ended(&events[earlier_events..]);
+        self.collect_reports();
+    }
+
+    fn is_idle(&self) -> bool {
+        self.control.is_idle() && self.bulk.is_idle()
+    }
+
+    /// A router hears of any trouble at its own next poll.
+    fn poll_open(&mut self, now: Time, events: &mut Vec<Event>) -> bool {
+        if self.is_unhealthy {
+            return false;
+        }
+        let earlier_events = events.len();
+        for lane in [&mut self.control, &mut self.bulk] {
+            if !lane.is_idle() {
+                lane.poll(None, now, events);
             }
         }
-        self.collect_reports();
+        self.forget_ended(&events[earlier_events..]);
+        self.control.is_settled() && self.bulk.is_settled()
+    }
+
+    fn read_ahead(&mut self) {
+        for lane in [&mut self.control, &mut self.bulk] {
+            if let Some(wire) = lane
+                .connection
+                .as_mut()
+                .filter(|_| !lane.in_flight.is_empty())
+            {
+                wire.read_ahead();
+            }
+        }
     }
 
     fn next_wake(&self) -> Time {

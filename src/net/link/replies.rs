@@ -12,12 +12,11 @@ use crate::time::Time;
 impl Lane {
     pub(super) fn on_replies(
         &mut self,
-        number: u64,
         mut replies: Vec<Value>,
         now: Time,
         events: &mut Vec<Event>,
     ) {
-        let Some(write) = self.in_flight.remove(&number) else {
+        let Some(write) = self.in_flight.pop_front() else {
             return;
         };
         let shortfall = write.confirmation.and_then(|confirmation| {

@@ -17,7 +17,7 @@ impl Link {
         let mut queues = Vec::from(self.bulk.backlog.take_all());
         queues.push(std::mem::take(&mut self.write_order).into_held_back());
         queues.extend(self.control.backlog.take_all());
-        let in_flight = self.bulk.in_flight.values().flat_map(|it| &it.batches);
+        let in_flight = self.bulk.in_flight.iter().flat_map(|it| &it.batches);
         for QueuedRequest { request, .. } in in_flight.flatten() {
             self.write_order.begin(request);
         }

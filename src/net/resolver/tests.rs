@@ -185,10 +185,7 @@ async fn a_late_answer_ends_a_connection_only_if_it_leaves_out_its_address() {
     dns.set(None);
     let mut outdated = dial(&mut dialer).await.unwrap();
     dns.set(Some(&[OTHER]));
-    let closed = poll_fn(|cx| match outdated.poll_closed(cx) {
-        true => Poll::Ready(()),
-        false => Poll::Pending,
-    });
+    let closed = async { while ping.exec_async(&mut outdated.commands).await.is_ok() {} };
     timeout(PATIENCE, closed).await.unwrap();
 
     dns.set(None);

@@ -1,0 +1,176 @@
+//! A greeted connection as a lane uses it: commands go into one buffer, and replies come in order.
+//!
+//! It has no task of its own, so whoever polls the lane does the writing and the reading.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use redis::{Cmd, RedisResult, Value};
+use tokio::io::{AsyncWrite, WriteHalf};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::endpoint::{Connection, Endpoint};
+use super::socket::{Activity, Socket};
+
+/// A buffer that a large value has grown beyond this is not kept.
+pub(super) const KEPT_BYTES: usize = 128 << 10;
+
+type Relogin = (Cmd, oneshot::Sender<Value>);
+
+/// Who the next replies are for.
+enum Owed {
+    /// A write with this many commands.
+    Write(usize),
+    Relogin(oneshot::Sender<Value>),
+}
+
+pub(super) struct Wire {
+    /// As those of the [`Connection`].
+    pub(super) process: Option<Arc<str>>,
+    pub(super) may_batch: bool,
+    pub(super) activity: Activity,
+    writer: WriteHalf<Box<dyn Socket>>,
+    output: Vec<u8>,
+    /// How much of the `output` the socket has taken.
+    written: usize,
+    input: BoxStream<'static, RedisResult<Value>>,
+    owed: VecDeque<Owed>,
+    /// The replies so far to the oldest write.
+    replies: Vec<Value>,
+    /// What has been read ahead, or why the connection has failed.
+    ready: Option<RedisResult<Vec<Value>>>,
+    /// The logins to send when the credentials change, and the task that makes them.
+    relogins: Option<(mpsc::UnboundedReceiver<Relogin>, AbortOnDropHandle<()>)>,
+}
+
+impl Wire {
+    /// Takes the socket of a connection that is owed no reply.
+    pub(super) fn new(connection: Connection, endpoint: &Endpoint) -> Self {
+        let (reader, writer) = tokio::io::split(connection.socket.take_back());
+        let state = (Default::default(), reader);
+        let input = stream::unfold(state, async |(mut decoder, mut reader)| {
+            let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
+            Some((value, (decoder, reader)))
+        });
+        let relogins = connection.login.map(|used| {
+            let (commands, relogins) = mpsc::unbounded_channel();
+            let staying = endpoint.clone().stay_logged_in(used, move |auth| {
+                let (answer_to, answer) = oneshot::channel::<Value>();
+                let _ = commands.send((auth, answer_to));
+                async { answer.await.map_err(io::Error::other)?.extract_error() }
+            });
+            (relogins, AbortOnDropHandle::new(tokio::spawn(staying)))
+        });
+        Self {
+            process: connection.process,
+            may_batch: connection.may_batch,
+            activity: connection.activity,
+            writer,
+            output: Vec::new(),
+            written: 0,
+            input: input.boxed(),
+            owed: VecDeque::new(),
+            replies: Vec::new(),
+            ready: None,
+            relogins,
+        }
+    }
+
+    pub(super) fn add(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.output);
+    }
+
+    /// Makes one write of the last `count` commands that were added.
+    pub(super) fn end_write(&mut self, count: usize) {
+        self.owed.push_back(Owed::Write(count));
+    }
+
+    /// Gives the socket what it will take. A failure shows in place of the next replies.
+    pub(super) fn send(&mut self, cx: &mut Context<'_>) {
+        if !self.output.is_empty()
+            && let Poll::Ready(Err(error)) = self.poll_send(cx)
+        {
+            self.output.clear();
+            self.ready.get_or_insert(Err(error.into()));
+        }
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.written > self.output.len() / 2 && self.written < self.output.len() {
+            self.output.drain(..std::mem::take(&mut self.written));
+        }
+        while self.written < self.output.len() {
+            let unsent = &self.output[self.written..];
+            match ready!(Pin::new(&mut self.writer).poll_write(cx, unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+        }
+        ready!(Pin::new(&mut self.writer).poll_flush(cx))?;
+        self.output.clear();
+        self.output.shrink_to(KEPT_BYTES);
+        self.written = 0;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Whether only a reply can give it more to do.
+    pub(super) fn is_settled(&self) -> bool {
+        self.output.is_empty() && self.ready.is_none()
+    }
+
+    /// The replies to the oldest write. Also while none is owed, an error means that it has closed.
+    pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Vec<Value>>> {
+        while let Some((relogins, _)) = &mut self.relogins
+            && let Poll::Ready(Some((auth, answer_to))) = relogins.poll_recv(cx)
+        {
+            self.add(&auth);
+            self.owed.push_back(Owed::Relogin(answer_to));
+        }
+        match self.take_ready() {
+            Poll::Pending => self.poll_read(cx),
+            ready => ready,
+        }
+    }
+
+    /// As [`Self::poll_replies`], but without a look at the socket.
+    pub(super) fn take_ready(&mut self) -> Poll<RedisResult<Vec<Value>>> {
+        self.ready.take().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Blocks for a moment, and reads the replies to the oldest write if they come.
+    pub(super) fn read_ahead(&mut self) {
+        if self.is_settled()
+            && let Some(_blocking) = self.activity.clone().read_blocking()
+            && let Poll::Ready(replies) = self.poll_read(&mut Context::from_waker(Waker::noop()))
+        {
+            self.ready = Some(replies);
+        }
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<RedisResult<Vec<Value>>> {
+        loop {
+            let value = ready!(self.input.poll_next_unpin(cx)).expect("the stream has no end")?;
+            match (value, self.owed.front()) {
+                (Value::Push { .. }, _) | (_, None) => continue,
+                (value, Some(&Owed::Write(count))) => {
+                    self.replies.push(value);
+                    if self.replies.len() == count {
+                        self.owed.pop_front();
+                        return Poll::Ready(Ok(std::mem::take(&mut self.replies)));
+                    }
+                }
+                (value, Some(Owed::Relogin(_))) => {
+                    if let Some(Owed::Relogin(answer_to)) = self.owed.pop_front() {
+                        let _ = answer_to.send(value);
+                    }
+                }
+            }
+        }
+    }
+}
