@@ -73,7 +73,9 @@ impl Mutex {
     pub fn local_turns(mut self, turns: u32) -> Self {
         let is_quorum = self.0.watchdog.is_quorum;
         let options = self.0.options_mut();
-        options.limits_mut().local_turns = turns;
+        if turns != options.limits().local_turns {
+            options.limits_mut().local_turns = turns;
+        }
         if options.lock.kind.is_plain_mutex() && !is_quorum {
             options.lock.kind = match turns {
                 ..=1 => ClaimKind::Mutex,

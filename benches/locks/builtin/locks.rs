@@ -7,12 +7,17 @@ use leasehold::{Client, LockGuard};
 
 use crate::worker::LockClient;
 
-impl LockClient for Client {
+pub struct Mutexes {
+    pub client: Client,
+    pub local_turns: u32,
+}
+
+impl LockClient for Mutexes {
     type Lock = leasehold::Mutex;
     type Guard = LockGuard;
 
     fn handle(&self, name: String) -> Result<Self::Lock> {
-        Ok(self.mutex(name))
+        Ok(self.client.mutex(name).local_turns(self.local_turns))
     }
 
     async fn lock(&self, lock: &Self::Lock) -> Result<Self::Guard> {

@@ -11,12 +11,13 @@ use leasehold::Client;
 
 use crate::worker::{Open, serve};
 use caches::{Cached, Database, HandWritten};
-use locks::{Permits, ReadWrite};
+use locks::{Mutexes, Permits, ReadWrite};
 use recipe::Recipe;
 
 pub async fn session(open: Open) -> Result<()> {
     let poll = Duration::from_millis(match open.library.as_str() {
-        "leasehold" => return ours(open).await,
+        "leasehold" => return ours(open, 1).await,
+        "leasehold-turns" => return ours(open, 8).await,
         "recipe-default" => 100,
         "recipe-tuned" => 1,
         other => bail!("unknown library `{other}`"),
@@ -29,7 +30,7 @@ pub async fn session(open: Open) -> Result<()> {
     serve(recipe).await
 }
 
-async fn ours(open: Open) -> Result<()> {
+async fn ours(open: Open, local_turns: u32) -> Result<()> {
     let mut builder = Client::builder(&open.url).min_replicas(open.replicas);
     if let Some(ttl) = open.ttl {
         builder = builder.ttl(ttl);
@@ -41,7 +42,7 @@ async fn ours(open: Open) -> Result<()> {
     };
     let (kind, number) = open.kind;
     match kind.as_str() {
-        "mutex" => serve(client).await,
+        "mutex" => serve(Mutexes { client, local_turns }).await,
         "rwlock" => {
             serve(ReadWrite {
                 client,
