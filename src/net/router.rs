@@ -10,6 +10,7 @@
 
 use std::sync::Arc;
 use std::task::Context;
+use std::time::Duration;
 
 use redis::ConnectionAddr;
 use tracing::Level;
@@ -267,8 +268,8 @@ impl Transport for Router {
         self.unrouted.is_empty() && self.nodes.iter_mut().all(|it| it.poll_open(now, events))
     }
 
-    fn read_ahead(&mut self) {
-        self.nodes.iter_mut().for_each(Link::read_ahead);
+    fn read_ahead(&mut self, limit: Duration) {
+        self.nodes.iter_mut().for_each(|it| it.read_ahead(limit));
     }
 
     fn next_wake(&self) -> Time {

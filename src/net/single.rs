@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Context;
+use std::time::Duration;
 
 use super::channels::Subscriptions;
 use super::endpoint::Endpoint;
@@ -63,8 +64,8 @@ impl Transport for Single {
         self.link.poll_open(now, events)
     }
 
-    fn read_ahead(&mut self) {
-        self.link.read_ahead();
+    fn read_ahead(&mut self, limit: Duration) {
+        self.link.read_ahead(limit);
     }
 
     fn next_wake(&self) -> Time {

@@ -66,8 +66,8 @@ impl Activity {
     }
 
     /// Has the socket read on this thread, if it can be, until the result is dropped.
-    pub(super) fn read_blocking(self) -> Option<impl Sized> {
-        (self.blocking().begin()).then(|| scopeguard::guard(self, |it| it.blocking().end()))
+    pub(super) fn read_blocking(self, limit: Duration) -> Option<impl Sized> {
+        (self.blocking().begin(limit)).then(|| scopeguard::guard(self, |it| it.blocking().end()))
     }
 }
 

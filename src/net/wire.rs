@@ -7,6 +7,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -143,10 +144,10 @@ impl Wire {
         self.ready.take().map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Blocks for a moment, and reads the replies to the oldest write if they come.
-    pub(super) fn read_ahead(&mut self) {
+    /// Blocks for up to `limit`, and reads the replies to the oldest write if they come.
+    pub(super) fn read_ahead(&mut self, limit: Duration) {
         if self.is_settled()
-            && let Some(_blocking) = self.activity.clone().read_blocking()
+            && let Some(_blocking) = self.activity.clone().read_blocking(limit)
             && let Poll::Ready(replies) = self.poll_read(&mut Context::from_waker(Waker::noop()))
         {
             self.ready = Some(replies);

@@ -13,9 +13,9 @@ pub(super) const QUEUE: &str = "queue";
 pub(super) const LOAD_QUEUE: &str = "load-queue";
 
 // The common kinds have scripts of their own, with quick paths. The others go by each owner's kind.
-static MUTEX_ACQUIRE: &Script = claim_script!("mutex_acquire", "quick_token", "mutex");
+static MUTEX_ACQUIRE: &Script = claim_script!("mutex_acquire", "quick_token", "plain", "mutex");
 static MUTEX_RENEW: &Script = script!("mutex_renew");
-static MUTEX_RELEASE: &Script = claim_script!("mutex_release", "mutex");
+static MUTEX_RELEASE: &Script = claim_script!("mutex_release", "plain", "mutex");
 static SHARED_ACQUIRE: &Script = claim_script!("shared_acquire", "quick_token", "shared");
 static SHARED_RELEASE: &Script = claim_script!("shared_release", "shared");
 static LOAD_ACQUIRE: &Script = claim_script!("cache_acquire", "mutex", "entry");
@@ -88,12 +88,8 @@ impl ClaimKind {
     #[rustfmt::skip]
     pub(crate) fn properties(self) -> KindProperties {
         match self {
-            Self::Mutex => KindProperties {
+            Self::Mutex | Self::LocalTurns { .. } => KindProperties {
                 metric: "mutex", is_exclusive: true, acquire: MUTEX_ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
-                queue: QUEUE, release_channel: None, called: "a mutex",
-            },
-            Self::LocalTurns { .. } => KindProperties {
-                metric: "mutex", is_exclusive: true, acquire: ACQUIRE, renew: MUTEX_RENEW, release: MUTEX_RELEASE,
                 queue: QUEUE, release_channel: None, called: "a mutex",
             },
             Self::Read => KindProperties {

@@ -33,7 +33,7 @@ macro_rules! claim_script {
     ($main:literal, $($module:literal),*) => {
         script!(
             $main, "call", "time", "claim", "owner", "queue", "budget", $($module,)* "turn", "wait",
-            "rights", "foreign", "sweep", "aside", "resume", "clock", "tokens"
+            "rights", "foreign", "sweep", "aside", "resume", "clock", "tokens", "join"
         )
     };
 }

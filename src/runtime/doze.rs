@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-/// The longest that a caller blocks for a reply, and the longest pause between the calls of a run.
-pub(crate) const CALLER_WAIT: Duration = Duration::from_micros(250);
-const DOZE: Duration = Duration::from_millis(1);
+/// The calls of a run are less than this apart, so only a nearby server can serve one.
+const PACE: Duration = Duration::from_micros(250);
+const DOZE: Duration = Duration::from_millis(2);
 /// How many calls make a run.
 const RUN: u32 = 4;
 
@@ -23,15 +23,17 @@ pub(super) struct Doze {
 }
 
 impl Doze {
-    /// Takes note of a call that has the client to itself, and says whether it may wait for its reply.
-    pub(super) fn on_lone_call(&mut self, now: Time) -> bool {
-        let is_prompt = now < std::mem::replace(&mut self.last_call, now) + CALLER_WAIT;
+    /// Takes note of a call that has the client to itself, and says how long it may wait for its reply.
+    /// That ends just after the doze, since a timer that is not the soonest costs the system far less.
+    pub(super) fn on_lone_call(&mut self, now: Time) -> Option<Duration> {
+        let is_prompt = now < std::mem::replace(&mut self.last_call, now) + PACE;
         self.run = if is_prompt {
             self.run.saturating_add(1)
         } else {
             0
         };
-        self.until.is_some_and(|until| now < until)
+        let until = self.until.filter(|&until| now < until && is_prompt)?;
+        Some(until.since(now) + PACE)
     }
 
     pub(super) fn end_run(&mut self) {
@@ -41,7 +43,7 @@ impl Doze {
     /// At the end of a turn of the thread: until when it is to doze. `wake` is its next timer, if it
     /// is owed no reply.
     pub(super) fn begin(&mut self, now: Time, wake: Option<Time>) -> Option<Time> {
-        let is_running = self.run >= RUN && now < self.last_call + CALLER_WAIT;
+        let is_running = self.run >= RUN && now < self.last_call + PACE;
         self.until = wake.filter(|_| is_running).map(|wake| wake.min(now + DOZE));
         self.until
     }
@@ -65,8 +67,8 @@ mod tests {
                 doze.end_run();
             }
             match doze.on_lone_call(now) {
-                true => waited += 1,
-                false => _ = doze.begin(now + trip, Some(Time::NEVER)),
+                Some(_) => waited += 1,
+                None => _ = doze.begin(now + trip, Some(Time::NEVER)),
             }
         }
         f64::from(waited) / 10_000.0
@@ -74,10 +76,10 @@ mod tests {
 
     #[test]
     fn only_a_run_of_quick_calls_waits_and_it_still_yields_now_and_then() {
-        let quick = CALLER_WAIT / 5;
+        let quick = PACE / 5;
 
-        assert!((0.9..0.96).contains(&share_that_waits(quick, u32::MAX)));
-        assert_eq!(share_that_waits(CALLER_WAIT, u32::MAX), 0.0);
+        assert!((0.95..0.98).contains(&share_that_waits(quick, u32::MAX)));
+        assert_eq!(share_that_waits(PACE, u32::MAX), 0.0);
         assert_eq!(share_that_waits(quick, RUN - 1), 0.0);
     }
 
@@ -89,6 +91,6 @@ mod tests {
         assert_eq!(doze.begin(now, Some(Time::NEVER)), Some(now + DOZE));
         assert_eq!(doze.begin(now, Some(now + DOZE / 2)), Some(now + DOZE / 2));
         assert_eq!(doze.begin(now, None), None);
-        assert!(!doze.on_lone_call(now));
+        assert_eq!(doze.on_lone_call(now), None);
     }
 }

@@ -28,7 +28,6 @@ mod watchdog;
 mod watched;
 
 pub(crate) use self::clock::{Clock, is_tokio_paused};
-pub(crate) use self::doze::CALLER_WAIT;
 pub(crate) use self::listeners::Topic;
 pub(crate) use self::logger::log;
 pub(crate) use self::metrics::Metrics;

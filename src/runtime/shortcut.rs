@@ -77,13 +77,9 @@ impl SharedDriver {
         }
     }
 
-    /// Applies a command on this thread, or gives it back. A caller that `awaits` the answer may block
-    /// for [a moment](super::CALLER_WAIT).
-    pub(super) fn apply(
-        &self,
-        command: Command<Telemetry>,
-        awaits: bool,
-    ) -> Option<Command<Telemetry>> {
+    /// Applies a command on this thread, or gives it back. A caller that awaits an answer may block
+    /// for it during a [doze](super::doze).
+    pub(super) fn apply(&self, command: Command<Telemetry>) -> Option<Command<Telemetry>> {
         let is_release = matches!(command, Command::End(..));
         if self.open_to.load(Relaxed) != if is_release { RELEASES } else { NEW_CALLS } {
             return Some(command);
@@ -97,7 +93,7 @@ impl SharedDriver {
         let Some(_logging) = driver.logger.as_ref().and_then(|it| it.enter()) else {
             return Some(command);
         };
-        let turn = catch_unwind(AssertUnwindSafe(|| driver.caller_turn(command, awaits)));
+        let turn = catch_unwind(AssertUnwindSafe(|| driver.caller_turn(command)));
         let (is_settled, next_turn) = turn.unwrap_or_else(|payload| {
             driver.panic = Some(payload);
             (false, None)
@@ -136,21 +132,16 @@ impl Driver {
     }
 
     /// Says whether the client's thread can sleep on.
-    fn caller_turn(
-        &mut self,
-        command: Command<Telemetry>,
-        awaits: bool,
-    ) -> (bool, Option<NextTurn>) {
+    fn caller_turn(&mut self, command: Command<Telemetry>) -> (bool, Option<NextTurn>) {
         let (now, was_idle) = (self.state.clock.now(), self.is_idle());
+        let awaits = !matches!(command, Command::End(_, None));
         let next_turn = self.engine.apply(now, now, command, &mut self.transports);
         let mut is_settled = self.poll_open(now);
-        match awaits && was_idle && self.engine.entry_count() == 1 {
-            true if self.doze.on_lone_call(now) && is_settled && !self.is_idle() => {
-                self.transports[0].read_ahead();
-                is_settled = self.poll_open(self.state.clock.now()) && self.is_idle();
-            }
-            true => {}
-            false => self.doze.end_run(),
+        if !(awaits && was_idle && self.engine.entry_count() == 1) {
+            self.doze.end_run();
+        } else if let Some(limit) = self.doze.on_lone_call(now).filter(|_| is_settled) {
+            self.transports[0].read_ahead(limit);
+            is_settled = self.poll_open(self.state.clock.now()) && self.is_idle();
         }
         let wake = self.engine.next_wake().min(self.transports[0].next_wake());
         (is_settled && wake >= self.alarm_at, next_turn)

@@ -1,6 +1,7 @@
 //! What the client's thread needs of the network.
 
 use std::task::Context;
+use std::time::Duration;
 
 use crate::engine::Outbox;
 use crate::protocol::{Event, Key, Request, RequestTag};
@@ -27,8 +28,8 @@ pub(crate) trait Transport: Send {
     /// collects what has been read ahead. Gives `false` if a `poll` has to follow.
     fn poll_open(&mut self, now: Time, events: &mut Vec<Event>) -> bool;
 
-    /// Blocks for up to [`CALLER_WAIT`](super::CALLER_WAIT), for the reply to the only request.
-    fn read_ahead(&mut self);
+    /// Blocks for up to `limit`, for the reply to the only request.
+    fn read_ahead(&mut self, limit: Duration);
 
     /// When to poll again even if nothing wakes the task.
     fn next_wake(&self) -> Time;

@@ -151,7 +151,7 @@ impl Watchdog {
             wait,
             answer_to,
         };
-        self.call(Command::Acquire(claim, telemetry), true);
+        self.call(Command::Acquire(claim, telemetry));
         // Dropped after the receiver, so that a claim whose end overtakes it finds nobody listening.
         let mut handle = ClaimHandle(self.clone(), Some(id));
         let answer = self.receive(answer, Some(id)).await;
@@ -168,17 +168,13 @@ impl Watchdog {
     }
 
     pub(crate) async fn query(&self, op: Op) -> Result<Response, Error> {
-        self.finish_query(&mut self.ask(op, true)).await
+        self.finish_query(&mut self.start_query(op)).await
     }
 
     pub(crate) fn start_query(&self, op: Op) -> QueryAnswer {
-        self.ask(op, false)
-    }
-
-    fn ask(&self, op: Op, awaits: bool) -> QueryAnswer {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_to, answer) = oneshot::channel();
-        self.call(Command::Query(id, Box::new(op), answer_to), awaits);
+        self.call(Command::Query(id, Box::new(op), answer_to));
         answer
     }
 
@@ -199,7 +195,7 @@ impl Watchdog {
             commands,
             answer_to,
         };
-        self.call(Command::Guarded(Box::new(call)), true);
+        self.call(Command::Guarded(Box::new(call)));
         let stopped = |error: Error| Error::outcome_unknown(error.cause_text());
         self.receive(answer, None).await.map_err(stopped)?
     }
@@ -323,16 +319,16 @@ impl Watchdog {
         self.state.failure().unwrap_or_else(closed)
     }
 
-    fn call(&self, command: Command<Telemetry>, awaits: bool) {
-        if let Some(command) = self.apply_here(command, awaits) {
+    fn call(&self, command: Command<Telemetry>) {
+        if let Some(command) = self.apply_here(command) {
             self.send_to_thread(ThreadCommand::Call(self.now(), command));
         }
     }
 
     /// Gives the command back if it is for the client's thread.
-    fn apply_here(&self, command: Command<Telemetry>, awaits: bool) -> Option<Command<Telemetry>> {
+    fn apply_here(&self, command: Command<Telemetry>) -> Option<Command<Telemetry>> {
         match self.background_trace().is_none() && !self.state.is_forked() {
-            true => self.driver.apply(command, awaits),
+            true => self.driver.apply(command),
             false => Some(command),
         }
     }
@@ -412,8 +408,7 @@ impl ClaimHandle {
 
     fn end(&mut self, release: Option<Release>) {
         if let Some(id) = self.1.take() {
-            let awaits = release.is_some();
-            let unapplied = self.0.apply_here(Command::End(id, release), awaits);
+            let unapplied = self.0.apply_here(Command::End(id, release));
             unapplied.into_iter().for_each(|it| self.0.send(it));
         }
     }

@@ -42,7 +42,13 @@ async fn ours(open: Open, local_turns: u32) -> Result<()> {
     };
     let (kind, number) = open.kind;
     match kind.as_str() {
-        "mutex" => serve(Mutexes { client, local_turns }).await,
+        "mutex" => {
+            serve(Mutexes {
+                client,
+                local_turns,
+            })
+            .await
+        }
         "rwlock" => {
             serve(ReadWrite {
                 client,

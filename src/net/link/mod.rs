@@ -191,14 +191,14 @@ impl Transport for Link {
         self.control.is_settled() && self.bulk.is_settled()
     }
 
-    fn read_ahead(&mut self) {
+    fn read_ahead(&mut self, limit: Duration) {
         for lane in [&mut self.control, &mut self.bulk] {
             if let Some(wire) = lane
                 .connection
                 .as_mut()
                 .filter(|_| !lane.in_flight.is_empty())
             {
-                wire.read_ahead();
+                wire.read_ahead(limit);
             }
         }
     }

@@ -100,7 +100,7 @@ function claim.acquire(index, wait)
 
   local joins = wait and not token
   local queued = joins and require('wait').join(lock, line, asker, first, ticket) or nil
-  local has_turns = token and asker.has_turns and require('tokens').reserve(asker, token)
+  local has_turns = token and asker.has_turns and require('tokens').reserve(token, asker.permits)
   local reply = has_turns and { token } or token or queued
     or require('wait').refuse(lock, line, asker, first)
   line.unfinished = line.unfinished or is_rewinding

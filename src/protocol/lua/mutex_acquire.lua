@@ -1,4 +1,4 @@
--- Acquires n mutexes: `acquire.lua` with a quick path for a free one that nobody waits for.
+-- Acquires n mutexes: `acquire.lua` with quick paths for a free one, and for joining a plain queue.
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n owners, the TTL in ms, 1 to wait or 0 not to, the start of the inboxes' names
@@ -7,7 +7,9 @@
 local count = #ARGV - 3
 
 local queues = redis.call('EXISTS', unpack(KEYS, count + 1, 2 * count))
-local digits = queues < count and require('quick_token')
+-- Only the full path reserves tokens for local turns, which all the claims have or none.
+local digits = queues < count and string.find(ARGV[1], '^%d+:%x+:%d+:mutex:1:')
+  and require('quick_token')
 
 local replies = {}
 if digits then
@@ -24,6 +26,7 @@ if digits then
   end
 end
 
+local waits = ARGV[count + 2] == '1'
 return require('call').each(function(i)
-  return require('claim').acquire(i, ARGV[count + 2] == '1')
+  return waits and require('plain').join(i) or require('claim').acquire(i, waits)
 end, replies)

@@ -1,4 +1,4 @@
--- Releases n mutexes, or leaves their queues: `release.lua` with a quick path.
+-- Releases n mutexes, or leaves their queues: `release.lua` with quick paths.
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n arguments as `claim.release` takes them, the start of the inboxes' names
@@ -24,4 +24,8 @@ if queues < count then
   end
 end
 
-return require('call').each(require('claim').release, replies)
+return require('call').each(function(i)
+  -- The grant must go even if the queue cannot be served.
+  local ok, found = pcall(require('plain').hand_off, i)
+  return ok and found or require('claim').release(i)
+end, replies)

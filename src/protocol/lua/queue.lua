@@ -24,8 +24,6 @@ local owner = require('owner')
 ---@field only_aside boolean? all that are left have been set aside
 ---@field kept_until number? the end of the turn that was last kept for those
 
-local LONG_LINE = 12
-
 local queue = {
   MAX_LEASE_MS = 10000,
   -- No ticket is as high as this, 2^53, unless it has been set aside.
@@ -117,33 +115,6 @@ end
 ---@return boolean
 function queue.is_turn_kept(line, waiter)
   return line.kept_until ~= nil and require('aside').has_turn(line, waiter and waiter.ticket)
-end
-
--- Adds a waiter at the back, or renews its lease where it stands.
----@param key string
----@param claim Owner
----@param ticket number? the one that it has
----@return number ticket
----@return number position
-function queue.join(key, claim, ticket)
-  if ticket then
-    queue.begin_writing(key)
-  end
-  ticket = ticket or call.draw()
-  local score, lease = call.digits(ticket), queue.new_lease(claim, owner.listens(claim) == true)
-  local is_new = redis.call('ZADD', key, score, claim.text, lease, '~' .. claim.text) > 0
-  if is_new then
-    queue.begin_writing(key)
-  end
-  local position = redis.call('ZCOUNT', key, '0', score)
-  -- The server keeps a set of short members as a list, and parses every score that a command passes.
-  -- One long member makes it a tree for good.
-  if is_new and position == LONG_LINE then
-    local long = string.rep('~', 65)
-    redis.call('ZADD', key, '0', long)
-    redis.call('ZREM', key, long)
-  end
-  return ticket, position
 end
 
 ---@param key string

@@ -9,11 +9,11 @@ local MAX_LEAD_MS = 3
 local tokens = {}
 
 -- Says whether the later turns' tokens are the grant's to use.
----@param claim Owner
 ---@param token number
+---@param turns number
 ---@return boolean
-function tokens.reserve(claim, token)
-  local last = token + claim.permits - 1
+function tokens.reserve(token, turns)
+  local last = token + turns - 1
   return last < (call.now() + MAX_LEAD_MS) * 1000 and call.draw(last) > 0
 end
 

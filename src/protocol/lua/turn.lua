@@ -47,9 +47,9 @@ function turn.hand_off(lock, line, asker, is_asking, first, second)
       queue.leave(line.key, first)
       lock.grant(first, token, first.expiry)
       if not is_asker then
-        local turns = first.has_turns and require('tokens').reserve(first, token) and ' turns' or ''
-        owner.tell(first, 'grant',
-          ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token) .. turns)
+        local has_turns = first.has_turns and require('tokens').reserve(token, first.permits)
+        owner.tell(first, 'grant', ' ' .. call.digits(first.ticket) .. ' ' .. call.digits(token)
+          .. (has_turns and ' turns' or ''))
       end
       line.moved = true
     end

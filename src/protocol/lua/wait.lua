@@ -43,7 +43,8 @@ function wait.join(lock, line, asker, first, ticket)
   if ticket and line.moved then
     ticket = tonumber(redis.call('ZSCORE', line.key, asker.text))
   end
-  local place, position = queue.join(line.key, asker, ticket)
+  local place, position = require('join')(line.key, asker.text, queue.lease(asker),
+    require('owner').listens(asker) == true, ticket)
   return { place, position, soonest - call.now() + 1 }
 end
 
