@@ -128,7 +128,7 @@ impl GuardedCall {
             self.current.number += 1;
             self.current.keep = cx.request_timeout().min(MAX_KEEP) + MARGIN;
             self.in_doubt_since = Some(cx.now);
-            self.lease.open_tries.fetch_add(1, Relaxed);
+            self.lease.open_tries().fetch_add(1, Relaxed);
             Op::GuardedRun(Box::new(self.lease.grant()), self.current.clone())
         };
         request.send(cx, self.started, op);
@@ -158,7 +158,7 @@ impl GuardedCall {
             }
         };
         if !matches!(receipt, Receipt::MaybeEvicted | Receipt::Refused) {
-            self.lease.open_tries.fetch_sub(1, Relaxed);
+            self.lease.open_tries().fetch_sub(1, Relaxed);
         }
         self.has_large_receipt = receipt.size() > SMALL_BYTES;
         Some(match receipt {

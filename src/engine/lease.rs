@@ -21,11 +21,6 @@ pub(crate) struct LeaseState {
     pub(crate) id: Id,
     options: Arc<LockOptions>,
     pub(crate) token: u64,
-    /// How many local turns the grant has served before this one.
-    pub(super) turn: u32,
-    /// How many tries at guarded commands may still reach the server, which cannot tell one turn
-    /// from the next.
-    pub(super) open_tries: AtomicU32,
     deadline: Mutex<Deadline>,
     extras: OnceLock<Box<LeaseExtras>>,
 }
@@ -36,6 +31,9 @@ pub(crate) struct LeaseState {
 struct LeaseExtras {
     lost: CancellationToken,
     time_is_up: Notify,
+    /// How many local turns the grant has served before this one.
+    turn: u32,
+    open_tries: AtomicU32,
     group: OnceLock<Arc<LeaseGroup>>,
     tokens: OnceLock<Box<LossTokens>>,
     contention: OnceLock<Box<Contention>>,
@@ -54,8 +52,6 @@ impl LeaseState {
             id,
             options: options.clone(),
             token,
-            turn: 0,
-            open_tries: AtomicU32::new(0),
             deadline: Mutex::new(deadline),
             extras: OnceLock::new(),
         }
@@ -94,15 +90,29 @@ impl LeaseState {
 
     /// The lease of the local turn that follows this one.
     pub(super) fn next_turn(&self, options: &Arc<LockOptions>, deadline: Deadline) -> Self {
+        let extras = LeaseExtras {
+            turn: self.turn() + 1,
+            ..LeaseExtras::default()
+        };
         Self {
-            turn: self.turn + 1,
+            extras: OnceLock::from(Box::new(extras)),
             ..Self::new(self.id, options, self.token + 1, deadline)
         }
     }
 
+    pub(super) fn turn(&self) -> u32 {
+        self.extras.get().map_or(0, |it| it.turn)
+    }
+
+    /// How many tries at guarded commands may still reach the server, which cannot tell one local turn
+    /// from the next.
+    pub(super) fn open_tries(&self) -> &AtomicU32 {
+        &self.extras().open_tries
+    }
+
     /// The token that the server knows the grant by.
     pub(crate) fn grant_token(&self) -> u64 {
-        self.token - u64::from(self.turn)
+        self.token - u64::from(self.turn())
     }
 
     pub(crate) fn grant(&self) -> HeldGrant {

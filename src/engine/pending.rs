@@ -18,8 +18,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct PendingRequest {
     pub(super) id: Id,
-    /// The `due` of the request that is out.
-    out: Option<Time>,
+    /// The `due` of the request that is out, if `is_out`.
+    due: Time,
+    is_out: bool,
     /// When the next request should go.
     next: Time,
     /// Failures since the last reply.
@@ -34,7 +35,8 @@ impl PendingRequest {
     pub(super) fn new(id: Id, within: Duration) -> Self {
         Self {
             id,
-            out: None,
+            due: Time::ZERO,
+            is_out: false,
             next: Time::NEVER,
             failures: 0,
             timeout: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT).into(),
@@ -48,12 +50,12 @@ impl PendingRequest {
     }
 
     pub(super) fn is_out(&self) -> bool {
-        self.out.is_some()
+        self.is_out
     }
 
     /// When the next request should go, if none is out.
     pub(super) fn next(&self) -> Time {
-        self.out.map_or(self.next, |_| Time::NEVER)
+        if self.is_out { Time::NEVER } else { self.next }
     }
 
     pub(super) fn schedule(&mut self, at: Time) {
@@ -61,7 +63,7 @@ impl PendingRequest {
     }
 
     pub(super) fn send(&mut self, cx: &mut Context<'_>, due: Time, op: Op) {
-        self.out = Some(due);
+        (self.due, self.is_out) = (due, true);
         let request = Request {
             tag: RequestTag { due, id: self.id },
             op,
@@ -77,18 +79,18 @@ impl PendingRequest {
 
     /// Takes back the request that is out, unless its outcome has to be waited for.
     pub(super) fn withdraw(&mut self, cx: &mut Context<'_>) {
-        let id = self.id;
+        let (due, id) = (self.due, self.id);
         let has_ended = match (&mut self.rounds, cx.quorum()) {
             (Some(rounds), Some(mut quorum)) => rounds.withdraw(&mut quorum),
-            _ => (self.out).is_some_and(|due| cx.outbox.withdraw(0, RequestTag { due, id })),
+            _ => self.is_out && cx.outbox.withdraw(0, RequestTag { due, id }),
         };
-        self.out.take_if(|_| has_ended);
+        self.is_out &= !has_ended;
     }
 
     /// Takes note that the request has ended. The first retry goes at once, since a closed socket
     /// is mended by reconnecting.
     pub(super) fn end(&mut self, outcome: &Outcome, now: Time) {
-        self.out = None;
+        self.is_out = false;
         if let Outcome::Answered { .. } = outcome {
             return self.failures = 0;
         }
@@ -101,7 +103,7 @@ impl PendingRequest {
 
     /// Takes note that a vote went to others. Unless that `resets_failures`, a retry stays one.
     pub(super) fn end_outvoted(&mut self, resets_failures: bool) {
-        self.out = None;
+        self.is_out = false;
         if resets_failures {
             self.failures = 0;
         }

@@ -20,7 +20,7 @@ use super::endpoint::{Connection, Endpoint};
 use super::socket::{Activity, Socket};
 
 /// A buffer that a large value has grown beyond this is not kept.
-pub(super) const KEPT_BYTES: usize = 128 << 10;
+const KEPT_BYTES: usize = 128 << 10;
 
 type Relogin = (Cmd, oneshot::Sender<Value>);
 
@@ -81,6 +81,11 @@ impl Wire {
             ready: None,
             relogins,
         }
+    }
+
+    /// Where commands are added.
+    pub(super) fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.output
     }
 
     pub(super) fn add(&mut self, command: &Cmd) {

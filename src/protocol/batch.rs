@@ -5,12 +5,13 @@ use std::time::Duration;
 use redis::{Cmd, RedisWrite, Value};
 
 use super::cache::CacheEntry;
+use super::command::CommandWriter;
 use super::error::{Recovery, RequestError};
 use super::exchange::Request;
 use super::guarded::{GuardedTry, Receipt};
 use super::keys::{Keyspace, MAX_TOKEN};
 use super::kind::{ClaimKind, LOAD_QUEUE, LOCK_QUEUES, Lock, QUEUE};
-use super::owner::OwnerText;
+use super::owner::{OwnerText, write_owners};
 use super::recipes::{RawLeader, RunRecord, Share};
 use super::request::{ClaimOp, Op, QueueEntry, QuorumOp, Replay, Response, Vote};
 use super::script::Script;
@@ -20,30 +21,34 @@ use super::status::RawStatus;
 pub(crate) struct Batch<I>(pub(crate) I);
 
 impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
-    /// Builds the command. `per_slot` says that the server keeps slots apart, and `is_cached`
-    /// whether a script can be named by its hash.
+    /// As [`Self::write`], for a connection of the `redis` crate.
     pub(crate) fn encode(
         &self,
         keyspace: &Keyspace,
         per_slot: bool,
         is_cached: impl FnOnce(&'static Script) -> bool,
     ) -> Cmd {
-        let mut command = Cmd::new();
-        self.encode_into(&mut command, keyspace, per_slot, is_cached);
+        let (mut packed, mut command) = (Vec::new(), Cmd::new());
+        self.write(&mut packed, keyspace, per_slot, is_cached);
+        let words = redis::parse_redis_value(&packed).ok();
+        let words = words.and_then(|it| redis::from_redis_value::<Vec<Vec<u8>>>(it).ok());
+        command.arg(words.expect("a command is an array of strings"));
         command
     }
 
-    /// The same, into the room of a command that has been used before.
-    pub(crate) fn encode_into(
+    /// Adds the command to a buffer. `per_slot` says that the server keeps slots apart, and
+    /// `is_cached` whether a script can be named by its hash.
+    pub(crate) fn write(
         &self,
-        out: &mut Cmd,
+        buffer: &mut Vec<u8>,
         keyspace: &Keyspace,
         per_slot: bool,
         is_cached: impl FnOnce(&'static Script) -> bool,
     ) {
         let first = self.0.clone().next().expect("a batch is never empty");
         let (count, properties) = (self.0.len(), first.op.properties());
-        out.clear();
+        let mut command = CommandWriter::new(buffer);
+        let out = &mut command;
         match properties.script {
             Some(script) if is_cached(script) => out.arg("EVALSHA").arg(script.hash()),
             Some(script) => out.arg("EVAL").arg(script.source()),
@@ -58,9 +63,8 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
         let receipt_of =
             |key, it: &GuardedTry| format!("{}:{}", keyspace.receipt(key, first.tag.id), it.number);
         let helper = |role, key| keyspace.helper(role, key);
-        let owners = |out: &mut Cmd| {
-            let owners = self.0.clone().filter_map(|it| owner_of(it, keyspace));
-            owners.for_each(|owner| _ = out.arg(owner));
+        let owners = |out: &mut CommandWriter| {
+            write_owners(self.0.clone().filter_map(owner_of), keyspace, out);
         };
         let ms = |time: Duration| time.as_millis() as u64;
 
@@ -82,7 +86,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 });
                 if !is_renewal {
                     let queue = kind.properties().queue;
-                    keys.for_each(|key| _ = out.arg(helper(queue, key)));
+                    keys.for_each(|key| helper(queue, key).write(out));
                     out.arg(counter()).arg(entry);
                 }
                 owners(out);
@@ -105,7 +109,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 out.arg(count + queues.unwrap_or(0) + usize::from(counter.is_some()));
                 keys.clone().for_each(|key| _ = out.arg(key));
                 let queues = keys.take(queues.unwrap_or(0));
-                queues.for_each(|key| _ = out.arg(helper(QUEUE, key)));
+                queues.for_each(|key| helper(QUEUE, key).write(out));
                 owners(out.arg(counter));
                 match op {
                     QuorumOp::Vote { max_ttl } => out.arg(ms(ttl)).arg(ms(max_ttl)),
@@ -123,8 +127,8 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                     _ => out.arg(RawStatus::MAX_ROWS),
                 };
             }
-            Op::CacheGet(_) => _ = keys.fold(out.arg("MGET"), Cmd::arg),
-            Op::CacheGetFresh(_) => _ = keys.fold(out.arg(count), Cmd::arg),
+            Op::CacheGet(_) => _ = keys.fold(out.arg("MGET"), CommandWriter::arg),
+            Op::CacheGetFresh(_) => _ = keys.fold(out.arg(count), CommandWriter::arg),
             Op::CacheGetPage(keys, false) => _ = out.arg("MGET").arg(&**keys),
             Op::CacheGetPage(keys, true) => _ = out.arg(keys.len()).arg(&**keys),
             Op::CacheStore(Lock { key, .. }, _, entry) | Op::CachePut(key, entry) => {
@@ -133,7 +137,8 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                     Some(receipt) => _ = out.arg(key).arg(receipt),
                     None => owners(out.arg(counter()).arg(key)),
                 }
-                entry.encode(out).arg(keyspace.inboxes());
+                entry.encode(out);
+                out.arg(keyspace.inboxes());
             }
             Op::CacheEvict(key, entry) => _ = out.arg(1).arg(key).arg(entry.text()),
             Op::GuardedRun(grant, it) => {
@@ -173,6 +178,7 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 out.arg((2, key, plan, token, partitions, keyspace.inboxes()));
             }
         }
+        command.finish();
     }
 
     /// Gives each request its reply, unless the command failed as a whole.
@@ -189,6 +195,10 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
             }
             Value::Array(values) if values.len() == ops.len() => {
                 Ok(ops.zip(values).map(|(op, it)| decode(op, it)).collect())
+            }
+            // A quick path that has served every claim alike says so once.
+            Value::Int(_) if ops.clone().all(|op| matches!(op, Op::Claim(..))) => {
+                Ok(ops.map(|op| decode(op, &value)).collect())
             }
             Value::SimpleString(_) => Ok(ops.map(|op| decode(op, &value)).collect()),
             _ => Err(RequestError::malformed()),
@@ -209,7 +219,7 @@ fn explain(failed: RequestError, op: &Op) -> RequestError {
 }
 
 /// The owner or the grant that a request names, if it is a claim's.
-fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerText<'a>> {
+fn owner_of(request: &Request) -> Option<OwnerText<'_>> {
     use {ClaimOp as C, QuorumOp as Q};
 
     let mut id = request.tag.id;
@@ -236,7 +246,6 @@ fn owner_of<'a>(request: &'a Request, keyspace: &'a Keyspace) -> Option<OwnerTex
         Op::CacheGetFresh(_) | Op::CachePut(..) | Op::CacheEvict(..) => return None,
     };
     Some(OwnerText {
-        keyspace,
         lock,
         id,
         attempt,

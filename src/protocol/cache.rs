@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::Cmd;
-
+use super::command::CommandWriter;
 use super::keys::{FORMAT, Key};
 
 const PRESENT: &[u8] = b"v:";
@@ -91,12 +90,12 @@ impl CacheEntry {
 
 impl NewEntry {
     /// Adds its content and its two times.
-    pub(super) fn encode<'a>(&self, command: &'a mut Cmd) -> &'a mut Cmd {
+    pub(super) fn encode(&self, command: &mut CommandWriter<'_>) {
         let content = match &self.value {
             Some(value) => &[PRESENT, value].concat(),
             None => ABSENT,
         };
         let ms = |time: Duration| time.as_micros().div_ceil(1000) as u64;
-        command.arg((content, ms(self.fresh_for), ms(self.stale_for)))
+        command.arg((content, ms(self.fresh_for), ms(self.stale_for)));
     }
 }

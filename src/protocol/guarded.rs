@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, RedisWrite, Value};
+use redis::{RedisWrite, Value};
 
 use super::cache::SizeClass;
+use super::command::CommandWriter;
 use super::error::RequestError;
 use super::keys::{Id, Key, slot_of};
 use super::kind::Lock;
@@ -165,7 +166,7 @@ impl GuardedCommands {
         self.commands.iter().map(|command| &command.key[..])
     }
 
-    pub(super) fn encode_arguments(&self, out: &mut Cmd) {
+    pub(super) fn encode_arguments(&self, out: &mut CommandWriter<'_>) {
         for command in &self.commands {
             out.write_arg(&command.name);
             out.arg(command.arguments.len());

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use uuid::Uuid;
 
+use super::command::CommandWriter;
 use crate::error::Error;
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
@@ -225,6 +226,12 @@ pub(super) struct HelperKey<'a> {
 }
 
 impl HelperKey<'_> {
+    /// As an argument, but with no allocation.
+    pub(super) fn write(&self, out: &mut CommandWriter<'_>) {
+        out.joined(self.parts(&mut itoa::Buffer::new()).map(str::as_bytes));
+    }
+
+    #[inline(always)]
     fn parts<'a>(&'a self, digits: &'a mut itoa::Buffer) -> [&'a str; 7] {
         let tag = digits.format(tag_of(self.slot));
         [self.prefix, RESERVED, self.role, ":{", tag, "}:", self.name]
@@ -239,17 +246,7 @@ impl std::fmt::Display for HelperKey<'_> {
 
 impl redis::ToRedisArgs for HelperKey<'_> {
     fn write_redis_args<W: redis::RedisWrite + ?Sized>(&self, out: &mut W) {
-        append(
-            &mut out.writer_for_next_arg(),
-            self.parts(&mut itoa::Buffer::new()),
-        );
-    }
-}
-
-/// Adds to a command's argument, which is in memory. This takes a fraction of what `fmt` does.
-pub(super) fn append<const N: usize>(argument: &mut impl std::io::Write, parts: [&str; N]) {
-    for part in parts {
-        let _ = argument.write_all(part.as_bytes());
+        out.write_arg_fmt(self);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::keys::{Key, append};
+use super::keys::Key;
 use super::recipes::CANDIDATE_PERMITS;
 use super::redisson;
 use super::script::{Script, claim_script, script};
@@ -145,7 +145,7 @@ impl ClaimKind {
     }
 
     /// Writes the `kind:permits:` of an owner.
-    pub(super) fn write_in_owner(self, text: &mut impl std::io::Write) {
+    pub(super) fn write_in_owner(self, text: &mut String) {
         let (mut size, mut permits) = (itoa::Buffer::new(), itoa::Buffer::new());
         let [kind, size, permits] = match self {
             Self::Mutex | Self::Accept { .. } | Self::Load => ["mutex", "", "1"],
@@ -159,7 +159,7 @@ impl ClaimKind {
             }
             Self::Redisson => ["redisson", "", "1"],
         };
-        append(text, [kind, size, ":", permits, ":"]);
+        text.extend([kind, size, ":", permits, ":"]);
     }
 }
 

@@ -4,6 +4,7 @@ mod abilities;
 mod batch;
 #[cfg_attr(not(feature = "cache"), allow(dead_code))]
 mod cache;
+mod command;
 mod error;
 mod exchange;
 mod guarded;

@@ -43,7 +43,7 @@ pub(super) struct Holding {
 impl Holding {
     pub(super) fn new(lease: Arc<LeaseState>, has_turns: bool, granted: Time) -> Self {
         Self {
-            has_turn_left: has_turns && lease.turn + 1 < lease.kind().turns(),
+            has_turn_left: has_turns && lease.turn() + 1 < lease.kind().turns(),
             is_in_doubt: false,
             stuck_since: Time::NEVER,
             lease,
@@ -111,7 +111,7 @@ impl Holding {
     pub(super) fn may_pass(&self, options: &LockOptions, now: Time) -> bool {
         let is_sound = self.has_turn_left && !self.is_failing && !self.is_in_doubt;
         is_sound
-            && self.lease.open_tries.load(Relaxed) == 0
+            && self.lease.open_tries().load(Relaxed) == 0
             && self.lease.update(now, |it| {
                 it.lose(now, LossReason::Released).reason == LossReason::Released
                     && it.kept_until() <= now

@@ -32,11 +32,12 @@ use crate::error::ErrorKind;
 use crate::protocol::{Id, Lock, Outcome};
 use crate::time::Time;
 
+/// A claim spends its life holding, so only that phase has room in its entry.
 #[cfg_attr(test, derive(Debug))]
 enum Phase {
     Acquiring(Box<Acquiring>),
     Holding(Holding),
-    Releasing(Releasing),
+    Releasing(Box<Releasing>),
 }
 
 #[cfg_attr(test, derive(Debug))]
@@ -200,12 +201,12 @@ impl<O: Observer> Claim<O> {
                     (cx.engine.client.channels).leave(cx.request.id, cx.engine.outbox);
                     match next? {
                         AfterAcquiring::Hold(holding) => Phase::Holding(holding),
-                        AfterAcquiring::Release(releasing) => Phase::Releasing(releasing),
+                        AfterAcquiring::Release(releasing) => Phase::Releasing(Box::new(releasing)),
                     }
                 }
                 Phase::Holding(phase) => match phase.step(input.take(), cx) {
                     Tick::Sleep(until) => return Some(until),
-                    Tick::Leave(next) => Phase::Releasing(next?),
+                    Tick::Leave(next) => Phase::Releasing(Box::new(next?)),
                 },
                 Phase::Releasing(phase) => return phase.step(input, cx),
             };

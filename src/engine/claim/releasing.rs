@@ -1,7 +1,5 @@
 //! A claim that is giving up its grant or its place in the queue.
 
-use std::num::NonZeroU64;
-
 use super::context::ClaimContext;
 use crate::engine::command::{Acquisition, Answer, Release};
 use crate::engine::deadline::Deadline;
@@ -14,7 +12,7 @@ use crate::time::Time;
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct Releasing {
-    token: Option<NonZeroU64>,
+    token: Option<u64>,
     answer_to: Option<Answer<()>>,
     with_write: Option<Box<Op>>,
     /// Until when the key is to stay.
@@ -53,7 +51,7 @@ impl Releasing {
     ) -> Self {
         let (answer_to, with_write) = release.map(|it| (it.answer_to, it.with_write)).unzip();
         Self {
-            token: NonZeroU64::new(token),
+            token: Some(token),
             answer_to,
             with_write: with_write.flatten(),
             kept_until: deadline.kept_until(),
@@ -85,10 +83,6 @@ impl Releasing {
         (self.progress != Progress::Done).then(|| self.tick(cx))?
     }
 
-    fn token(&self) -> Option<u64> {
-        self.token.map(NonZeroU64::get)
-    }
-
     fn on_outcome(&mut self, outcome: Outcome, cx: &mut ClaimContext) {
         let (reply, may_have_run) = outcome.into_parts();
         let answer = match (self.progress, reply) {
@@ -108,7 +102,7 @@ impl Releasing {
             (_, Ok(_)) => Err(self.missing(cx.now)),
             (_, Err(error)) => return self.on_failure(error, may_have_run, cx),
         };
-        cx.report(ClaimEvent::Released(self.token()));
+        cx.report(ClaimEvent::Released(self.token));
         self.answer(answer, cx);
         self.progress = Progress::Done;
     }
@@ -143,7 +137,7 @@ impl Releasing {
             self.answer(Err(self.unconfirmed(cx)), cx);
         }
         if now >= cx.request.next() {
-            match (self.token(), &self.with_write) {
+            match (self.token, &self.with_write) {
                 (_, Some(op)) => cx.request.send(cx.engine, self.started, Op::clone(op)),
                 (Some(token), None) if now < self.kept_until => {
                     let ms = self.kept_until.since(now).as_millis() as u32 + 1;
@@ -158,7 +152,7 @@ impl Releasing {
 
     fn fail(&mut self, cx: &ClaimContext) {
         let error = &self.unconfirmed(cx);
-        if let Some(token) = self.token() {
+        if let Some(token) = self.token {
             cx.report(ClaimEvent::ReleaseFailed(token, error));
         }
         self.answer(Err(error.clone()), cx);

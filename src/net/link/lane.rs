@@ -11,8 +11,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use redis::Cmd;
-
 use super::admission::Admission;
 use super::outage::Outage;
 use super::window::{Mark, Window};
@@ -21,7 +19,7 @@ use crate::net::backlog::{Backlog, Load, MAX_WRITE_BYTES, QueuedRequest, STEP, S
 use crate::net::dialer::Dialer;
 use crate::net::endpoint::{Connection, Endpoint};
 use crate::net::replication::ReplicaWait;
-use crate::net::wire::{KEPT_BYTES, Wire};
+use crate::net::wire::Wire;
 use crate::protocol::{Batch, Event, Keyspace, Request, RequestError, Script, Traffic};
 use crate::time::Time;
 
@@ -66,8 +64,6 @@ pub(super) struct Lane {
     pub(super) admission: Admission,
     outage: Outage,
     pub(super) in_flight: VecDeque<InFlight>,
-    /// Where each command is put together.
-    command: Cmd,
     /// Since when a reply has been owed and none has come.
     unanswered_since: Time,
     /// The least of any request since the lane was last idle.
@@ -110,7 +106,6 @@ impl Lane {
             admission: Admission::new(endpoint.timeout),
             outage: Outage::new(endpoint.timeout),
             in_flight: VecDeque::new(),
-            command: Cmd::new(),
             unanswered_since: Time::ZERO,
             timeout: Duration::MAX,
             next_wake: Time::NEVER,
@@ -376,16 +371,7 @@ impl Lane {
                 self.cached.extend((!is_cached).then_some(script));
                 is_cached && !batch.iter().any(|queued| queued.with_source)
             };
-            as_batch(batch).encode_into(
-                &mut self.command,
-                &self.keyspace,
-                self.per_slot,
-                is_cached,
-            );
-            wire.add(&self.command);
-            if batch.iter().any(|it| it.payload.bytes > KEPT_BYTES) {
-                self.command = Cmd::new();
-            }
+            as_batch(batch).write(wire.output(), &self.keyspace, self.per_slot, is_cached);
         }
         if let Some(confirmation) = confirmation {
             wire.add(&confirmation.command());

@@ -3,7 +3,7 @@
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n arguments as `claim.release` takes them, the start of the inboxes' names
--- Reply  for each claim, what `claim.release` replies, or the text of an error
+-- Reply  for each claim, what `claim.release` replies, or the text of an error; or 1 for all
 
 local count = #ARGV - 1
 
@@ -20,7 +20,7 @@ for i = 1, queues < count and count or 0 do
   plain[#plain + 1] = replies[i] and KEYS[i] or nil
 end
 if #plain > 0 and redis.call('DEL', unpack(plain)) == count then
-  return replies
+  return 1
 end
 
 return require('call').each(require('claim').release, replies)
