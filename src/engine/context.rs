@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::answers::{Answers, DueAnswer};
 use super::channels::Channels;
 use super::lines::Lines;
 use super::outbox::Outbox;
@@ -30,6 +31,7 @@ pub(super) struct ClientState {
     pub(super) listening: bool,
     pub(super) channels: Channels,
     pub(super) lines: Lines,
+    pub(super) answers: Answers,
     pub(super) inserts: OpenInserts,
     /// Why the client's last request could not be served, if none has been since.
     pub(super) last_error: Option<Error>,
@@ -43,6 +45,7 @@ impl ClientState {
             lines: Lines::new(options.max_waiters),
             options,
             listening: false,
+            answers: Answers::default(),
             channels: Channels::default(),
             inserts: OpenInserts::default(),
             last_error: None,
@@ -78,6 +81,10 @@ impl<'a> Context<'a> {
             outbox,
             client,
         }
+    }
+
+    pub(super) fn answer(&mut self, answer: DueAnswer) {
+        self.client.answers.push(answer);
     }
 
     pub(super) fn request_timeout(&self) -> Duration {

@@ -8,6 +8,7 @@
 //! 3. An entry outlives its claim only while a quorum's slow servers may still have the key.
 //! 4. No call steps more than a bounded number of entries. What is left is due at once.
 
+mod answers;
 mod broadcast;
 mod channels;
 mod claim;
@@ -48,6 +49,7 @@ use crate::error::Error;
 use crate::protocol::{Event, Id, Op, Outcome, Response};
 use crate::time::Time;
 
+pub(crate) use self::answers::Answers;
 pub(crate) use self::command::{Acquisition, Command, NewClaim, NewGuarded, Release, Wait};
 pub(crate) use self::contention::Contention;
 pub(crate) use self::context::EngineOptions;
@@ -59,9 +61,8 @@ pub(crate) use self::observer::{ClaimEvent, Observer};
 pub(crate) use self::options::{LockOptions, check_ttl};
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::quorum::Redlock;
-pub(crate) use self::turns::NextTurn;
 
-/// How many entries hear news in the call that brings it.
+/// How many entries hear news in the call that brings it, and how many callers are answered together.
 const TOLD_AT_ONCE: usize = 256;
 
 #[cfg_attr(test, derive(Debug))]
@@ -115,17 +116,18 @@ impl<O: Observer> Engine<O> {
         command: Command<O>,
         outbox: &mut dyn Outbox,
     ) {
-        drop(self.apply(made, now, command, outbox));
+        self.apply(made, now, command, outbox);
+        self.client.answers.deliver();
     }
 
-    /// As [`Self::on_call`], but leaves it to the caller when a local turn is announced.
+    /// As [`Self::on_call`], but keeps the answers for [`Self::take_answers`].
     pub(crate) fn apply(
         &mut self,
         made: Time,
         now: Time,
         command: Command<O>,
         outbox: &mut dyn Outbox,
-    ) -> Option<NextTurn> {
+    ) {
         let timeout = self.client.options.request_timeout;
         match command {
             Command::Acquire(new, _) if self.is_closing() => {
@@ -150,7 +152,7 @@ impl<O: Observer> Engine<O> {
                 let input = (!place.is_held_back()).then_some(Input::Admitted);
                 self.step(now, id, input, outbox);
             }
-            Command::End(id, release) => return self.end(now, id, release, outbox),
+            Command::End(id, release) => self.end(now, id, release, outbox),
             Command::LimitsChanged(id) => self.step(now, self.entry_of(id), None, outbox),
             Command::Query(.., answer_to) if self.is_closing() => {
                 let _ = answer_to.send(Err(Error::closed()));
@@ -183,7 +185,10 @@ impl<O: Observer> Engine<O> {
                 }
             }
         }
-        None
+    }
+
+    pub(crate) fn take_answers(&mut self) -> Answers {
+        std::mem::take(&mut self.client.answers)
     }
 
     /// Whether this asks for a lock's waiters, and the client has one that the server does not know.
@@ -191,14 +196,24 @@ impl<O: Observer> Engine<O> {
         matches!(op, Op::Waiters(key, _) if self.client.lines.first_waiter(key).is_some())
     }
 
-    /// Takes an event from `server`, which is 0 except on a quorum.
-    pub(crate) fn on_event(
+    /// Takes events from `server`, which is 0 except on a quorum.
+    pub(crate) fn on_events(
         &mut self,
         now: Time,
         server: usize,
-        event: Event,
+        events: impl IntoIterator<Item = Event>,
         outbox: &mut dyn Outbox,
     ) {
+        for (index, event) in events.into_iter().enumerate() {
+            self.on_event(now, server, event, outbox);
+            if (index + 1) % TOLD_AT_ONCE == 0 {
+                self.client.answers.deliver();
+            }
+        }
+        self.client.answers.deliver();
+    }
+
+    fn on_event(&mut self, now: Time, server: usize, event: Event, outbox: &mut dyn Outbox) {
         let client = &mut self.client;
         match event {
             Event::Outcome(id, outcome) => {
@@ -260,6 +275,7 @@ impl<O: Observer> Engine<O> {
         }
         self.pass_news_on(now, budget, outbox);
         self.admit(now, budget, outbox);
+        self.client.answers.deliver();
     }
 
     pub(crate) fn next_wake(&self) -> Time {

@@ -1,5 +1,6 @@
 //! A single request that is not part of a claim, answered within the request timeout.
 
+use super::answers::DueAnswer;
 use super::command::{Answer, matters};
 use super::context::Context;
 use super::input::Input;
@@ -61,7 +62,7 @@ impl Query {
             }
         };
         cx.client.inserts.end(&self.op);
-        let _ = self.answer_to.take()?.send(answer);
+        cx.answer(DueAnswer::Queried(self.answer_to.take()?, answer));
         None
     }
 

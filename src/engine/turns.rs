@@ -5,31 +5,15 @@
 //! 2. Only the first in the client's line can take a turn. Until then it has sent nothing.
 //! 3. The last turn, and any turn that leaves a doubt, ends in an ordinary release.
 
-use std::sync::Arc;
-
-use super::command::{Acquisition, Answer, Release};
+use super::answers::DueAnswer;
+use super::command::Release;
 use super::context::Context;
 use super::input::Input;
-use super::lease::LeaseState;
 use super::observer::Observer;
 use super::outbox::Outbox;
 use super::{Engine, Task};
 use crate::protocol::Id;
 use crate::time::Time;
-
-/// A turn that has begun. Its caller is told when this is dropped.
-pub(crate) struct NextTurn(
-    pub(super) Option<Answer<Acquisition>>,
-    pub(super) Arc<LeaseState>,
-);
-
-impl Drop for NextTurn {
-    fn drop(&mut self) {
-        if let Some(answer_to) = self.0.take() {
-            let _ = answer_to.send(Ok(Acquisition::Granted(self.1.clone())));
-        }
-    }
-}
 
 impl<O: Observer> Engine<O> {
     /// The entry that a claim's commands are for.
@@ -44,14 +28,13 @@ impl<O: Observer> Engine<O> {
         id: Id,
         release: Option<Release>,
         outbox: &mut dyn Outbox,
-    ) -> Option<NextTurn> {
+    ) {
         let id = self.turn_takers.remove(&id).unwrap_or(id);
         let writes = release.as_ref().is_some_and(|it| it.with_write.is_some());
         let Some(next) = self.next_in_turn(now, id).filter(|_| !writes) else {
-            self.step(now, id, Some(Input::End(release)), outbox);
-            return None;
+            return self.step(now, id, Some(Input::End(release)), outbox);
         };
-        let mut taker = self.entries.swap_remove(&next)?;
+        let mut taker = self.entries.swap_remove(&next).expect("it is in line");
         let kind = taker.timer.1;
         self.timers.set(next, &mut taker.timer, None, kind);
         self.turn_takers.insert(next, id);
@@ -62,10 +45,11 @@ impl<O: Observer> Engine<O> {
             unreachable!("both have been checked");
         };
         let cx = &mut Context::new(now, outbox, &mut self.client);
-        let turn = holder.pass_to(taker, next, &mut entry.request, cx);
-        release.map(|it| it.answer_to.send(Ok(())));
+        holder.pass_to(taker, next, &mut entry.request, cx);
+        if let Some(release) = release {
+            cx.answer(DueAnswer::Released(release.answer_to, Ok(())));
+        }
         self.step(now, id, None, outbox);
-        Some(turn)
     }
 
     /// The claim that the grant in this entry can pass to now.

@@ -20,7 +20,9 @@ use crate::time::Time;
 
 /// The most commands, and the most timers, served before the sockets get their turn.
 const BUDGET: usize = 256;
-/// The same for the commands that are only put aside, or are about a claim that never started.
+/// The server gets to work on this many commands while the next are served.
+const SEND_EVERY: usize = 64;
+/// As `BUDGET`, for the commands that are only put aside, or are about a claim that never started.
 const SORTING_BUDGET: usize = 16_384;
 
 pub(super) enum ThreadCommand {
@@ -111,10 +113,9 @@ impl Driver {
     /// Says whether there were any.
     pub(super) fn pass_events_on(&mut self, server: usize, now: Time) -> bool {
         let has_events = !self.events[server].is_empty();
-        for event in self.events[server].drain(..) {
-            self.listeners.on_event(&event);
-            (self.engine).on_event(now, server, event, &mut self.transports);
-        }
+        let events = self.events[server].drain(..);
+        let events = events.inspect(|event| self.listeners.on_event(event));
+        (self.engine).on_events(now, server, events, &mut self.transports);
         has_events
     }
 
@@ -125,7 +126,7 @@ impl Driver {
         let (engine, outbox) = (&mut self.engine, &mut self.transports);
         while served < BUDGET
             && received < SORTING_BUDGET
-            && let Poll::Ready(count @ 1..) = inbound.poll_recv_many(cx, buffer, BUDGET)
+            && let Poll::Ready(count @ 1..) = inbound.poll_recv_many(cx, buffer, SEND_EVERY)
         {
             received += count;
             self.doze.end_run();
@@ -159,6 +160,11 @@ impl Driver {
                     ThreadCommand::Run(work) => work(),
                 }
                 served += 1;
+            }
+            if count == SEND_EVERY && self.intake.is_empty() {
+                for (transport, events) in outbox.iter_mut().zip(&mut self.events) {
+                    transport.poll_open(now, events);
+                }
             }
         }
         let now = self.state.clock.now();

@@ -185,25 +185,31 @@ fn write(level: Level, target: Option<&LogTarget>, event: impl FnOnce() + Send +
 #[derive(Clone)]
 enum LogTarget {
     Global,
-    Scoped(Arc<(Span, Dispatch)>),
+    Scoped(Arc<LogScope>),
+}
+
+enum LogScope {
+    Open(Span, Dispatch),
     /// A subscriber that was behind, and so is owed no closing.
-    Weak(Box<WeakDispatch>),
+    Weak(WeakDispatch),
 }
 
 impl LogTarget {
     fn call(&self, event: impl FnOnce()) {
-        match self {
-            Self::Global => contain(event),
-            Self::Weak(weak) => {
+        let Self::Scoped(scope) = self else {
+            return contain(event);
+        };
+        match &**scope {
+            LogScope::Weak(weak) => {
                 if let Some(dispatch) = weak.upgrade() {
                     dispatcher::with_default(&dispatch, || contain(event));
                 }
             }
             // A guard would exit the span during a panic, where a second one aborts the process.
-            Self::Scoped(scope) => dispatcher::with_default(&scope.1, || {
-                contain(|| _ = scope.0.with_subscriber(|(id, it)| it.enter(id)));
+            LogScope::Open(span, dispatch) => dispatcher::with_default(dispatch, || {
+                contain(|| _ = span.with_subscriber(|(id, it)| it.enter(id)));
                 contain(event);
-                contain(|| _ = scope.0.with_subscriber(|(id, it)| it.exit(id)));
+                contain(|| _ = span.with_subscriber(|(id, it)| it.exit(id)));
             }),
         }
     }
@@ -220,9 +226,10 @@ impl Trace {
 
     pub(super) fn of_claim(lock: &str, backlog: &LogBacklog) -> Self {
         match backlog.is_full() {
-            true => Self(LogTarget::Weak(
-                dispatcher::get_default(Dispatch::downgrade).into(),
-            )),
+            true => {
+                let weak = LogScope::Weak(dispatcher::get_default(Dispatch::downgrade));
+                Self(LogTarget::Scoped(Arc::new(weak)))
+            }
             false => Self::new(tracing::debug_span!("claim", lock).or_current()),
         }
     }
@@ -236,7 +243,7 @@ impl Trace {
         if span.is_disabled() && !is_enabled(Level::ERROR) && dispatch.is::<NoSubscriber>() {
             return Self(LogTarget::Global);
         }
-        Self(LogTarget::Scoped(Arc::new((span, dispatch))))
+        Self(LogTarget::Scoped(Arc::new(LogScope::Open(span, dispatch))))
     }
 
     /// As [`log`], inside the span.
@@ -252,8 +259,11 @@ impl Drop for Trace {
         let LogTarget::Scoped(scope) = std::mem::replace(&mut self.0, LogTarget::Global) else {
             return;
         };
+        let LogScope::Open(_, dispatch) = &*scope else {
+            return;
+        };
+        let dispatch = dispatch.clone();
         let close: LogJob = Box::new(move || {
-            let dispatch = scope.1.clone();
             dispatcher::with_default(&dispatch, || contain(|| drop(scope)));
         });
         let mut unsent = Some(close);

@@ -16,7 +16,7 @@ use std::thread::Thread;
 use super::clock::Clock;
 use super::driver::Driver;
 use super::telemetry::Telemetry;
-use crate::engine::{Command, NextTurn};
+use crate::engine::{Answers, Command};
 use crate::time::Time;
 
 /// The bits of [`SharedDriver::open_to`].
@@ -94,16 +94,17 @@ impl SharedDriver {
             return Some(command);
         };
         let turn = catch_unwind(AssertUnwindSafe(|| driver.caller_turn(command)));
-        let (is_settled, next_turn) = turn.unwrap_or_else(|payload| {
+        let (is_settled, mut answers) = turn.unwrap_or_else(|payload| {
             driver.panic = Some(payload);
-            (false, None)
+            (false, Answers::default())
         });
         let was_dozing = !(is_settled && driver.may_doze()) && driver.doze.interrupt();
         let waker = (!is_settled).then(|| driver.waker.clone());
         self.publish(driver);
         drop(guard);
 
-        drop(next_turn);
+        // Only now, since one may begin a local turn, which nothing may keep from its renewal.
+        answers.deliver();
         if was_dozing {
             self.rouse();
         }
@@ -132,10 +133,11 @@ impl Driver {
     }
 
     /// Says whether the client's thread can sleep on.
-    fn caller_turn(&mut self, command: Command<Telemetry>) -> (bool, Option<NextTurn>) {
+    fn caller_turn(&mut self, command: Command<Telemetry>) -> (bool, Answers) {
         let (now, was_idle) = (self.state.clock.now(), self.is_idle());
         let awaits = !matches!(command, Command::End(_, None));
-        let next_turn = self.engine.apply(now, now, command, &mut self.transports);
+        self.engine.apply(now, now, command, &mut self.transports);
+        let answers = self.engine.take_answers();
         let mut is_settled = self.poll_open(now);
         if !(awaits && was_idle && self.engine.entry_count() == 1) {
             self.doze.end_run();
@@ -144,7 +146,7 @@ impl Driver {
             is_settled = self.poll_open(self.state.clock.now()) && self.is_idle();
         }
         let wake = self.engine.next_wake().min(self.transports[0].next_wake());
-        (is_settled && wake >= self.alarm_at, next_turn)
+        (is_settled && wake >= self.alarm_at, answers)
     }
 
     fn poll_open(&mut self, now: Time) -> bool {

@@ -1,6 +1,7 @@
 //! The handle through which every other thread reaches the client's.
 
 use std::fmt;
+use std::num::NonZero;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -153,7 +154,7 @@ impl Watchdog {
         };
         self.call(Command::Acquire(claim, telemetry));
         // Dropped after the receiver, so that a claim whose end overtakes it finds nobody listening.
-        let mut handle = ClaimHandle(self.clone(), Some(id));
+        let mut handle = ClaimHandle(self.clone(), NonZero::new(id));
         let answer = self.receive(answer, Some(id)).await;
         let over = match answer.unwrap_or_else(|it| Err(it.about(options.name()))) {
             Ok(Acquisition::Granted(lease)) => {
@@ -377,7 +378,7 @@ impl fmt::Debug for Watchdog {
 
 /// Ends a claim when it is dropped, unless that is over, and keeps the watchdog alive until then.
 #[derive(Debug)]
-pub(crate) struct ClaimHandle(Arc<Watchdog>, Option<Id>);
+pub(crate) struct ClaimHandle(Arc<Watchdog>, Option<NonZero<Id>>);
 
 impl ClaimHandle {
     /// Makes it keep another handle of the same thread.
@@ -390,7 +391,7 @@ impl ClaimHandle {
     }
 
     pub(crate) fn limits_changed(&self) {
-        (self.1.iter()).for_each(|&id| self.0.send(Command::LimitsChanged(id)));
+        (self.1.iter()).for_each(|&id| self.0.send(Command::LimitsChanged(id.get())));
     }
 
     /// Ends the claim at once. The future says how its release went.
@@ -398,7 +399,7 @@ impl ClaimHandle {
         &mut self,
         with_write: Option<Box<Op>>,
     ) -> impl Future<Output = Result<Result<(), Error>, Error>> {
-        let (id, (answer_to, answer)) = (self.1, oneshot::channel());
+        let (id, (answer_to, answer)) = (self.1.map(NonZero::get), oneshot::channel());
         self.end(Some(Release {
             answer_to,
             with_write,
@@ -408,7 +409,7 @@ impl ClaimHandle {
 
     fn end(&mut self, release: Option<Release>) {
         if let Some(id) = self.1.take() {
-            let unapplied = self.0.apply_here(Command::End(id, release));
+            let unapplied = self.0.apply_here(Command::End(id.get(), release));
             unapplied.into_iter().for_each(|it| self.0.send(it));
         }
     }

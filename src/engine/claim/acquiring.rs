@@ -15,6 +15,7 @@ use std::time::Duration;
 use super::context::{ClaimContext, Tick};
 use super::holding::Holding;
 use super::releasing::Releasing;
+use crate::engine::answers::DueAnswer;
 use crate::engine::command::{Acquisition, Answer, Wait};
 use crate::engine::context::Context;
 use crate::engine::deadline::{self, Deadline};
@@ -329,12 +330,12 @@ impl Acquiring {
         Tick::Leave(releasing.map(AfterAcquiring::Release))
     }
 
-    fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &ClaimContext) {
+    fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) {
         let waited = cx.now.since(self.started);
         cx.report(ClaimEvent::Waited(answer.as_ref(), waited));
-        // A caller that no longer listens has sent, or is about to send, the claim's end.
         if let Some(answer_to) = self.answer_to.take() {
-            let _ = answer_to.send(answer.map_err(|error| error.about(cx.options.name())));
+            let answer = answer.map_err(|error| error.about(cx.options.name()));
+            cx.engine.answer(DueAnswer::Acquired(answer_to, answer));
         }
     }
 }

@@ -20,6 +20,7 @@ use self::acquiring::{Acquiring, AfterAcquiring};
 use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
 use self::releasing::Releasing;
+use super::answers::DueAnswer;
 use super::command::{Acquisition, NewClaim};
 use super::context::Context;
 use super::input::Input;
@@ -27,7 +28,6 @@ use super::lines::{Contact, Place, Stage};
 use super::observer::{ClaimEvent, Observer};
 use super::options::LockOptions;
 use super::pending::PendingRequest;
-use super::turns::NextTurn;
 use crate::error::ErrorKind;
 use crate::protocol::{Id, Lock, Outcome};
 use crate::time::Time;
@@ -84,7 +84,7 @@ impl<O: Observer> Claim<O> {
         id: Id,
         request: &mut PendingRequest,
         engine: &mut Context<'_>,
-    ) -> NextTurn {
+    ) {
         let (Phase::Holding(holding), Phase::Acquiring(waiter)) = (&mut self.phase, next.phase)
         else {
             unreachable!("a turn passes from a holder to a waiter");
@@ -107,10 +107,12 @@ impl<O: Observer> Claim<O> {
         };
         let lease = holding.pass(&next.options, cx);
         (self.options, self.observer) = (next.options, next.observer);
-        let granted = Acquisition::Granted(lease.clone());
+        let granted = Acquisition::Granted(lease);
         let waited = ClaimEvent::Waited(Ok(&granted), now.since(waiter.started));
         self.observer.observe(&self.options.lock, waited);
-        NextTurn(waiter.answer_to, lease)
+        if let Some(answer_to) = waiter.answer_to {
+            engine.answer(DueAnswer::Acquired(answer_to, Ok(granted)));
+        }
     }
 
     /// Applies the input, does what is due, and says when to come back unless it is done.

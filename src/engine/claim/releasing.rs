@@ -1,6 +1,7 @@
 //! A claim that is giving up its grant or its place in the queue.
 
 use super::context::ClaimContext;
+use crate::engine::answers::DueAnswer;
 use crate::engine::command::{Acquisition, Answer, Release};
 use crate::engine::deadline::Deadline;
 use crate::engine::input::Input;
@@ -107,7 +108,7 @@ impl Releasing {
         self.progress = Progress::Done;
     }
 
-    fn on_failure(&mut self, error: Error, may_have_run: bool, cx: &ClaimContext) {
+    fn on_failure(&mut self, error: Error, may_have_run: bool, cx: &mut ClaimContext) {
         let (kind, writes) = (error.kind(), self.with_write.is_some());
         let is_outage = error.is_outage();
         self.last_error = Some(error);
@@ -150,7 +151,7 @@ impl Releasing {
         Some(ahead.fold(cx.request.next(), Time::min))
     }
 
-    fn fail(&mut self, cx: &ClaimContext) {
+    fn fail(&mut self, cx: &mut ClaimContext) {
         let error = &self.unconfirmed(cx);
         if let Some(token) = self.token {
             cx.report(ClaimEvent::ReleaseFailed(token, error));
@@ -174,12 +175,14 @@ impl Releasing {
         error.leading_to(effect)
     }
 
-    fn answer(&mut self, answer: Result<(), Error>, cx: &ClaimContext) {
+    fn answer(&mut self, answer: Result<(), Error>, cx: &mut ClaimContext) {
         if let Some((waiter, error, _)) = self.failed_waiter.take().map(|it| *it) {
-            let _ = waiter.send(Err(error.about(cx.options.name())));
+            let error = error.about(cx.options.name());
+            cx.engine.answer(DueAnswer::Acquired(waiter, Err(error)));
         }
         if let Some(answer_to) = self.answer_to.take() {
-            let _ = answer_to.send(answer.map_err(|error| error.about(cx.options.name())));
+            let answer = answer.map_err(|error| error.about(cx.options.name()));
+            cx.engine.answer(DueAnswer::Released(answer_to, answer));
         }
     }
 }

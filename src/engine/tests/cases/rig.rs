@@ -170,7 +170,7 @@ impl Rig {
         if let Event::Outcome(id, _) = event {
             assert!(self.outbox.out.remove(&(server, id)), "{id} has not asked");
         }
-        (self.engine).on_event(self.now, server, event, &mut self.outbox);
+        (self.engine).on_events(self.now, server, [event], &mut self.outbox);
         self.flush();
     }
 

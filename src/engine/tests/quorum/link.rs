@@ -220,7 +220,7 @@ impl Sim<Quorum> {
         });
         let event = Event::Connected(Some(run_id.to_string().into()));
         self.drive(id.client, |engine, now, outbox| {
-            engine.on_event(now, id.address, event, outbox)
+            engine.on_events(now, id.address, [event], outbox)
         });
         self.plan_flush(id);
     }
@@ -324,7 +324,7 @@ impl Sim<Quorum> {
         }
         let event = Event::Outcome(id, outcome);
         self.drive(client, |engine, now, outbox| {
-            engine.on_event(now, address, event, outbox)
+            engine.on_events(now, address, [event], outbox)
         });
     }
 }

@@ -90,7 +90,7 @@ impl Client {
         });
         let mut outbox = TestOutbox::default();
         let listening = Event::Listening(!bounds.is_quorum());
-        engine.on_event(Time::ZERO, 0, listening, &mut outbox);
+        engine.on_events(Time::ZERO, 0, [listening], &mut outbox);
         Self {
             engine,
             outbox,
@@ -134,7 +134,7 @@ impl Client {
                     if let Event::Outcome(id, _) = event {
                         outbox.out.remove(&(server, id));
                     }
-                    self.engine.on_event(now, server, event, outbox);
+                    self.engine.on_events(now, server, [event], outbox);
                 }
             }
         }

@@ -140,7 +140,7 @@ impl Deployment for Single {
         } else {
             sim.subscribe_to_inbox(client);
             let outbox = &mut TestOutbox::default();
-            engine.on_event(sim.now, 0, Event::Listening(true), outbox);
+            engine.on_events(sim.now, 0, [Event::Listening(true)], outbox);
         }
         engine
     }

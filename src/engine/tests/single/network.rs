@@ -229,7 +229,7 @@ impl Sim<Single> {
             _ => {}
         }
         self.drive(client, |engine, now, outbox| {
-            engine.on_event(now, 0, event, outbox)
+            engine.on_events(now, 0, [event], outbox)
         });
     }
 
