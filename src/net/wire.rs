@@ -180,3 +180,60 @@ impl Wire {
         }
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+    use crate::net::ConnectOptions;
+    use crate::net::url::Target;
+    use crate::testing::Server;
+
+    const PATIENCE: Duration = Duration::from_secs(8);
+
+    /// A wire that has sent one command.
+    async fn having_sent(server: &Server, command: &Cmd) -> Wire {
+        let options = ConnectOptions {
+            timeout: PATIENCE,
+            ..ConnectOptions::default()
+        };
+        let endpoint = Endpoint::new(&Target::parse(&server.url()).unwrap(), &options).unwrap();
+        let mut wire = Wire::new(endpoint.connect(Activity::new()).await.unwrap(), &endpoint);
+        wire.add(command);
+        wire.end_write(1);
+        poll_fn(|cx| wire.poll_send(cx)).await.unwrap();
+        wire
+    }
+
+    #[tokio::test]
+    async fn a_reply_is_read_ahead_with_no_turn_of_the_runtime() {
+        let server = Server::start().unwrap();
+        let mut wire = having_sent(&server, redis::cmd("INCR").arg("count")).await;
+
+        wire.read_ahead(PATIENCE);
+
+        assert!(matches!(wire.take_ready(), Poll::Ready(Ok(it)) if it == [Value::Int(1)]));
+    }
+
+    #[tokio::test]
+    async fn a_reply_that_is_late_or_large_is_left_whole_for_the_next_poll() {
+        let (server, large) = (Server::start().unwrap(), vec![7; 1 << 20]);
+        let late = redis::cmd("BLPOP").arg("empty").arg(1).clone();
+        for (command, limit, reply) in [
+            (late, Duration::from_millis(1), Value::Nil),
+            (
+                redis::cmd("ECHO").arg(&large).clone(),
+                PATIENCE,
+                Value::BulkString(large),
+            ),
+        ] {
+            let mut wire = having_sent(&server, &command).await;
+
+            wire.read_ahead(limit);
+
+            assert!(wire.take_ready().is_pending());
+            assert!(poll_fn(|cx| wire.poll_replies(cx)).await.unwrap() == [reply]);
+        }
+    }
+}

@@ -10,7 +10,8 @@ use std::time::Duration;
 use crate::time::Time;
 
 /// The calls of a run are less than this apart, so only a nearby server can serve one.
-const PACE: Duration = Duration::from_micros(250);
+/// An unoptimised build takes several times as long over each call.
+const PACE: Duration = Duration::from_micros(if cfg!(debug_assertions) { 1000 } else { 250 });
 const DOZE: Duration = Duration::from_millis(2);
 /// How many calls make a run.
 const RUN: u32 = 4;
@@ -76,7 +77,7 @@ mod tests {
 
     #[test]
     fn only_a_run_of_quick_calls_waits_and_it_still_yields_now_and_then() {
-        let quick = PACE / 5;
+        let quick = DOZE / 40;
 
         assert!((0.95..0.98).contains(&share_that_waits(quick, u32::MAX)));
         assert_eq!(share_that_waits(PACE, u32::MAX), 0.0);

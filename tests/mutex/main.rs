@@ -21,6 +21,8 @@ mod connection;
 mod garbage;
 mod guard;
 mod input;
+mod local_turns;
 mod logging;
+mod quick_runs;
 mod run;
 mod shutdown;

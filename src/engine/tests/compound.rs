@@ -33,13 +33,14 @@ impl<D: Deployment> Sim<D> {
         if options.lock.kind == ClaimKind::Write {
             let writer = user.lease.as_ref().unwrap().token;
             options.lock.kind = ClaimKind::ReadBeside { writer };
-            options.min_hold = Default::default();
+            options.limits_mut().min_hold = Default::default();
             return self.start_claim(client, name, options, Wait::No, Some(id));
         }
         let other = (name + 1) % self.names.len();
         let is_load = |name: usize| self.names[name].kinds == [ClaimKind::Load];
         // A member that the engine frees by itself would linger, with no caller to count that from.
-        if other != name && !is_load(name) && !is_load(other) && options.min_hold.is_zero() {
+        if other != name && !is_load(name) && !is_load(other) && options.limits().min_hold.is_zero()
+        {
             options.lock.key = self.names[other].key.clone();
             options.lock.kind = self.rng.pick(self.names[other].kinds);
             let wait = self.rng.pick(&[Wait::No, Wait::For(self.ttl * 2)]);
@@ -90,7 +91,7 @@ impl<D: Deployment> Sim<D> {
         let Some(partner) = user.partner else {
             return;
         };
-        let is_told = |it: &User| it.lease.as_ref().unwrap().lost.is_cancelled();
+        let is_told = |it: &User| it.lease.as_ref().unwrap().lost().is_cancelled();
         assert_eq!(
             is_told(user),
             is_told(&self.users[&partner]),

@@ -113,8 +113,11 @@ impl Path {
             ClaimKind::Permits { .. } => Self::SemaphoreGrant,
             ClaimKind::Redisson => Self::RedissonGrant,
             ClaimKind::Load => Self::LoadGrant,
-            ClaimKind::Candidate | ClaimKind::Accept { .. } | ClaimKind::Member { .. } => {
-                unreachable!("the recipes have simulations of their own")
+            ClaimKind::Candidate
+            | ClaimKind::Accept { .. }
+            | ClaimKind::Member { .. }
+            | ClaimKind::LocalTurns { .. } => {
+                unreachable!("the recipes and local turns have simulations of their own")
             }
         }
     }

@@ -29,8 +29,9 @@ fn any_spec(rng: &mut Rng, keyspace: &Keyspace) -> LockOptions {
         _ => None,
     };
     let mut options = LockOptions::new(Lock { key, kind, ttl });
-    (options.max_hold, options.idle_timeout) = (limit(ttl * 5), limit(ttl * 2));
-    options.grace = rng.bool().then(|| up_to(rng, ttl / 3));
+    let limits = options.limits_mut();
+    (limits.max_hold, limits.idle_timeout) = (limit(ttl * 5), limit(ttl * 2));
+    options.limits_mut().grace = rng.bool().then(|| up_to(rng, ttl / 3));
     options.check(Duration::MAX).unwrap();
     options
 }
@@ -77,9 +78,12 @@ fn a_lease_ends_for_good_at_its_earliest_limit_whether_or_not_anyone_looks() {
         for _ in 0..40 {
             let limits = [
                 (expiry - grace, Expired),
-                (granted + options.max_hold.unwrap_or(Duration::MAX), MaxHold),
                 (
-                    touched + options.idle_timeout.unwrap_or(Duration::MAX),
+                    granted + options.limits().max_hold.unwrap_or(Duration::MAX),
+                    MaxHold,
+                ),
+                (
+                    touched + options.limits().idle_timeout.unwrap_or(Duration::MAX),
                     Idle,
                 ),
             ];

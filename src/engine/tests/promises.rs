@@ -31,7 +31,7 @@ impl<D: Deployment> Sim<D> {
             });
             let grants = holders
                 .flat_map(|user| &user.lease)
-                .map(|it| (it.kind, it.token));
+                .map(|it| (it.kind(), it.token));
             assert!(fit(grants), "name {name} has too many valid leases");
         }
         D::check_servers(self);

@@ -79,9 +79,9 @@ pub(super) struct Limits {
 
 impl Limits {
     pub(super) fn from(now: Time, options: &LockOptions) -> Self {
-        let idle_timeout = options.idle_timeout.unwrap_or(Duration::MAX);
+        let idle_timeout = options.limits().idle_timeout.unwrap_or(Duration::MAX);
         Self {
-            hold_ends: now + options.max_hold.unwrap_or(Duration::MAX),
+            hold_ends: now + options.limits().max_hold.unwrap_or(Duration::MAX),
             idle_at: now + idle_timeout,
             idle_timeout,
         }
@@ -159,13 +159,14 @@ impl<D: Deployment> Sim<D> {
             ttl,
         });
         let mut limit = || rng.one_in(8).then(|| ttl / 10 + up_to(rng, ttl * 2));
-        (options.max_hold, options.idle_timeout) = (limit(), limit());
+        let limits = options.limits_mut();
+        (limits.max_hold, limits.idle_timeout) = (limit(), limit());
         if rng.one_in(16) && options.lock.kind != ClaimKind::Load {
-            options.min_hold = up_to(rng, ttl * 2).min(self.deployment.max_ttl());
+            options.limits_mut().min_hold = up_to(rng, ttl * 2).min(self.deployment.max_ttl());
         }
         // A longer grace takes its time from the outage that a lease rides out.
         if self.scenario != Scenario::ShortOutages {
-            options.grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
+            options.limits_mut().grace = rng.pick(&[None, Some(Duration::ZERO), Some(ttl / 3)]);
         }
         let limit = Wait::For(ttl / 10 + up_to(rng, ttl * 2));
         let wait = rng.pick(&[Wait::No, limit, Wait::Forever, Wait::Forever]);
@@ -193,7 +194,7 @@ impl<D: Deployment> Sim<D> {
         let (answer_to, answer) = oneshot::channel();
         let claim = NewClaim {
             id,
-            options: options.clone(),
+            options: options.clone().into(),
             wait,
             answer_to,
         };

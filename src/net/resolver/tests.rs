@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::sync::Mutex;
-use std::task::Poll;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::RwLock;

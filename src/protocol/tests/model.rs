@@ -251,7 +251,14 @@ impl Model {
                     ..first
                 });
                 if first.owner != asker {
-                    self.tell(first.owner, Some(Handoff { ticket, token }));
+                    self.tell(
+                        first.owner,
+                        Some(Handoff {
+                            ticket,
+                            token,
+                            has_turns: false,
+                        }),
+                    );
                 }
             }
             self.moved = true;

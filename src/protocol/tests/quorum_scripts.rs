@@ -13,7 +13,8 @@ use super::keyspace;
 use super::model::Owner;
 use super::quorum_model::QuorumModel;
 use super::seeds::{RngExt, for_each_seed};
-use crate::protocol::owner::OwnerText;
+use crate::protocol::command::CommandWriter;
+use crate::protocol::owner::{OwnerText, write_owners};
 use crate::protocol::{
     Attempt, Batch, ClaimKind, Keyspace, Lock, Op, QuorumOp, Request, Response, Vote,
 };
@@ -194,14 +195,19 @@ impl<'a> Comparison<'a> {
     fn compare_key(&self, key: &str, value: Option<String>, expiry: u64, slack: u64) {
         let grant = self.model.data.keys.get(key);
         let modelled = grant.map(|grant| {
-            let text = OwnerText {
-                keyspace: &self.clients[grant.owner.client],
+            let owner = OwnerText {
                 lock: &self.lock(grant.owner.id),
                 id: grant.owner.id,
                 attempt: Some(grant.attempt),
                 token: Some(grant.token),
             };
-            text.to_string()
+            let (keyspace, mut text) = (&self.clients[grant.owner.client], Vec::new());
+            write_owners(
+                [owner].into_iter(),
+                keyspace,
+                &mut CommandWriter::new(&mut text),
+            );
+            redis::from_redis_value::<String>(redis::parse_redis_value(&text).unwrap()).unwrap()
         });
         assert_eq!(
             value, modelled,

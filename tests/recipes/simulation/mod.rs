@@ -1,7 +1,8 @@
-//! Each recipe under random faults, in memory on a paused clock. A seed repeats its run.
+//! Each recipe, and local turns, under random faults, in memory on a paused clock. A seed repeats its run.
 
 mod contended;
 mod election;
+mod local_turns;
 mod once;
 mod partitions;
 mod transfer;

@@ -25,7 +25,7 @@ fn renewing() -> (Rig, Arc<LeaseState>) {
 fn group(rig: &mut Rig, max_hold: Option<Duration>) -> [Arc<LeaseState>; 2] {
     let leases = [(1, "a"), (2, "b")].map(|(id, name)| rig.hold(id, mutex(name)));
     let mut options = mutex("a");
-    options.max_hold = max_hold;
+    options.limits_mut().max_hold = max_hold;
     LeaseState::join(&leases.each_ref(), &options, rig.now);
     (1..=2).for_each(|id| rig.command(Command::LimitsChanged(id)));
     leases
@@ -155,7 +155,7 @@ fn a_group_that_ends_by_its_own_limit_keeps_its_keys_until_its_guards_go() {
     let mut rig = Rig::new();
     let leases = group(&mut rig, Some(ms(700)));
 
-    assert_eq!(rig.time_until(|_| leases[1].lost.is_cancelled()), ms(700));
+    assert_eq!(rig.time_until(|_| leases[1].lost().is_cancelled()), ms(700));
 
     rig.pass(TTL);
     assert_eq!(leases[0].loss(rig.now), Some(MaxHold));

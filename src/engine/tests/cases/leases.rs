@@ -9,7 +9,7 @@ use crate::error::LossReason::{Idle, Vanished};
 #[test]
 fn a_touch_of_one_member_keeps_the_whole_group_from_being_idle() {
     let (mut rig, mut options) = (Rig::new(), mutex("a"));
-    options.idle_timeout = Some(ms(100));
+    options.limits_mut().idle_timeout = Some(ms(100));
     let leases = [(1, "a"), (2, "b")].map(|(id, name)| rig.hold(id, mutex(name)));
     LeaseState::join(&leases.each_ref(), &options, rig.now);
 
@@ -17,7 +17,7 @@ fn a_touch_of_one_member_keeps_the_whole_group_from_being_idle() {
 
     assert_eq!(leases[1].loss(rig.now + ms(149)), None);
     assert_eq!(leases[1].loss(rig.now + ms(150)), Some(Idle));
-    assert!(leases[0].lost.is_cancelled());
+    assert!(leases[0].lost().is_cancelled());
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn a_loss_of_any_member_has_every_token_cancelled_and_the_first_sixteen_apart() 
     LeaseState::join(&leases.each_ref(), &mutex("a"), rig.now);
     let (to_cancel, parents) = mpsc::channel();
     let new = || LossTokens::new(move |parent| to_cancel.send(parent).unwrap());
-    let source = leases[0].tokens().get_or_init(new);
+    let source = leases[0].token_slot().get_or_init(new);
     let tokens = Vec::from_iter((0..20).map(|_| source.issue()));
 
     leases[1].update(rig.now, |it| it.lose(rig.now, Vanished));

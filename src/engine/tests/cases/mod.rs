@@ -14,3 +14,4 @@ mod queries;
 mod quorum;
 mod releasing;
 mod rig;
+mod turns;

@@ -135,7 +135,7 @@ fn within_its_min_hold_a_key_is_left_to_run_out() {
         (ms(500), RELEASE),
     ] {
         let (mut rig, mut options) = (Rig::new(), mutex("job"));
-        options.min_hold = ms(500);
+        options.limits_mut().min_hold = ms(500);
         let lease = rig.hold(1, options.clone());
         lease.start_min_hold(&options, rig.now);
         rig.pass(held);

@@ -118,7 +118,7 @@ impl Rig {
         let (answer_to, answer) = oneshot::channel();
         let claim = NewClaim {
             id,
-            options,
+            options: options.into(),
             wait,
             answer_to,
         };
@@ -203,7 +203,11 @@ impl Rig {
     }
 
     pub(super) fn tell(&mut self, id: Id, granted_ticket: Option<u64>) {
-        let handoff = granted_ticket.map(|ticket| Handoff { ticket, token: id });
+        let handoff = granted_ticket.map(|ticket| Handoff {
+            ticket,
+            token: id,
+            has_turns: false,
+        });
         self.hear(0, Event::Message(Message { id, handoff }));
     }
 

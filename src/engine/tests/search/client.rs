@@ -116,7 +116,7 @@ impl Client {
                 (self.caller, self.answer) = (Caller::Waiting, Some(answer));
                 let claim = NewClaim {
                     id: ID,
-                    options: LockOptions::new(self.lock.clone()),
+                    options: LockOptions::new(self.lock.clone()).into(),
                     wait: Wait::Forever,
                     answer_to,
                 };

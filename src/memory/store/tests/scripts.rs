@@ -148,7 +148,10 @@ impl Run<'_> {
         let ms = Duration::from_millis;
         let (count, limit) = (1 + id as u32 % 2, 3);
         let (name, kind) = rng.pick(&[
-            ("mutex", ClaimKind::Mutex),
+            (
+                "mutex",
+                [ClaimKind::Mutex, ClaimKind::LocalTurns { turns: 4 }][client % 2],
+            ),
             (
                 "mutex",
                 [ClaimKind::Mutex, ClaimKind::Candidate][id as usize % 2],

@@ -12,6 +12,8 @@ mod inspection;
 mod other_keys;
 mod piles;
 mod placement;
+mod quick_paths;
 mod rig;
 mod stepped_clock;
+mod turns;
 mod wake_ups;
