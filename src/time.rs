@@ -24,15 +24,15 @@ impl Time {
 
 /// A duration in half the room, for what each held lock keeps. It saturates as [`Time`] does.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Nanos(u64);
+pub(crate) struct PackedDuration(u64);
 
-impl Nanos {
+impl PackedDuration {
     pub(crate) fn get(self) -> Duration {
         Duration::from_nanos(self.0)
     }
 }
 
-impl From<Duration> for Nanos {
+impl From<Duration> for PackedDuration {
     fn from(duration: Duration) -> Self {
         Self(nanos(duration))
     }

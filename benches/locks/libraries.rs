@@ -53,7 +53,7 @@ pub struct Library {
 
 impl Library {
     pub fn is_ours(&self) -> bool {
-        self.name == OURS
+        [OURS, OURS_WITH_TURNS].contains(&self.name)
     }
 
     pub fn is_java(&self) -> bool {
@@ -62,10 +62,12 @@ impl Library {
 }
 
 pub const OURS: &str = "leasehold";
+pub const OURS_WITH_TURNS: &str = "local-turns";
 
 #[rustfmt::skip]
 pub static LIBRARIES: &[Library] = &[
     Library { name: OURS, peer: None, settings: "defaults" },
+    Library { name: OURS_WITH_TURNS, peer: None, settings: "leasehold with `local_turns(8)`" },
     Library { name: "recipe-default", peer: None, settings: "`SET NX PX` and a delete script on one connection, 100 ms poll; as a cache: `GET` and decode, or else lock, check again and load, or else retry" },
     Library { name: "recipe-tuned", peer: None, settings: "the same with a 1 ms poll" },
     Library { name: "distkit-default", peer: Some(Peer::Rust), settings: "`lock`, 50 ms poll" },

@@ -26,7 +26,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use deployment::Deployment;
-use libraries::{LIBRARIES, Library, selects};
+use libraries::{LIBRARIES, Library, OURS, selects};
 use pool::Pool;
 use results::Results;
 use rows::table::ROWS;
@@ -43,7 +43,7 @@ struct Flags {
     #[arg(long, value_delimiter = ',')]
     libs: Vec<String>,
     /// Runs of each library in the short rows
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Runs of each library in the rows that must outlast a TTL
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
@@ -167,7 +167,7 @@ fn plan(flags: &Flags) -> Result<Vec<(&'static Row, Vec<&'static Library>)>> {
         });
     let with_libraries = |row: &'static Row| {
         let chosen = libraries().filter(|library| match flags.libs.as_slice() {
-            [] => library.is_ours() || selects(row.peers, library.name),
+            [] => library.name == OURS || selects(row.peers, library.name),
             libs => selects(libs, library.name),
         });
         (row, chosen.collect())

@@ -8,7 +8,7 @@ use crate::deployment::Deployment;
 use crate::libraries::{LIBRARIES, Library, OURS};
 use crate::metric::{Metric, Sample, number};
 use crate::pool::Pool;
-use crate::results::{Cell, Results};
+use crate::results::{Cell, Results, Summary};
 use crate::rows::table::ROWS;
 use crate::targets::TARGETS;
 
@@ -60,6 +60,7 @@ pub fn environment(deployment: &mut Deployment, pool: &Pool) -> Result<()> {
     println!("- {}, without persistence", deployment.version()?);
     pool.versions().lines().for_each(|one| println!("- {one}"));
     println!("\nEach figure is the median of its runs, with the lowest and highest in brackets.");
+    println!("Each ratio to a peer is taken round by round, and shown in the same way.");
     Ok(())
 }
 
@@ -82,7 +83,7 @@ pub fn last_row(results: &Results, length: Duration, took: Duration) {
         head(&columns);
 
         let headline = |cell: &Cell| cell.summary(*metrics.first()?);
-        let ours = results.get(row.name, OURS).and_then(headline);
+        let ours = results.get(row.name, OURS);
         for cell in cells {
             let runs = headline(cell).map_or(0, |summary| summary.runs);
             let mut columns = vec![
@@ -93,25 +94,17 @@ pub fn last_row(results: &Results, length: Duration, took: Duration) {
                     None => runs.to_string(),
                 },
             ];
-            columns.extend(metrics.iter().map(|metric| spread(cell, *metric)));
-            let ratio = ours.zip(headline(cell)).map(|(a, b)| a.median / b.median);
-            let ratio = ratio.filter(|ratio| ratio.is_finite()).map(number);
-            columns.insert(ratio_column, ratio.unwrap_or_default());
+            columns.extend(metrics.iter().map(|metric| text(cell.summary(*metric))));
+            let ratio = ours.and_then(|ours| ours.ratio_to(cell, *metrics.first()?));
+            columns.insert(ratio_column, text(ratio));
             line(columns);
         }
         verdicts(results, row.name);
     }
 }
 
-fn spread(cell: &Cell, metric: Metric) -> String {
-    let Some(summary) = cell.summary(metric) else {
-        return String::new();
-    };
-    let [median, lowest, highest] = [summary.median, summary.lowest, summary.highest].map(number);
-    match summary.runs {
-        1 => median,
-        _ => format!("{median} ({lowest}–{highest})"),
-    }
+fn text(summary: Option<Summary>) -> String {
+    summary.map(|it| it.to_string()).unwrap_or_default()
 }
 
 fn verdicts(results: &Results, row: &str) {

@@ -1,7 +1,9 @@
 //! What the runs have measured.
 
+use std::fmt;
+
 use crate::libraries::Library;
-use crate::metric::{Metric, Sample};
+use crate::metric::{Metric, Sample, number};
 use crate::rows::Row;
 
 /// The runs of one library in one row.
@@ -21,18 +23,47 @@ pub struct Summary {
     pub runs: usize,
 }
 
-impl Cell {
-    pub fn summary(&self, metric: Metric) -> Option<Summary> {
-        let figures = self.figures.iter().filter(|(of, _)| *of == metric);
-        let mut values: Vec<f64> = figures.map(|(_, value)| *value).collect();
+impl Summary {
+    fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut values = Vec::from_iter(values);
         values.sort_by(f64::total_cmp);
         let runs = values.len();
-        Some(Summary {
+        Some(Self {
             lowest: *values.first()?,
             highest: *values.last()?,
             median: values[(runs - 1) / 2].midpoint(values[runs / 2]),
             runs,
         })
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [median, lowest, highest] = [self.median, self.lowest, self.highest].map(number);
+        match self.runs {
+            1 => write!(f, "{median}"),
+            _ => write!(f, "{median} ({lowest}–{highest})"),
+        }
+    }
+}
+
+impl Cell {
+    fn values(&self, metric: Metric) -> impl Iterator<Item = f64> {
+        let figures = self.figures.iter().filter(move |(of, _)| *of == metric);
+        figures.map(|(_, value)| *value)
+    }
+
+    pub fn summary(&self, metric: Metric) -> Option<Summary> {
+        Summary::of(self.values(metric))
+    }
+
+    /// Compares the runs of each round with each other, since the machine's speed drifts between rounds.
+    pub fn ratio_to(&self, other: &Self, metric: Metric) -> Option<Summary> {
+        let ratios = self
+            .values(metric)
+            .zip(other.values(metric))
+            .map(|(a, b)| a / b);
+        Summary::of(ratios.filter(|ratio| ratio.is_finite()))
     }
 }
 

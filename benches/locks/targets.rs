@@ -1,19 +1,20 @@
 //! What leasehold should reach, and whether it did.
 
-use crate::libraries::{LIBRARIES, OURS, selects};
+use crate::libraries::{LIBRARIES, OURS, OURS_WITH_TURNS, selects};
 use crate::metric::{Metric, number};
 use crate::results::Results;
 use crate::rows::cycling::{
-    CYCLES, GRANTS, HIT_REQUESTS, HITS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS, SERVER_CPU,
+    CLIENT_CPU, CYCLES, GRANTS, HIT_REQUESTS, HITS, LONGEST_WAIT, MEDIAN, OPERATIONS, REQUESTS,
+    SERVER_CPU,
 };
 use crate::rows::holding::{
     CLIENT_LOAD, GROWTH, IDLE_CPU, IDLE_REQUESTS, LOST, MEMORY, RENEWAL_CPU, SERVER_LOAD, TAKEOVER,
     WAITING_CPU, WAITING_OPERATIONS,
 };
 use crate::rows::stampede::{ALL_REQUESTS, LAST_SERVED, LOADS};
-use crate::rows::table::{BY_HAND, REDISSON, UNCONTENDED};
+use crate::rows::table::{BY_HAND, EVERY_PEER, RECIPE, REDISSON, RSLOCK, UNCONTENDED};
 
-use Baseline::{Best, EveryRun, Own};
+use Baseline::{Best, EveryRun, Own, WithTurns};
 
 /// A row, a metric, a limit, and what the limit multiplies. It is a ceiling on a cost and a floor
 /// under a rate.
@@ -24,11 +25,12 @@ enum Baseline {
     EveryRun,
     /// The best median among these libraries, which the text names.
     Best(&'static str, &'static [&'static str]),
+    /// The same, for leasehold with local turns.
+    WithTurns(&'static str, &'static [&'static str]),
     /// leasehold's median in another row.
     Own(&'static str),
 }
 
-const POLLING: &[&str] = &["recipe-tuned", "distkit-tuned", "rslock-tuned"];
 #[rustfmt::skip]
 const UNFAIR: &[&str] = &["recipe", "distkit", "rslock", "rueidis", "redisson-default", "redisson-tuned"];
 
@@ -40,11 +42,14 @@ const FLAT: f64 = 1.25;
 
 #[rustfmt::skip]
 pub static TARGETS: &[Target] = &[
-    Target("solo", MEDIAN, 1.25, Best("distkit's `try_lock`", &["distkit-tuned"])),
+    Target("solo", MEDIAN, 1.25, Best("the recipe", RECIPE)),
+    Target("solo", CLIENT_CPU, 1.5, Best("the recipe", RECIPE)),
     Target("solo", MEDIAN, 1.0, Best("Redisson", REDISSON)),
-    Target("link", MEDIAN, 1.1, Best("the recipe", &["recipe-tuned"])),
+    Target("link", MEDIAN, 1.1, Best("the recipe", RECIPE)),
     Target("names", CYCLES, 1.3, Best("the fastest peer", UNCONTENDED)),
-    Target("hot-64", GRANTS, 2.0, Best("the best 1 ms poll", POLLING)),
+    Target("hot-64", GRANTS, 1.5, Best("the fastest peer", EVERY_PEER)),
+    Target("hot-64", GRANTS, 3.0, WithTurns("the fastest peer", EVERY_PEER)),
+    Target("hot-64", LONGEST_WAIT, 0.2, WithTurns("the best unfair peer", UNFAIR)),
     Target("hot-64", GRANTS, 2.0, Best("Redisson's fair lock", &["redisson-fair"])),
     Target("hot-64", GRANTS, 1.0, Best("Redisson's `RLock`", REDISSON)),
     Target("hot-64", LONGEST_WAIT, 0.2, Best("the best unfair peer", UNFAIR)),
@@ -65,6 +70,7 @@ pub static TARGETS: &[Target] = &[
     Target("cache-stampede-10k", ALL_REQUESTS, FLAT, Own("cache-stampede-1k")),
     Target("rwlock-solo", CYCLES, 1.0, Best("Redisson", REDISSON)),
     Target("rwlock-names", CYCLES, 1.0, Best("Redisson", REDISSON)),
+    Target("rwlock-names", CYCLES, 0.5, Own("names")),
     Target("rwlock-hot", GRANTS, 1.0, Best("Redisson", REDISSON)),
     Target("rwlock-waiters-1000", SERVER_CPU, FLAT, Own("rwlock-waiters-100")),
     Target("rwlock-waiters-1000", OPERATIONS, FLAT, Own("rwlock-waiters-100")),
@@ -72,14 +78,17 @@ pub static TARGETS: &[Target] = &[
     Target("rwlock-readers-1000", LOST, 0.0, EveryRun),
     Target("semaphore-solo", CYCLES, 1.0, Best("Redisson's expirable permits", REDISSON)),
     Target("semaphore-names", CYCLES, 1.0, Best("Redisson's expirable permits", REDISSON)),
+    Target("semaphore-names", CYCLES, 1.0, Best("Redisson's `RSemaphore`", &["rsemaphore"])),
+    Target("semaphore-names", CYCLES, 0.5, Own("names")),
     Target("semaphore-hot", GRANTS, 1.0, Best("Redisson's expirable permits", REDISSON)),
     Target("semaphore-waiters-1000", SERVER_CPU, FLAT, Own("semaphore-waiters-100")),
     Target("semaphore-waiters-1000", OPERATIONS, FLAT, Own("semaphore-waiters-100")),
+    Target("cluster-names", CYCLES, 1.0, Best("rslock", RSLOCK)),
     Target("redlock-frozen", MEDIAN, 2.0, Own("redlock-solo")),
     Target("redlock-dead", MEDIAN, 2.0, Own("redlock-solo")),
     Target("held", LOST, 0.0, EveryRun),
-    Target("held", MEMORY, 1024.0, EveryRun),
-    Target("held", RENEWAL_CPU, 0.65, Best("one script per lock", &["recipe-tuned"])),
+    Target("held", MEMORY, 600.0, EveryRun),
+    Target("held", RENEWAL_CPU, 0.65, Best("one script per lock", RECIPE)),
     Target("scale-10k", LOST, 0.0, EveryRun),
     Target("scale-100k", LOST, 0.0, EveryRun),
     Target("scale-100k", MEMORY, LINEAR, Own("scale-10k")),
@@ -106,6 +115,7 @@ impl Target {
         let unit = match baseline {
             EveryRun => "in every run".to_owned(),
             Best(text, _) => format!("× {text}"),
+            WithTurns(text, _) => format!("× {text}, with local turns"),
             Own(row) => format!("× its own in {row}"),
         };
         format!("{}: {bound} {limit} {unit}", metric.label)
@@ -114,16 +124,23 @@ impl Target {
     /// The figure reached, and whether it meets the target. `None` if it could not be compared.
     pub fn judge(&self, results: &Results) -> Option<(String, bool)> {
         let &Self(row, metric, limit, ref baseline) = self;
-        let cell = results.get(row, OURS)?;
+        let subject = match baseline {
+            WithTurns(..) => OURS_WITH_TURNS,
+            _ => OURS,
+        };
+        let cell = results.get(row, subject)?;
         if cell.failure.is_some() {
             return Some(("the run failed".to_owned(), false));
         }
         let ours = cell.summary(metric)?;
         let median = |row, library| Some(results.get(row, library)?.summary(metric)?.median);
-        let (reached, note) = match baseline {
-            EveryRun => (ours.highest, String::new()),
-            Own(other) => (ours.median / median(other, OURS)?, " ×".to_owned()),
-            Best(_, choices) => {
+        let (reached, text) = match baseline {
+            EveryRun => (ours.highest, number(ours.highest)),
+            Own(other) => {
+                let ratio = ours.median / median(other, OURS)?;
+                (ratio, number(ratio) + " ×")
+            }
+            Best(_, choices) | WithTurns(_, choices) => {
                 let names = LIBRARIES.iter().map(|library| library.name);
                 let peers: Vec<_> = names.filter(|name| selects(choices, name)).collect();
                 let mut measured: Vec<_> = peers
@@ -134,12 +151,13 @@ impl Target {
                 if metric.higher_is_better {
                     measured.reverse();
                 }
-                let (best, name) = measured.first()?;
+                let (_, name) = measured.first()?;
+                let ratio = cell.ratio_to(results.get(row, name)?, metric)?;
                 let note = match peers.len() - measured.len() {
                     0 => format!(" × {name}"),
                     absent => format!(" × {name} ({absent} of {} not measured)", peers.len()),
                 };
-                (ours.median / best, note)
+                (ratio.median, format!("{ratio}{note}"))
             }
         };
         let met = if metric.higher_is_better {
@@ -147,6 +165,6 @@ impl Target {
         } else {
             reached <= limit
         };
-        Some((number(reached) + &note, met))
+        Some((text, met))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::options::LockOptions;
 use crate::error::LossReason;
-use crate::time::{Nanos, Time};
+use crate::time::{PackedDuration, Time};
 
 /// Covers the server's rounding to milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
@@ -37,11 +37,11 @@ pub(crate) struct Loss {
 #[derive(Clone, Debug)]
 pub(crate) struct Deadline {
     expiry: Time,
-    grace: Nanos,
+    grace: PackedDuration,
     hold_ends: Time,
     /// Until when the key is to outlive the guard.
     kept_until: Time,
-    idle_timeout: Nanos,
+    idle_timeout: PackedDuration,
     touched: Time,
     loss: Option<Loss>,
 }

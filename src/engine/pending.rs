@@ -8,7 +8,7 @@ use super::context::Context;
 use super::input::Input;
 use super::quorum::{Decision, Rounds};
 use crate::protocol::{Id, Op, Outcome, Request, RequestTag};
-use crate::time::{Nanos, Time};
+use crate::time::{PackedDuration, Time};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// However long a caller would wait, a dead socket is not worth more than this.
@@ -25,7 +25,7 @@ pub(super) struct PendingRequest {
     next: Time,
     /// Failures since the last reply.
     failures: u32,
-    timeout: Nanos,
+    timeout: PackedDuration,
     /// Kept for as long as a server of the quorum may have a key or a request of this claim's.
     pub(super) rounds: Option<Box<Rounds>>,
 }

@@ -85,7 +85,8 @@ impl Client {
     }
 
     /// Takes away the grant that has this token, and says whether it was there. No other grant is
-    /// touched, so a holder that has come since the token was read is safe.
+    /// touched, so a holder that has come since the token was read is safe. The
+    /// [local turns](crate::Mutex::local_turns) of one grant go together, by the token of any.
     ///
     /// The next waiter is served at once. The old holder's lease ends with
     /// [`Vanished`](crate::LossReason::Vanished) as soon as a message reaches it, or else at its

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use redis::{Cmd, RedisWrite, Value};
+use redis::{Cmd, Value};
 
 use super::cache::CacheEntry;
-use super::command::CommandWriter;
+use super::command::{Arguments, CommandWriter};
 use super::error::{Recovery, RequestError};
 use super::exchange::Request;
 use super::guarded::{GuardedTry, Receipt};
@@ -140,11 +140,11 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
                 entry.encode(out);
                 out.arg(keyspace.inboxes());
             }
-            Op::CacheEvict(key, entry) => _ = out.arg(1).arg(key).arg(entry.text()),
+            Op::CacheEvict(key, entry) => _ = out.arg(1).arg(key).joined([entry.text()]),
             Op::GuardedRun(grant, it) => {
                 let key = &grant.lock.key;
                 out.arg((2 + it.commands.len(), key, receipt_of(key, it)));
-                it.commands.keys().for_each(|key| out.write_arg(key));
+                it.commands.keys().for_each(|key| _ = out.joined([key]));
                 owners(out);
                 it.commands.encode_arguments(out.arg(ms(it.keep)));
             }
@@ -196,10 +196,13 @@ impl<'a, I: ExactSizeIterator<Item = &'a Request> + Clone> Batch<I> {
             Value::Array(values) if values.len() == ops.len() => {
                 Ok(ops.zip(values).map(|(op, it)| decode(op, it)).collect())
             }
-            // A quick path that has served every claim alike says so once.
-            Value::Int(_) if ops.clone().all(|op| matches!(op, Op::Claim(..))) => {
-                Ok(ops.map(|op| decode(op, &value)).collect())
-            }
+            // A quick path that has served three or more claims alike says so once.
+            Value::Array(values) => match &values[..] {
+                [Value::BulkString(word), reply] if word == b"all" && ops.len() > 2 => {
+                    Ok(ops.map(|op| decode(op, reply)).collect())
+                }
+                _ => Err(RequestError::malformed()),
+            },
             Value::SimpleString(_) => Ok(ops.map(|op| decode(op, &value)).collect()),
             _ => Err(RequestError::malformed()),
         }
@@ -263,7 +266,7 @@ fn decode(op: &Op, value: &Value) -> Result<Response, RequestError> {
         }
         &Op::Claim(Lock { kind, .. }, C::Acquire { wait }) => {
             let unneeded = || fresh_entry(value).filter(|_| kind == ClaimKind::Load);
-            acquired(value, wait).or_else(|| Some(Response::Entry(Some(unneeded()?))))
+            acquired(value, kind, wait).or_else(|| Some(Response::Entry(Some(unneeded()?))))
         }
         Op::Quorum(_, Q::Vote { .. }, _) => vote(value),
         Op::Status(_) => RawStatus::read(value).map(|status| Response::Status(Box::new(status))),
@@ -303,16 +306,18 @@ fn found(value: &Value) -> Option<Response> {
     }
 }
 
-fn acquired(value: &Value, wait: bool) -> Option<Response> {
+fn acquired(value: &Value, kind: ClaimKind, wait: bool) -> Option<Response> {
     use Value::Int;
 
     match (value, value.as_sequence()) {
         (&Int(token @ 1..MAX_TOKEN), _) => Some(Response::Granted {
             token: token as u64,
         }),
-        (_, Some(&[Int(token @ 1..MAX_TOKEN)])) => Some(Response::GrantedTurns {
-            token: token as u64,
-        }),
+        (_, Some(&[Int(token @ 1..MAX_TOKEN)])) if kind.turns() > 1 => {
+            Some(Response::GrantedTurns {
+                token: token as u64,
+            })
+        }
         (Int(0), _) if !wait => Some(Response::Busy),
         (Int(-1), _) if !wait => Some(Response::Undecided),
         (_, Some(&[Int(ticket @ 1..), Int(position @ 1..), Int(ms @ 1..)])) if wait => {

@@ -91,11 +91,11 @@ impl CacheEntry {
 impl NewEntry {
     /// Adds its content and its two times.
     pub(super) fn encode(&self, command: &mut CommandWriter<'_>) {
-        let content = match &self.value {
-            Some(value) => &[PRESENT, value].concat(),
-            None => ABSENT,
+        match &self.value {
+            Some(value) => command.joined([PRESENT, value]),
+            None => command.joined([ABSENT]),
         };
         let ms = |time: Duration| time.as_micros().div_ceil(1000) as u64;
-        command.arg((content, ms(self.fresh_for), ms(self.stale_for)));
+        command.arg((ms(self.fresh_for), ms(self.stale_for)));
     }
 }

@@ -1,9 +1,5 @@
 //! Writes one command at the end of a buffer, as it goes to the server.
 
-use std::io::Write;
-
-use redis::{RedisWrite, ToRedisArgs};
-
 pub(super) struct CommandWriter<'a> {
     buffer: &'a mut Vec<u8>,
     start: usize,
@@ -20,8 +16,8 @@ impl<'a> CommandWriter<'a> {
         }
     }
 
-    pub(super) fn arg(&mut self, arguments: impl ToRedisArgs) -> &mut Self {
-        arguments.write_redis_args(self);
+    pub(super) fn arg(&mut self, arguments: impl Arguments) -> &mut Self {
+        arguments.write(self);
         self
     }
 
@@ -52,34 +48,74 @@ impl<'a> CommandWriter<'a> {
     }
 }
 
-impl RedisWrite for CommandWriter<'_> {
-    fn write_arg(&mut self, argument: &[u8]) {
-        self.joined([argument]);
-    }
+/// A value that is some number of a command's arguments.
+pub(super) trait Arguments {
+    fn write(&self, out: &mut CommandWriter<'_>);
+}
 
-    fn writer_for_next_arg(&mut self) -> impl Write + '_ {
-        PartialArgument(self, Vec::new())
+impl Arguments for str {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        out.joined([self.as_bytes()]);
     }
 }
 
-/// An argument of unknown length, which is added when this is dropped.
-struct PartialArgument<'a, 'b>(&'a mut CommandWriter<'b>, Vec<u8>);
-
-impl Write for PartialArgument<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.1.write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
+impl Arguments for String {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        self.as_str().write(out);
     }
 }
 
-impl Drop for PartialArgument<'_, '_> {
-    fn drop(&mut self) {
-        self.0.write_arg(&self.1);
+impl Arguments for bool {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        u32::from(*self).write(out);
     }
 }
+
+impl<T: Arguments + ?Sized> Arguments for &T {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        T::write(self, out);
+    }
+}
+
+impl<T: Arguments> Arguments for [T] {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        self.iter().for_each(|it| it.write(out));
+    }
+}
+
+impl<T: Arguments> Arguments for Option<T> {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        self.as_slice().write(out);
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Arguments for $number {
+            fn write(&self, out: &mut CommandWriter<'_>) {
+                itoa::Buffer::new().format(*self).write(out);
+            }
+        }
+    )*};
+}
+numbers!(i32, u32, u64, usize);
+
+macro_rules! tuples {
+    ($(($($part:ident $index:tt),*)),*) => {$(
+        impl<$($part: Arguments),*> Arguments for ($($part,)*) {
+            fn write(&self, out: &mut CommandWriter<'_>) {
+                $(self.$index.write(out);)*
+            }
+        }
+    )*};
+}
+tuples!(
+    (A 0, B 1),
+    (A 0, B 1, C 2),
+    (A 0, B 1, C 2, D 3),
+    (A 0, B 1, C 2, D 3, E 4),
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+);
 
 #[cfg(test)]
 mod tests {
@@ -93,8 +129,8 @@ mod tests {
             let argument = vec![b'\n'; length];
             let (head, tail) = argument.split_at(length / 2);
             command.joined([head, tail]).arg(length);
-            command.writer_for_next_arg().write_all(&argument).unwrap();
-            expected.arg(&argument).arg(length).arg(&argument);
+            command.arg((true, "é", None::<u32>));
+            expected.arg(&argument).arg(length).arg((true, "é"));
         }
         command.finish();
 

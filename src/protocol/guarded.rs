@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{RedisWrite, Value};
+use redis::Value;
 
 use super::cache::SizeClass;
 use super::command::CommandWriter;
@@ -168,9 +168,9 @@ impl GuardedCommands {
 
     pub(super) fn encode_arguments(&self, out: &mut CommandWriter<'_>) {
         for command in &self.commands {
-            out.write_arg(&command.name);
+            out.joined([&command.name]);
             out.arg(command.arguments.len());
-            command.arguments.iter().for_each(|it| out.write_arg(it));
+            command.arguments.iter().for_each(|it| _ = out.joined([it]));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use uuid::Uuid;
 
-use super::command::CommandWriter;
+use super::command::{Arguments, CommandWriter};
 use crate::error::Error;
 
 /// Numbers a client's claims and queries. With the client's UUID it makes an owner.
@@ -87,9 +87,9 @@ impl Key {
     }
 }
 
-impl redis::ToRedisArgs for Key {
-    fn write_redis_args<W: redis::RedisWrite + ?Sized>(&self, out: &mut W) {
-        out.write_arg(self.text.as_bytes());
+impl Arguments for Key {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        self.text.write(out);
     }
 }
 
@@ -226,11 +226,6 @@ pub(super) struct HelperKey<'a> {
 }
 
 impl HelperKey<'_> {
-    /// As an argument, but with no allocation.
-    pub(super) fn write(&self, out: &mut CommandWriter<'_>) {
-        out.joined(self.parts(&mut itoa::Buffer::new()).map(str::as_bytes));
-    }
-
     #[inline(always)]
     fn parts<'a>(&'a self, digits: &'a mut itoa::Buffer) -> [&'a str; 7] {
         let tag = digits.format(tag_of(self.slot));
@@ -244,9 +239,9 @@ impl std::fmt::Display for HelperKey<'_> {
     }
 }
 
-impl redis::ToRedisArgs for HelperKey<'_> {
-    fn write_redis_args<W: redis::RedisWrite + ?Sized>(&self, out: &mut W) {
-        out.write_arg_fmt(self);
+impl Arguments for HelperKey<'_> {
+    fn write(&self, out: &mut CommandWriter<'_>) {
+        out.joined(self.parts(&mut itoa::Buffer::new()).map(str::as_bytes));
     }
 }
 

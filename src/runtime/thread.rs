@@ -114,7 +114,9 @@ impl ClientTask {
             }
             let mut guard = self.driver.lock();
             let driver = guard.as_mut().expect("only this task takes it");
-            driver.panic.take().map(resume_unwind);
+            if let Some(payload) = driver.panic.take() {
+                resume_unwind(payload);
+            }
             if has_own_thread && driver.logger.is_none() {
                 (driver.logger, driver.waker) =
                     (SharedLogger::of_this_thread(), cx.waker().clone());

@@ -21,12 +21,14 @@ fn watch_for_panics() -> &'static AtomicBool {
 }
 
 fn garbage() -> Vec<Vec<u8>> {
-    let replies: [&[u8]; 18] = [
+    let replies: [&[u8]; 20] = [
         b"+OK\r\n",
         b":1\r\n",
         b"$-1\r\n",
         b"*0\r\n",
         b"*1\r\n*0\r\n",
+        b"*1\r\n*1\r\n:1\r\n",
+        b"*2\r\n$3\r\nall\r\n:1\r\n",
         b"*1\r\n$2\r\n\xff\xfe\r\n",
         b"*2\r\n:-9223372036854775808\r\n:9223372036854775807\r\n",
         b"*3\r\n:9223372036854775807\r\n:9223372036854775807\r\n:9223372036854775807\r\n",

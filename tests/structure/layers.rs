@@ -9,7 +9,7 @@ use crate::parse::{Crate, Path};
 const ALLOWED: &[&str] = &[
     "crate::engine", "crate::error", "crate::protocol", "crate::reply", "crate::time",
     "std", "tokio::sync", "tokio_util::sync",
-    "redis::Cmd", "redis::cmd", "redis::Value", "redis::RedisWrite", "redis::RedisError", "redis::ToRedisArgs",
+    "redis::Cmd", "redis::cmd", "redis::Value", "redis::parse_redis_value", "redis::RedisError",
     "redis::ErrorKind", "redis::ServerError", "redis::Script", "redis::from_redis_value*",
     "fastrand::Rng", "uuid::Uuid", "foldhash", "indexmap", "crc16", "itoa",
     // In attributes.

@@ -17,7 +17,7 @@ use recipe::Recipe;
 pub async fn session(open: Open) -> Result<()> {
     let poll = Duration::from_millis(match open.library.as_str() {
         "leasehold" => return ours(open, 1).await,
-        "leasehold-turns" => return ours(open, 8).await,
+        "local-turns" => return ours(open, 8).await,
         "recipe-default" => 100,
         "recipe-tuned" => 1,
         other => bail!("unknown library `{other}`"),

@@ -19,7 +19,7 @@ pub const GRANTS: Metric = Metric::rate("grants/s");
 pub const LONGEST_WAIT: Metric = Metric::cost("longest wait, ms");
 pub const REQUESTS: Metric = Metric::cost("requests per grant");
 pub const OPERATIONS: Metric = Metric::cost("operations per grant");
-const CLIENT_CPU: Metric = Metric::cost("client CPU per grant, µs");
+pub const CLIENT_CPU: Metric = Metric::cost("client CPU per grant, µs");
 pub const SERVER_CPU: Metric = Metric::cost("server CPU per grant, µs");
 const ROUND_TRIP: Metric = Metric::cost("measured round trip, µs");
 const COMPILING: Metric = Metric::cost("JVM compiling, % of the time");
@@ -30,6 +30,8 @@ const HIT_SERVER_CPU: Metric = Metric::cost("server CPU per hit, µs");
 
 const NAME: &str = "cycled";
 const PROCESSES: usize = 4;
+const WORK: Duration = Duration::from_micros(100);
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Unmeasured load before each run, which loads scripts and fills connection pools.
 const LEAD_IN: Duration = Duration::from_millis(200);
@@ -43,6 +45,23 @@ const REHEARSAL_SHARE: f64 = 0.05;
 pub fn solo(run: &mut Run) -> Result<Sample> {
     run.warm(1, None, None)?;
     Load::own_names(run, 1).measure(run, |turns| Ok(vec![turns.median()?, turns.rate()?]))
+}
+
+/// As [`solo`], while the client holds another lock.
+pub fn beside_holder(run: &mut Run) -> Result<Sample> {
+    run.warm(1, None, None)?;
+    run.workers[0].ask("hold kept 1")?;
+    Load::own_names(run, 1).measure(run, |turns| Ok(vec![turns.median()?]))
+}
+
+/// As [`solo`], with a pause between cycles that is not part of their time.
+pub fn paced(run: &mut Run) -> Result<Sample> {
+    run.warm(1, None, None)?;
+    let load = Load {
+        pause: PAUSE,
+        ..Load::own_names(run, 1)
+    };
+    load.measure(run, |turns| Ok(vec![turns.median()?]))
 }
 
 pub fn over_link(run: &mut Run) -> Result<Sample> {
@@ -66,6 +85,7 @@ pub fn one_name(run: &mut Run, tasks: usize) -> Result<Sample> {
         kind: run.row.kind,
         tasks_each: tasks / PROCESSES,
         shared: true,
+        pause: PAUSE,
     };
     load.measure(run, |turns| {
         let longest = turns.each("longest_wait_ns")?.fold(0.0, f64::max);
@@ -79,6 +99,7 @@ struct Load {
     tasks_each: usize,
     /// Whether all tasks take one name.
     shared: bool,
+    pause: Duration,
 }
 
 /// Every worker's answer to `cycle`.
@@ -94,6 +115,7 @@ impl Load {
             kind: run.row.kind,
             tasks_each: tasks,
             shared: false,
+            pause: Duration::ZERO,
         }
     }
 
@@ -153,14 +175,13 @@ impl Load {
             .shared
             .then(|| ExclusionCheck::new(self.kind))
             .transpose()?;
-        let (work, pause) = if self.shared { (100, 1000) } else { (0, 0) };
         let cycle = CycleCommand {
             name: NAME,
             tasks: self.tasks_each,
             start: SystemTime::now() + lead_in,
             length,
-            work: Duration::from_micros(work),
-            pause: Duration::from_micros(pause),
+            work: if self.shared { WORK } else { Duration::ZERO },
+            pause: self.pause,
             exclusion: exclusion.as_ref().map(ExclusionCheck::path),
         };
         let turns = CycleAnswers {

@@ -10,6 +10,11 @@ use crate::servers::{Layout, Minority};
 use cycling::{one_name, own_names, solo};
 
 pub const EVERY_PEER: &[&str] = &["recipe", "distkit", "rslock", "rueidis", "redisson"];
+#[rustfmt::skip]
+const CONTENDED: &[&str] = &["local-turns", "recipe", "distkit", "rslock", "rueidis", "redisson"];
+const SENTINEL_CONTENDED: &[&str] = &["local-turns", "redisson"];
+const CLUSTER_CONTENDED: &[&str] = &["local-turns", "rslock-tuned", "redisson"];
+pub const RECIPE: &[&str] = &["recipe-tuned"];
 
 /// Without the variants that differ from another only under contention.
 pub const UNCONTENDED: &[&str] = &[
@@ -31,7 +36,7 @@ const RENEWING: &[&str] = &[
 
 pub const REDISSON: &[&str] = &["redisson-default", "redisson-tuned"];
 const SEMAPHORES: &[&str] = &["redisson-default", "redisson-tuned", "rsemaphore"];
-const RSLOCK: &[&str] = &["rslock-tuned"];
+pub const RSLOCK: &[&str] = &["rslock-tuned"];
 const RSLOCK_AND_REDISSON: &[&str] = &["rslock-tuned", "redisson-default", "redisson-tuned"];
 pub const BY_HAND: &[&str] = &["recipe-default"];
 
@@ -76,10 +81,12 @@ impl Row {
 #[rustfmt::skip]
 pub static ROWS: &[Row] = &[
     row("solo", "One task, lock and awaited release, loopback", UNCONTENDED, 1000, solo),
+    row("paced", "One task, with 1 ms between cycles", RECIPE, 1000, cycling::paced),
+    row("beside", "One task, while its client holds another lock", RECIPE, 1000, cycling::beside_holder),
     row("link", "One task, lock and awaited release, over a 1 ms round trip", RENEWING, 500, cycling::over_link),
     row("names", "256 tasks on their own names", UNCONTENDED, 1000, own_names),
     row("hot-64", "64 tasks in 4 processes on one name, 100 µs of work, 1 ms between turns",
-        EVERY_PEER, 2000, |run| one_name(run, 64)),
+        CONTENDED, 2000, |run| one_name(run, 64)),
     row("hot-640", "640 tasks in 4 processes on one name, 100 µs of work, 1 ms between turns",
         &["distkit-tuned", "redisson-tuned", "redisson-fair-tuned"], 2000, |run| one_name(run, 640)),
     row("killed", "Holder killed, 1 s TTL", RENEWING, 500, holding::killed),
@@ -109,10 +116,12 @@ pub static ROWS: &[Row] = &[
     row("tls-names", "TLS, 256 tasks on their own names", RSLOCK_AND_REDISSON, 500, own_names).on(Layout::Tls),
     row("sentinel-solo", "Sentinel, one task", REDISSON, 400, solo).on(Layout::Sentinel(0)),
     row("sentinel-names", "Sentinel, 256 tasks on their own names", REDISSON, 500, own_names).on(Layout::Sentinel(0)),
+    row("sentinel-hot", "Sentinel, 64 tasks as in hot-64", SENTINEL_CONTENDED, 1000, |run| one_name(run, 64)).on(Layout::Sentinel(0)),
     row("replicas-solo", "Sentinel with min_replicas(1), one task", REDISSON, 400, solo).on(Layout::Sentinel(1)),
     row("replicas-names", "Sentinel with min_replicas(1), 256 tasks on their own names", REDISSON, 500, own_names).on(Layout::Sentinel(1)),
     row("cluster-solo", "Cluster of 3 shards, one task", RSLOCK_AND_REDISSON, 400, solo).on(Layout::Cluster),
     row("cluster-names", "Cluster of 3 shards, 256 tasks on their own names", RSLOCK_AND_REDISSON, 500, own_names).on(Layout::Cluster),
+    row("cluster-hot", "Cluster of 3 shards, 64 tasks as in hot-64", CLUSTER_CONTENDED, 1000, |run| one_name(run, 64)).on(Layout::Cluster),
     row("redlock-names", "Redlock on 5 servers, 256 tasks on their own names", RSLOCK_AND_REDISSON, 500, own_names).on(Layout::Quorum(Minority::Healthy)),
     row("redlock-solo", "Redlock on 5 servers, one task", RSLOCK_AND_REDISSON, 400, solo).on(Layout::Quorum(Minority::Healthy)),
     row("redlock-frozen", "Redlock, one task, 2 of 5 servers frozen from the start", RSLOCK, 400, solo).on(Layout::Quorum(Minority::Frozen)),

@@ -2,7 +2,7 @@
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n owners, the TTL in ms, 1 to wait or 0 not to, the start of the inboxes' names
--- Reply  for each claim, what `claim.acquire` replies, or the text of an error; or the one token of all
+-- Reply  for each claim, what `claim.acquire` replies, or the text of an error; or {'all', token}
 
 local count = #ARGV - 3
 
@@ -22,7 +22,7 @@ if digits then
     left = replies[i] and left - 1 or left
   end
   if left == 0 then
-    return token
+    return count > 2 and { 'all', token } or replies
   end
 end
 

@@ -2,7 +2,7 @@
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n arguments as `claim.release` takes them, the start of the inboxes' names
--- Reply  for each claim, what `claim.release` replies, or the text of an error; or 1 for all
+-- Reply  for each claim, what `claim.release` replies, or the text of an error; or {'all', 1}
 
 local count = #ARGV - 1
 
@@ -20,7 +20,7 @@ if queues < count then
     plain[#plain + 1] = replies[i] and KEYS[i] or nil
   end
   if #plain > 0 and redis.call('DEL', unpack(plain)) == count then
-    return 1
+    return count > 2 and { 'all', 1 } or replies
   end
 end
 

@@ -8,6 +8,10 @@ local counter = KEYS[#KEYS]
 local time, stored = redis.pcall('TIME'), redis.pcall('GET', counter) or '0'
 local last = type(stored) == 'string' and #stored <= 16 and string.find(stored, '^%d+$')
   and stored + 0
+if time.err then
+  local ok, ms = pcall(require('time').by_keys, time)
+  time = ok and { math.floor(ms / 1000), ms % 1000 * 1000 } or time
+end
 if time.err or not last or last > 9e15 then
   return false
 end

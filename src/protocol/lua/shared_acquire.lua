@@ -3,7 +3,7 @@
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n owners, the TTL in ms, 1 to wait or 0 not to, the start of the inboxes' names
--- Reply  for each claim, what `claim.acquire` replies, or the text of an error; or the one token of all
+-- Reply  for each claim, what `claim.acquire` replies, or the text of an error; or {'all', token}
 
 local count = #ARGV - 3
 
@@ -12,8 +12,8 @@ local digits = (in_use == 0 or count > 1 and in_use < 2 * count) and require('qu
 
 local replies = {}
 if digits then
-  local time, ttl, taken, left = redis.call('TIME'), ARGV[count + 1], {}, count
-  local ends = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000) + ttl)
+  local call, ttl, taken, left = require('call'), ARGV[count + 1], {}, count
+  local ends = call.digits(call.now() + ttl)
   local token, score = digits + 0, '-' .. digits
   for i = 1, count do
     local key, asker = KEYS[i], ARGV[i]
@@ -29,7 +29,7 @@ if digits then
     replies[i], taken[key] = is_granted and token, true
   end
   if left == 0 then
-    return token
+    return count > 2 and { 'all', token } or replies
   end
 end
 

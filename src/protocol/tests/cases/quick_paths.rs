@@ -104,10 +104,7 @@ fn they_give_the_same_replies_messages_and_keys() {
 
             let (mut general, queue) = (rig.store.clone(), rig.queue_key());
             let expected = wire::send(&mut general, &without_quick_paths(&command, op));
-            let reply = match wire::send(&mut rig.store, &command) {
-                for_all @ Value::Int(_) => Value::Array(vec![for_all]),
-                reply => reply,
-            };
+            let reply = wire::send(&mut rig.store, &command);
 
             for (_, message) in wire::take_messages(&mut rig.store.clone()) {
                 let told = claims.iter_mut().find(|it| it.0.id == message.id);
