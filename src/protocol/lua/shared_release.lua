@@ -19,7 +19,8 @@ for i = 1, until_now and count or 0 do
   local members = token and (queues == 0 or redis.call('EXISTS', KEYS[count + i]) == 0)
     and redis.pcall('ZRANGEBYSCORE', KEYS[i], '-inf', until_now, 'LIMIT', '0', '3')
   replies[i] = members and #members == 2 and members[1] == '~' .. holder
-    and redis.call('ZCOUNT', KEYS[i], '-' .. token, '-' .. token) == 1 and 1 or false
+    and redis.call('ZRANGEBYSCORE', KEYS[i], '-' .. token, '-' .. token)[1] == members[1]
+    and 1 or false
   plain[#plain + 1] = replies[i] and KEYS[i] or nil
 end
 if #plain > 0 and redis.call('DEL', unpack(plain)) == count then
