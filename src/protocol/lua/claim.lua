@@ -53,8 +53,9 @@ local function carry_on(lock, line, first, reply)
   end
 end
 
--- Replies with the token, with {token} if those of its local turns are reserved too, with 0 if busy,
--- with -1 if it must be asked again to tell, or with {ticket, position, ms until it should check in}.
+-- Replies with the token, with {token} if those of its local turns are reserved too, with 0 if
+-- busy, with -1 if it must be asked again to tell, or with {ticket, position, ms until it should
+-- check in}.
 ---@param index integer
 ---@param wait boolean
 ---@return number|number[]

@@ -9,8 +9,8 @@ local look = require('look')
 local owner = require('owner')
 local key, token, inboxes = KEYS[1], ARGV[1], ARGV[2]
 
--- The owner of the grant. For a lock with one holder, `claim.give_up` compares the tokens. That of a
--- local turn stands for its grant's.
+-- The owner of the grant. For a lock with one holder, `claim.give_up` compares the tokens. That of
+-- a local turn stands for its grant's.
 ---@param kind string
 ---@return string?
 local function holder_of(kind)

@@ -1,4 +1,5 @@
--- Adds a waiter at the back of a queue, or renews its lease where it stands. `queue.lua` has the format.
+-- Adds a waiter at the back of a queue, or renews its lease where it stands.
+-- `queue.lua` has the format.
 
 local call = require('call')
 
@@ -26,8 +27,8 @@ return function(key, waiter, lease, listens, ticket)
     redis.call('PEXPIRE', key, call.digits(MAX_LEASE_MS))
   end
   local position = redis.call('ZCOUNT', key, '0', score)
-  -- The server keeps a set of short members as a list, and parses every score that a command passes.
-  -- One long member makes it a tree for good.
+  -- The server keeps a set of short members as a list, and parses every score that a command
+  -- passes. One long member makes it a tree for good.
   if is_new and position == LONG_LINE then
     local long = string.rep('~', 65)
     redis.call('ZADD', key, '0', long)

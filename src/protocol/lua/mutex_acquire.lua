@@ -13,7 +13,8 @@ local digits = queues < count and string.find(ARGV[1], '^%d+:%x+:%d+:mutex:1:')
 
 local replies = {}
 if digits then
-  local start, token, ttl, left = 'leasehold:1:' .. digits .. ':', digits + 0, ARGV[count + 1], count
+  local start, token = 'leasehold:1:' .. digits .. ':', digits + 0
+  local ttl, left = ARGV[count + 1], count
   for i = 1, count do
     -- A failure is left to the full path: the key may be the claim's already.
     local set = (queues == 0 or redis.call('EXISTS', KEYS[count + i]) == 0)

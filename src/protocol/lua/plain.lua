@@ -1,5 +1,5 @@
--- Joining a mutex's queue and handing the mutex off, where nothing is out of the ordinary: nobody at
--- the front is dead, absent or a candidate, no turn is kept, and no clock has stepped back.
+-- Joining a mutex's queue and handing the mutex off, where nothing is out of the ordinary: nobody
+-- at the front is dead, absent or a candidate, no turn is kept, and no clock has stepped back.
 --
 -- Each does just what `claim.lua` would, in half the time, or else writes nothing and gives nil.
 
@@ -41,7 +41,8 @@ function plain.join(index)
   local now, left = call.now(), redis.call('PTTL', key)
   local client, ttl = string.match(asker, '^%d+:(%x+):(%d+):')
   local lease = math.min(ttl, MAX_LEASE_MS)
-  local ahead = not first[1] and now or left >= lease / 3 and lease_of(first[1], first[2], scores[1])
+  local ahead = not first[1] and now
+    or left >= lease / 3 and lease_of(first[1], first[2], scores[1])
   if not ahead or scores[2] or scores[3] or left < 0 or left > holder_ttl + 0 then
     return nil
   end
@@ -69,10 +70,13 @@ function plain.hand_off(index)
     local second_expiry, lease = lease_of(second, front[4], scores[2])
     expiry = second_expiry and second_expiry - lease * 2 / 3 <= expiry and expiry
   end
+  if not expiry then
+    return nil
+  end
   local number, client, turns = string.match(first, '^(%d+):(%x+):%d+:mutex:(%d+):')
-  local inbox = expiry and ARGV[#ARGV] .. client
-  local may_be_absent = expiry and expiry < -scores[1] and expiry > call.now() + KEEP_TURN_MS
-  if not expiry or may_be_absent and rights.count_listeners(inbox) == 0 then
+  local inbox = ARGV[#ARGV] .. client
+  local may_be_absent = expiry < -scores[1] and expiry > call.now() + KEEP_TURN_MS
+  if may_be_absent and rights.count_listeners(inbox) == 0 then
     return nil
   end
 

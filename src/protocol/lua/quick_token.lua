@@ -1,8 +1,8 @@
 -- The token that the free locks of one call share: tokens order only the grants of one name.
 --
--- It is drawn as `call.draw` would, and saved at once. The module is its digits, or false if anything
--- is unusual, which the full path then reports. It makes no function, since a few of those cost a
--- call as much as a command does.
+-- It is drawn as `call.draw` would, and saved at once. The module is its digits, or false if
+-- anything is unusual, which the full path then reports. It makes no function, since a few of those
+-- cost a call as much as a command does.
 
 local counter = KEYS[#KEYS]
 local time, stored = redis.pcall('TIME'), redis.pcall('GET', counter) or '0'

@@ -1,5 +1,5 @@
--- Releases n read-write locks or semaphores, or leaves their queues: `release.lua` with a quick path
--- for a lock's only holder, if nobody waits.
+-- Releases n read-write locks or semaphores, or leaves their queues: `release.lua` with a quick
+-- path for a lock's only holder, if nobody waits.
 --
 -- KEYS   n lock keys, n queues, the counter
 -- ARGV   n arguments as `claim.release` takes them, the start of the inboxes' names

@@ -1,5 +1,5 @@
--- A mutex's grant whose owner has n for its permits serves up to n local turns. Their tokens are the
--- grant's and those that follow it, so the counter is raised past them. That is safe to do again.
+-- A mutex's grant whose owner has n for its permits serves up to n local turns. Their tokens are
+-- the grant's and those that follow it, so the counter is raised past them. That is safe to repeat.
 
 local call = require('call')
 

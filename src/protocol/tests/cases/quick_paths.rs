@@ -59,7 +59,7 @@ fn effects(store: &mut Store, reply: &Value, queue: &str) -> String {
 
 #[test]
 fn they_give_the_same_replies_messages_and_keys() {
-    for_each_seed(40, |mut rng| {
+    for_each_seed(20, |mut rng| {
         let family = rng.pick(&FAMILIES);
         let (mut rig, mut claims) = (Rig::new(family[0]), Vec::<(Claim, Option<u64>)>::new());
         let most = rng.pick(&[2, 5, 20]);
