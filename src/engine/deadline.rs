@@ -38,28 +38,37 @@ pub(crate) struct Loss {
 pub(crate) struct Deadline {
     expiry: Time,
     grace: PackedDuration,
+    /// Most leases have none, and take no room for them.
+    limits: Option<Box<OwnLimits>>,
+    loss: Option<Loss>,
+}
+
+/// What the holder's options add.
+#[derive(Clone, Debug)]
+struct OwnLimits {
     hold_ends: Time,
     /// Until when the key is to outlive the guard.
     kept_until: Time,
-    idle_timeout: PackedDuration,
+    idle_timeout: Duration,
     touched: Time,
-    loss: Option<Loss>,
 }
 
 impl Deadline {
     /// A lease that begins `now`, on a key that lives at least until `expiry`.
     pub(super) fn new(options: &LockOptions, now: Time, expiry: Time) -> Self {
+        let asked = options.limits();
+        let has_limits =
+            asked.max_hold.or(asked.idle_timeout).is_some() || !asked.min_hold.is_zero();
+        let limits = || OwnLimits {
+            hold_ends: now + asked.max_hold.unwrap_or(Duration::MAX),
+            kept_until: Time::ZERO,
+            idle_timeout: asked.idle_timeout.unwrap_or(Duration::MAX),
+            touched: now,
+        };
         Self {
             expiry,
             grace: options.grace().into(),
-            hold_ends: now + options.limits().max_hold.unwrap_or(Duration::MAX),
-            idle_timeout: options
-                .limits()
-                .idle_timeout
-                .unwrap_or(Duration::MAX)
-                .into(),
-            kept_until: Time::ZERO,
-            touched: now,
+            limits: has_limits.then(|| Box::new(limits())),
             loss: None,
         }
     }
@@ -70,11 +79,13 @@ impl Deadline {
 
     /// Starts the `min_hold`.
     pub(super) fn keep(&mut self, options: &LockOptions, now: Time) {
-        self.kept_until = now + options.limits().min_hold;
+        if let Some(limits) = &mut self.limits {
+            limits.kept_until = now + options.limits().min_hold;
+        }
     }
 
     pub(super) fn kept_until(&self) -> Time {
-        self.kept_until
+        self.limits.as_ref().map_or(Time::ZERO, |it| it.kept_until)
     }
 
     /// When the lease ends unless a renewal has been confirmed.
@@ -85,9 +96,10 @@ impl Deadline {
     /// When and why the lease ends if nothing more happens.
     pub(super) fn end(&self) -> (Time, LossReason) {
         let mut end = (self.renew_by(), LossReason::Expired);
+        let Some(own) = &self.limits else { return end };
         for limit in [
-            (self.hold_ends, LossReason::MaxHold),
-            (self.touched + self.idle_timeout.get(), LossReason::Idle),
+            (own.hold_ends, LossReason::MaxHold),
+            (own.touched + own.idle_timeout, LossReason::Idle),
         ] {
             if limit.0 < end.0 {
                 end = limit;
@@ -123,8 +135,10 @@ impl Deadline {
     }
 
     pub(super) fn touch(&mut self, now: Time) {
-        if self.loss(now).is_none() {
-            self.touched = self.touched.max(now);
+        if self.loss(now).is_none()
+            && let Some(limits) = &mut self.limits
+        {
+            limits.touched = limits.touched.max(now);
         }
     }
 

@@ -4,8 +4,8 @@
 //! 1. It does so only while the client holds no other lease, and grants none but its own. So a caller
 //!    that the system stalls in the middle keeps no holder from its renewal.
 //! 2. It never waits for the driver, and overtakes no command.
-//! 3. It opens no connection, sets no timer and spawns no task, so it needs no runtime. Whatever is not
-//!    plain sailing is left to the client's thread, which it then wakes.
+//! 3. It opens no connection, sets no timer and spawns no task, so it needs no runtime. Any trouble is
+//!    left to the client's thread, which it then wakes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -19,7 +19,8 @@ use super::telemetry::Telemetry;
 use crate::engine::{Answers, Command};
 use crate::time::Time;
 
-/// The bits of [`SharedDriver::open_to`].
+/// The values of [`SharedDriver::open_to`].
+const NOTHING: u8 = 0;
 const NEW_CALLS: u8 = 1;
 const RELEASES: u8 = 2;
 
@@ -36,7 +37,7 @@ impl SharedDriver {
     pub(super) fn new(driver: Driver) -> Self {
         Self {
             driver: Mutex::new(Some(driver)),
-            open_to: AtomicU8::new(0),
+            open_to: AtomicU8::new(NOTHING),
             is_dozing: AtomicBool::new(false),
             thread: OnceLock::new(),
         }
@@ -49,10 +50,10 @@ impl SharedDriver {
     /// To be called at the end of each turn.
     pub(super) fn publish(&self, driver: &Driver) {
         let open_to = match driver.engine.holders() {
-            _ if !driver.admits_callers() => 0,
+            _ if !driver.admits_callers() => NOTHING,
             0 if driver.is_idle() => NEW_CALLS,
             1 => RELEASES,
-            _ => 0,
+            _ => NOTHING,
         };
         if self.open_to.load(Relaxed) != open_to {
             self.open_to.store(open_to, Relaxed);
@@ -121,7 +122,9 @@ impl Driver {
     }
 
     fn admits_callers(&self) -> bool {
-        self.logger.is_some() && self.panic.is_none() && self.intake.is_empty()
+        // Events that the client's thread has yet to pass on may be other claims' grants.
+        let has_work = !self.intake.is_empty() || !self.events[0].is_empty();
+        self.logger.is_some() && self.panic.is_none() && !has_work
     }
 
     fn admits(&self, command: &Command<Telemetry>) -> bool {
