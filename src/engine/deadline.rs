@@ -77,7 +77,7 @@ impl Deadline {
         self.expiry
     }
 
-    /// Starts the `min_hold`.
+    /// Starts the `min_hold` of the options that it was made with.
     pub(super) fn keep(&mut self, options: &LockOptions, now: Time) {
         if let Some(limits) = &mut self.limits {
             limits.kept_until = now + options.limits().min_hold;

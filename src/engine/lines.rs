@@ -4,11 +4,12 @@
 //!    `try_lock` could otherwise find in its way the very guard that its caller has just dropped.
 //! 2. Only so many of a key's waiters are at the server. The rest send nothing, and are admitted in
 //!    the order of their arrival. Until then, what the server says to those ahead goes for them too.
-//! 3. A waiter that takes local turns goes only if no other is there, and no holder has a turn left.
+//! 3. A waiter that takes local turns goes only if no other is there, and no holder may pass it the lock.
 //! 4. No operation looks at more than the front of a line.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -56,12 +57,30 @@ pub(super) struct Contact {
     pub(super) refusal: Option<Error>,
 }
 
-/// How things stand at the front, for a waiter that is beyond the limit.
+/// How things stand at the front, for a waiter that may be held back for long.
 #[derive(Clone, Copy)]
 pub(super) struct Front {
     pub(super) stuck_since: Option<Time>,
     /// How many waiters are held back.
     pub(super) behind: usize,
+    /// It is behind a holder or a waiter, and not just a release.
+    pub(super) is_taken: bool,
+}
+
+/// The number of turns and the TTL, which the claims that share a grant or a place have in common.
+type TurnTerms = (u32, Duration);
+
+fn turn_terms(lock: &Lock) -> Option<TurnTerms> {
+    (lock.kind.turns() > 1).then_some((lock.kind.turns(), lock.ttl))
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Debug))]
+struct HeldClaim {
+    id: Id,
+    place: Place,
+    /// Set if it waits, and takes local turns.
+    terms: Option<TurnTerms>,
 }
 
 /// The numbers of a line's releases. There is seldom more than one, which takes no allocation.
@@ -98,10 +117,11 @@ impl Releases {
 struct Line {
     releases: Releases,
     /// The claims that are held back: those that do not wait for the lock, and those that do.
-    held_back: [BTreeMap<u64, (Id, Place)>; 2],
+    held_back: [BTreeMap<u64, HeldClaim>; 2],
     /// The waiters that the server has, or may have.
     at_server: usize,
-    lenders: usize,
+    /// The holders that may pass the lock on. There are two only if one has yet to learn of its loss.
+    lenders: Vec<TurnTerms>,
     stuck_since: Option<Time>,
     /// A release was refused after the claims below this number had arrived.
     refusal: Option<(u64, Error)>,
@@ -121,6 +141,11 @@ impl Place {
     pub(super) fn is_held_back(self) -> bool {
         self.stage == Stage::HeldBack
     }
+
+    /// One that takes turns may yet find itself behind a `try_lock` that has got the lock.
+    fn follows_front(self) -> bool {
+        self.is_beyond_limit || self.takes_turns
+    }
 }
 
 impl Line {
@@ -128,11 +153,11 @@ impl Line {
     fn next(&self, limit: usize) -> Option<(Id, Option<&Error>)> {
         let first_release = self.releases.first.unwrap_or(u64::MAX);
         self.held_back.iter().find_map(|claims| {
-            let (&number, &(id, place)) = claims.first_key_value()?;
+            let (&number, &HeldClaim { id, place, terms }) = claims.first_key_value()?;
             if number < first_release {
-                let has_room = match place.takes_turns {
-                    true => self.at_server + self.lenders == 0,
-                    false => !place.waits || self.at_server < limit,
+                let has_room = match terms {
+                    Some(terms) => self.has_room_for_turns(terms),
+                    None => !place.waits || self.at_server < limit,
                 };
                 return has_room.then_some((id, None));
             }
@@ -141,23 +166,35 @@ impl Line {
         })
     }
 
-    fn enter(&mut self, id: Id, place: Place) {
+    fn has_room_for_turns(&self, terms: TurnTerms) -> bool {
+        self.at_server == 0 && !self.lenders.contains(&terms)
+    }
+
+    fn enter(&mut self, id: Id, place: Place, lock: &Lock) {
         match place.stage {
             Stage::HeldBack => {
-                _ = self.held_back[usize::from(place.waits)].insert(place.number, (id, place))
+                let terms = turn_terms(lock).filter(|_| place.waits);
+                let claim = HeldClaim { id, place, terms };
+                self.held_back[usize::from(place.waits)].insert(place.number, claim);
             }
             Stage::Releasing => self.releases.push(place.number),
-            Stage::Lending => self.lenders += 1,
+            Stage::Lending => self.lenders.extend(turn_terms(lock)),
             Stage::Asking | Stage::Outside => {}
         }
         self.at_server += usize::from(place.waits && !place.is_held_back());
     }
 
-    fn leave(&mut self, place: Place) {
+    fn leave(&mut self, place: Place, lock: &Lock) {
         match place.stage {
             Stage::HeldBack => _ = self.held_back[usize::from(place.waits)].remove(&place.number),
             Stage::Releasing => self.releases.remove(place.number),
-            Stage::Lending => self.lenders -= 1,
+            Stage::Lending => {
+                let own = self
+                    .lenders
+                    .iter()
+                    .position(|&it| Some(it) == turn_terms(lock));
+                own.map(|index| self.lenders.swap_remove(index));
+            }
             Stage::Asking | Stage::Outside => {}
         }
         self.at_server -= usize::from(place.waits && !place.is_held_back());
@@ -165,7 +202,10 @@ impl Line {
 
     fn is_empty(&self) -> bool {
         let holds_none_back = self.held_back.iter().all(BTreeMap::is_empty);
-        self.at_server + self.lenders == 0 && self.releases.is_empty() && holds_none_back
+        self.at_server == 0
+            && self.lenders.is_empty()
+            && self.releases.is_empty()
+            && holds_none_back
     }
 }
 
@@ -181,61 +221,72 @@ impl Lines {
 
     /// Places a new claim. One that is held back comes out of [`Self::next_admitted`].
     pub(super) fn arrive(&mut self, lock: &Lock, id: Id, waits: bool) -> Place {
-        let (key, takes_turns) = (&lock.key, waits && lock.kind.turns() > 1);
+        let (key, terms) = (&lock.key, turn_terms(lock).filter(|_| waits));
         self.last_number += 1;
         let mut place = Place {
             number: self.last_number,
             stage: Stage::Asking,
             waits,
             is_beyond_limit: false,
-            takes_turns,
+            takes_turns: terms.is_some(),
         };
         if !waits && !self.lines.contains_key(key.text()) {
             return place;
         }
         let line = self.lines.entry(key.text().clone()).or_default();
         let ahead = line.held_back[usize::from(waits)].len();
-        let is_full = match takes_turns {
-            true => line.at_server + line.lenders > 0,
-            false => waits && line.at_server + ahead >= self.limit,
+        let is_full = match terms {
+            Some(terms) => !line.has_room_for_turns(terms),
+            None => waits && line.at_server + ahead >= self.limit,
         };
         if is_full || ahead > 0 || !line.releases.is_empty() {
             place.stage = Stage::HeldBack;
         }
         // One that is behind such a waiter may be held back for as long.
         let last = line.held_back[1].last_key_value().filter(|_| waits);
-        place.is_beyond_limit =
-            is_full || takes_turns || last.is_some_and(|(_, it)| it.1.is_beyond_limit);
-        line.enter(id, place);
+        place.is_beyond_limit = is_full || last.is_some_and(|(_, it)| it.place.follows_front());
+        line.enter(id, place, lock);
         place
     }
 
-    /// For a waiter that found the line full, until it has been admitted.
+    /// For a waiter that may be held back for long, until it has been admitted.
     pub(super) fn front(&self, key: &Key, place: Place) -> Option<Front> {
         let line =
-            (place.is_beyond_limit && place.is_held_back()).then(|| &self.lines[key.text()])?;
+            (place.follows_front() && place.is_held_back()).then(|| &self.lines[key.text()])?;
         Some(Front {
             stuck_since: line.stuck_since,
             behind: line.held_back[1].len(),
+            is_taken: place.is_beyond_limit || !line.lenders.is_empty(),
         })
     }
 
-    /// The first that is held back and waits for the lock.
-    pub(super) fn first_waiter(&self, key: &Key) -> Option<Id> {
-        let (_, &(id, _)) = self.lines.get(key.text())?.held_back[1].first_key_value()?;
-        Some(id)
+    pub(super) fn holds_back_waiter(&self, key: &Key) -> bool {
+        (self.lines.get(key.text())).is_some_and(|line| !line.held_back[1].is_empty())
+    }
+
+    /// The first waiter that is held back, if it can share a grant or a place with a claim on this lock.
+    pub(super) fn first_alike(&self, lock: &Lock) -> Option<Id> {
+        let terms = turn_terms(lock)?;
+        let (_, first) = self.lines.get(lock.key.text())?.held_back[1].first_key_value()?;
+        (first.terms == Some(terms)).then_some(first.id)
+    }
+
+    /// The same, unless the client has an earlier waiter at the server.
+    pub(super) fn next_in_turn(&self, lock: &Lock) -> Option<Id> {
+        (self.first_alike(lock)).filter(|_| self.lines[lock.key.text()].at_server == 0)
     }
 
     /// Takes note of a step that has left a claim at this `stage`.
     pub(super) fn update(
         &mut self,
-        key: &Key,
+        lock: &Lock,
         id: Id,
         place: &mut Place,
         stage: Stage,
         contact: Contact,
         now: Time,
     ) {
+        let key = &lock.key;
         let is_in_line = |stage| !matches!(stage, Stage::Asking | Stage::Outside);
         if !place.waits && !is_in_line(place.stage) && !is_in_line(stage) {
             return place.stage = stage;
@@ -251,11 +302,11 @@ impl Lines {
             line.refusal = Some((self.last_number + 1, error));
         }
         if stage != place.stage {
-            line.leave(*place);
+            line.leave(*place, lock);
             self.last_number += 1;
             (place.number, place.stage) = (self.last_number, stage);
             place.waits &= !matches!(stage, Stage::Lending | Stage::Outside);
-            line.enter(id, *place);
+            line.enter(id, *place, lock);
         }
         // A release is waiting for an answer too, and may not take another step for a long time.
         if !line.releases.is_empty() {

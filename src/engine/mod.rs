@@ -33,7 +33,6 @@ mod timers;
 mod turns;
 mod writes;
 
-use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use self::broadcast::{Broadcasts, News};
@@ -45,6 +44,7 @@ use self::input::Input;
 use self::pending::PendingRequest;
 use self::query::Query;
 use self::timers::{Timer, TimerKind, Timers};
+use self::turns::Guests;
 use crate::error::Error;
 use crate::protocol::{Event, Id, Op, Outcome, Response};
 use crate::time::Time;
@@ -86,8 +86,7 @@ pub(crate) struct Engine<O: Observer> {
     entries: IndexMap<Id, Box<Entry<O>>, foldhash::fast::RandomState>,
     /// How many entries are not finished.
     open: usize,
-    /// For each claim that is taking a local turn, the entry that it has moved into.
-    turn_takers: HashMap<Id, Id>,
+    guests: Guests,
     timers: Timers,
     broadcasts: Broadcasts,
 }
@@ -98,7 +97,7 @@ impl<O: Observer> Engine<O> {
             client: ClientState::new(options),
             entries: IndexMap::default(),
             open: 0,
-            turn_takers: HashMap::default(),
+            guests: Guests::default(),
             timers: Timers::default(),
             broadcasts: Broadcasts::default(),
         }
@@ -153,7 +152,7 @@ impl<O: Observer> Engine<O> {
                 self.step(now, id, input, outbox);
             }
             Command::End(id, release) => self.end(now, id, release, outbox),
-            Command::LimitsChanged(id) => self.step(now, self.entry_of(id), None, outbox),
+            Command::LimitsChanged(id) => self.step(now, id, None, outbox),
             Command::Query(.., answer_to) if self.is_closing() => {
                 let _ = answer_to.send(Err(Error::closed()));
             }
@@ -193,7 +192,7 @@ impl<O: Observer> Engine<O> {
 
     /// Whether this asks for a lock's waiters, and the client has one that the server does not know.
     fn finds_own_waiter(&self, op: &Op) -> bool {
-        matches!(op, Op::Waiters(key, _) if self.client.lines.first_waiter(key).is_some())
+        matches!(op, Op::Waiters(key, _) if self.client.lines.holds_back_waiter(key))
     }
 
     /// Takes events from `server`, which is 0 except on a quorum.
@@ -287,7 +286,7 @@ impl<O: Observer> Engine<O> {
 
     /// Whether a command about this claim would be any work.
     pub(crate) fn has(&self, id: Id) -> bool {
-        self.entries.contains_key(&id) || self.turn_takers.contains_key(&id)
+        (self.guests.entry_of(id)).is_some_and(|it| self.entries.contains_key(&it))
     }
 
     /// How many claims hold a lease, or are releasing one.
@@ -310,7 +309,7 @@ impl<O: Observer> Engine<O> {
             }
             Command::Query(..) => Some(0),
             Command::End(id, _) => {
-                let entry = self.entries.get(&self.entry_of(*id));
+                let entry = (self.guests.entry_of(*id)).and_then(|it| self.entries.get(&it));
                 entry.and_then(|it| it.timer.is_set(TimerKind::Holder).then_some(1))
             }
             Command::Guarded(_) | Command::LimitsChanged(_) | Command::Shutdown(_) => None,
@@ -381,6 +380,7 @@ impl<O: Observer> Engine<O> {
         let (task, request) = (&mut entry.task, &mut entry.request);
         let cx = &mut Context::new(now, outbox, &mut self.client);
         let (mut kind, mut lost_with_it, mut refused) = (TimerKind::Other, Vec::new(), None);
+        let mut successor = None;
         // On a quorum, the outcome of a request is decided here and does not come as an event.
         let mut input = input.or_else(|| request.poll(cx));
         let wake = loop {
@@ -394,6 +394,7 @@ impl<O: Observer> Engine<O> {
                         kind = TimerKind::Holder;
                         lost_with_it.extend(to_tell);
                     }
+                    successor = claim.successor();
                     wake
                 }
                 Task::Query(query) => query.step(input, request, cx),
@@ -416,6 +417,10 @@ impl<O: Observer> Engine<O> {
         self.timers.set(id, &mut entry.timer, wake, kind);
         if wake.is_none() {
             self.entries.swap_remove(&id);
+            self.guests.forget(id);
+        }
+        if let Some(next) = successor {
+            self.move_in(now, next, id, outbox);
         }
         for id in lost_with_it {
             self.step(now, id, Some(Input::GroupLost), outbox);

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::input::Input;
 use super::quorum::{Decision, Rounds};
 use crate::protocol::{Id, Op, Outcome, Request, RequestTag};
-use crate::time::{PackedDuration, Time};
+use crate::time::Time;
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(10);
 /// However long a caller would wait, a dead socket is not worth more than this.
@@ -24,8 +24,8 @@ pub(super) struct PendingRequest {
     /// When the next request should go.
     next: Time,
     /// Failures since the last reply.
-    failures: u32,
-    timeout: PackedDuration,
+    failures: u16,
+    timeout_micros: u32,
     /// Kept for as long as a server of the quorum may have a key or a request of this claim's.
     pub(super) rounds: Option<Box<Rounds>>,
 }
@@ -39,14 +39,14 @@ impl PendingRequest {
             is_out: false,
             next: Time::NEVER,
             failures: 0,
-            timeout: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT).into(),
+            timeout_micros: (within / 3).clamp(MIN_TIMEOUT, MAX_TIMEOUT).as_micros() as u32,
             rounds: None,
         }
     }
 
     /// How long a connection may stay silent over a request.
     pub(super) fn timeout(&self) -> Duration {
-        self.timeout.get()
+        Duration::from_micros(self.timeout_micros.into())
     }
 
     pub(super) fn is_out(&self) -> bool {

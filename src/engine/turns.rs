@@ -1,9 +1,15 @@
-//! Local turns: a grant that passes from one of the client's claims to the next, with no request.
+//! Local turns: a grant, or a place in the server's queue, that passes from one of the client's claims
+//! to the next with no request.
 //!
-//! 1. The server knows only the claim that it granted the lock. So that claim's entry lives on, with
-//!    its request and its messages, and each later claim moves into it.
-//! 2. Only the first in the client's line can take a turn. Until then it has sent nothing.
+//! 1. The server knows only the claim that asked it. So that claim's entry lives on, with its request
+//!    and its messages, and each later claim moves into it as a *guest*.
+//! 2. Only the first in the client's line moves in, and only if it would write the same owner. Until
+//!    then it has sent nothing.
 //! 3. The last turn, and any turn that leaves a doubt, ends in an ordinary release.
+//! 4. A waiter that gives up leaves its place to the next. The first in line has the least time left,
+//!    so a line whose waiters each joined at the back might never reach the front.
+
+use foldhash::HashMap;
 
 use super::answers::DueAnswer;
 use super::command::Release;
@@ -15,54 +21,84 @@ use super::{Engine, Task};
 use crate::protocol::Id;
 use crate::time::Time;
 
-impl<O: Observer> Engine<O> {
-    /// The entry that a claim's commands are for.
-    pub(super) fn entry_of(&self, id: Id) -> Id {
-        self.turn_takers.get(&id).copied().unwrap_or(id)
+/// The claims that have moved into another's entry.
+#[derive(Default)]
+#[cfg_attr(test, derive(Debug))]
+pub(super) struct Guests {
+    entries: HashMap<Id, Id>,
+    by_entry: HashMap<Id, Id>,
+}
+
+impl Guests {
+    /// The entry that a claim's commands are for, unless another has taken it over.
+    pub(super) fn entry_of(&self, claim: Id) -> Option<Id> {
+        let own = || (!self.by_entry.contains_key(&claim)).then_some(claim);
+        self.entries.get(&claim).copied().or_else(own)
     }
 
+    fn move_in(&mut self, claim: Id, entry: Id) {
+        self.forget(entry);
+        self.entries.insert(claim, entry);
+        self.by_entry.insert(entry, claim);
+    }
+
+    pub(super) fn forget(&mut self, entry: Id) {
+        if let Some(guest) = self.by_entry.remove(&entry) {
+            self.entries.remove(&guest);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.by_entry.is_empty()
+    }
+}
+
+impl<O: Observer> Engine<O> {
     /// Ends a claim whose future or guard is gone.
     pub(super) fn end(
         &mut self,
         now: Time,
-        id: Id,
+        claim: Id,
         release: Option<Release>,
         outbox: &mut dyn Outbox,
     ) {
-        let id = self.turn_takers.remove(&id).unwrap_or(id);
+        let Some(id) = self.guests.entry_of(claim) else {
+            return;
+        };
         let writes = release.as_ref().is_some_and(|it| it.with_write.is_some());
         let Some(next) = self.next_in_turn(now, id).filter(|_| !writes) else {
             return self.step(now, id, Some(Input::End(release)), outbox);
         };
-        let mut taker = self.entries.swap_remove(&next).expect("it is in line");
-        let kind = taker.timer.1;
-        self.timers.set(next, &mut taker.timer, None, kind);
-        self.turn_takers.insert(next, id);
-        self.open -= 1;
-
-        let entry = &mut *self.entries[&id];
-        let (Task::Claim(holder), Task::Claim(taker)) = (&mut entry.task, taker.task) else {
-            unreachable!("both have been checked");
-        };
-        let cx = &mut Context::new(now, outbox, &mut self.client);
-        holder.pass_to(taker, next, &mut entry.request, cx);
         if let Some(release) = release {
-            cx.answer(DueAnswer::Released(release.answer_to, Ok(())));
+            (self.client.answers).push(DueAnswer::Released(release.answer_to, Ok(())));
         }
+        self.move_in(now, next, id, outbox);
         self.step(now, id, None, outbox);
     }
 
     /// The claim that the grant in this entry can pass to now.
     fn next_in_turn(&self, now: Time, id: Id) -> Option<Id> {
-        let claim = |id| match &self.entries.get(&id)?.task {
-            Task::Claim(claim) => Some(claim),
-            _ => None,
+        let Task::Claim(holder) = &self.entries.get(&id)?.task else {
+            return None;
         };
-        let holder = claim(id).filter(|it| it.may_pass(now))?;
-        let next = self.client.lines.first_waiter(&holder.lock().key)?;
-        // They must write the same owner. News that is still on its way may be bad for the grant.
-        let (ours, theirs) = (holder.lock(), claim(next)?.lock());
-        let is_alike = (ours.kind, ours.ttl) == (theirs.kind, theirs.ttl);
-        (is_alike && self.broadcasts.is_idle() && !self.is_closing()).then_some(next)
+        // News that is still on its way may be bad for the grant.
+        let may_pass = holder.may_pass(now) && self.broadcasts.is_idle() && !self.is_closing();
+        may_pass.then(|| self.client.lines.next_in_turn(holder.lock()))?
+    }
+
+    pub(super) fn move_in(&mut self, now: Time, guest: Id, id: Id, outbox: &mut dyn Outbox) {
+        let mut own = self.entries.swap_remove(&guest).expect("it is in line");
+        let kind = own.timer.1;
+        self.timers.set(guest, &mut own.timer, None, kind);
+        self.guests.move_in(guest, id);
+        self.open -= 1;
+
+        let entry = &mut *self.entries[&id];
+        let (Task::Claim(host), Task::Claim(next)) = (&mut entry.task, own.task) else {
+            unreachable!("only claims are in a line");
+        };
+        let cx = &mut Context::new(now, outbox, &mut self.client);
+        host.become_next(next, guest, &mut entry.request, cx);
     }
 }

@@ -51,7 +51,7 @@ impl Mutex {
     /// several times as many. Each turn has its own guard, limits and higher token. Only waiters with
     /// the same TTL and number of turns share a grant. It has no effect on a quorum or a Redisson lock.
     ///
-    /// - **Order.** A client's own waiters keep their order, and have one place in the server's queue.
+    /// - **Order.** A client's own waiters keep their order, and at most one is in the server's queue.
     ///   A waiter there is passed by up to `turns - 1` later arrivals for each grant ahead of it.
     /// - **A turn starts and ends without asking the server.** If the key is deleted, turns go on until
     ///   a renewal finds that out, and their `release` gives `Ok`. A fence or guarded commands refuse

@@ -25,7 +25,7 @@ use crate::engine::lines::Front;
 use crate::engine::observer::ClaimEvent;
 use crate::engine::quorum::{Outvoted, silence_limit};
 use crate::error::{Error, ErrorKind};
-use crate::protocol::{ClaimKind, ClaimOp, Handoff, Outcome, QueueEntry, Response};
+use crate::protocol::{ClaimKind, ClaimOp, Handoff, Id, Outcome, QueueEntry, Response};
 use crate::time::Time;
 
 /// How often the first in line asks if no message can reach it. Those further back ask less often.
@@ -48,9 +48,9 @@ type Step = Tick<AfterAcquiring>;
 #[derive(Default)]
 #[cfg_attr(test, derive(Debug))]
 pub(super) struct Acquiring {
-    pub(super) answer_to: Option<Answer<Acquisition>>,
+    answer_to: Option<Answer<Acquisition>>,
     wait: Wait,
-    pub(super) started: Time,
+    started: Time,
     give_up: Time,
     /// Since when the claim has been asking without getting anywhere.
     pub(super) stuck_since: Option<Time>,
@@ -69,6 +69,9 @@ pub(super) struct Acquiring {
     ask_again: bool,
     /// A grant has had too little time left.
     was_short: bool,
+    pub(super) is_at_server: bool,
+    /// Its caller has given up, and this claim is to have its place.
+    pub(super) successor: Option<Id>,
     first_vote: Option<Time>,
     /// The keys that split its last vote, and how many more votes they have split.
     revotes: (u64, u8),
@@ -94,10 +97,17 @@ impl Acquiring {
     /// Takes the answers that the waiters ahead of it have had, or have not had, for its own.
     pub(super) fn follow(&mut self, front: Front, is_held_back: bool, now: Time, ttl: Duration) {
         self.stuck_since = front.stuck_since.map(|since| since.max(self.started));
-        self.found_busy |= self.stuck_since != Some(self.started);
+        self.found_busy |= front.is_taken && self.stuck_since != Some(self.started);
         let outage_ends = self.stuck_since.unwrap_or(now) + ttl;
         let pause = LOOK_AT_FRONT * (front.behind / 1000) as u32;
         self.look_at = is_held_back.then_some(outage_ends.max(now + pause));
+    }
+
+    /// Goes on waiting, for the caller of a claim that has been held back behind it.
+    pub(super) fn take_caller_of(&mut self, next: Self) {
+        (self.answer_to, self.wait, self.successor) = (next.answer_to, next.wait, None);
+        (self.started, self.give_up) = (next.started, next.give_up);
+        self.stuck_since = self.stuck_since.map(|since| since.max(next.started));
     }
 
     /// Gives `None` if the claim goes on acquiring.
@@ -143,9 +153,8 @@ impl Acquiring {
                 cx.request.schedule(cx.now);
             }
             Input::GroupLost => {}
-            Input::End(_) | Input::Shutdown => {
-                return Some(self.leave(Err(Error::closed()), cx));
-            }
+            Input::End(_) => return Some(self.give_up(Err(Error::closed()), cx)),
+            Input::Shutdown => return Some(self.leave(Err(Error::closed()), cx)),
         }
         None
     }
@@ -165,7 +174,7 @@ impl Acquiring {
                 let error = (self.last_error.take()).or(cx.engine.client.last_error.clone());
                 Err(error.unwrap_or_else(|| Error::unanswered(waited)))
             };
-            return self.leave(answer, cx);
+            return self.give_up(answer, cx);
         }
         if now >= cx.request.next() {
             self.stuck_since = self.stuck_since.or(Some(self.silent_since(cx)));
@@ -321,6 +330,20 @@ impl Acquiring {
         Some(Tick::Leave(Some(AfterAcquiring::Hold(holding))))
     }
 
+    /// As [`Self::leave`], unless another of the client's waiters can have its place.
+    fn give_up(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) -> Step {
+        let client = &cx.engine.client;
+        let has_place = self.is_at_server && self.wait != Wait::No && !client.is_closing();
+        self.successor = has_place
+            .then(|| client.lines.first_alike(&cx.options.lock))
+            .flatten();
+        if self.successor.is_none() {
+            return self.leave(answer, cx);
+        }
+        self.answer(answer, cx);
+        Tick::Sleep(cx.now)
+    }
+
     /// Stops acquiring, and cleans up after itself if it may have to.
     fn leave(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) -> Step {
         self.answer(answer, cx);
@@ -330,7 +353,7 @@ impl Acquiring {
         Tick::Leave(releasing.map(AfterAcquiring::Release))
     }
 
-    fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) {
+    pub(super) fn answer(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) {
         let waited = cx.now.since(self.started);
         cx.report(ClaimEvent::Waited(answer.as_ref(), waited));
         if let Some(answer_to) = self.answer_to.take() {

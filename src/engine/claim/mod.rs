@@ -20,12 +20,11 @@ use self::acquiring::{Acquiring, AfterAcquiring};
 use self::context::{ClaimContext, Tick};
 use self::holding::Holding;
 use self::releasing::Releasing;
-use super::answers::DueAnswer;
 use super::command::{Acquisition, NewClaim};
 use super::context::Context;
 use super::input::Input;
 use super::lines::{Contact, Place, Stage};
-use super::observer::{ClaimEvent, Observer};
+use super::observer::Observer;
 use super::options::LockOptions;
 use super::pending::PendingRequest;
 use crate::error::ErrorKind;
@@ -77,42 +76,51 @@ impl<O: Observer> Claim<O> {
         matches!(&self.phase, Phase::Holding(it) if it.may_pass(&self.options, now))
     }
 
-    /// Ends its turn, and becomes the claim `id`, which has been held back.
-    pub(super) fn pass_to(
+    /// If it is a waiter that has given up: the claim that is to have its place.
+    pub(super) fn successor(&self) -> Option<Id> {
+        match &self.phase {
+            Phase::Acquiring(phase) => phase.successor,
+            _ => None,
+        }
+    }
+
+    /// Becomes the claim `id`, which has been held back, and keeps its own grant or place for that.
+    pub(super) fn become_next(
         &mut self,
         mut next: Self,
         id: Id,
         request: &mut PendingRequest,
         engine: &mut Context<'_>,
     ) {
-        let (Phase::Holding(holding), Phase::Acquiring(waiter)) = (&mut self.phase, next.phase)
-        else {
-            unreachable!("a turn passes from a holder to a waiter");
+        let Phase::Acquiring(mut waiter) = next.phase else {
+            unreachable!("it has been held back");
         };
-        let (now, key, lines) = (engine.now, &next.options.lock.key, &mut engine.client.lines);
+        let (now, lock, lines) = (engine.now, &next.options.lock, &mut engine.client.lines);
         lines.update(
-            key,
+            lock,
             id,
             &mut next.place,
             Stage::Outside,
             Contact::default(),
             now,
         );
-        let cx = &mut ClaimContext {
-            now,
-            options: &self.options,
-            observer: &self.observer,
-            request,
-            engine,
-        };
-        let lease = holding.pass(&next.options, cx);
-        (self.options, self.observer) = (next.options, next.observer);
-        let granted = Acquisition::Granted(lease);
-        let waited = ClaimEvent::Waited(Ok(&granted), now.since(waiter.started));
-        self.observer.observe(&self.options.lock, waited);
-        if let Some(answer_to) = waiter.answer_to {
-            engine.answer(DueAnswer::Acquired(answer_to, Ok(granted)));
+        match &mut self.phase {
+            Phase::Acquiring(phase) => phase.take_caller_of(*waiter),
+            Phase::Holding(phase) => {
+                let cx = &mut ClaimContext {
+                    now,
+                    options: &self.options,
+                    observer: &self.observer,
+                    request,
+                    engine,
+                };
+                let granted = Acquisition::Granted(phase.pass(&next.options, cx));
+                (cx.options, cx.observer) = (&next.options, &next.observer);
+                waiter.answer(Ok(granted), cx);
+            }
+            Phase::Releasing(_) => unreachable!("it has nothing to pass on"),
         }
+        (self.options, self.observer) = (next.options, next.observer);
     }
 
     /// Applies the input, does what is due, and says when to come back unless it is done.
@@ -124,13 +132,12 @@ impl<O: Observer> Claim<O> {
     ) -> Option<Time> {
         let is_held_back = self.place.is_held_back() && !matches!(input, Some(Input::Admitted));
         let mut contact = self.contact(input.as_ref());
-        if let Phase::Acquiring(phase) = &mut self.phase
-            && let Some(front) = engine
-                .client
-                .lines
-                .front(&self.options.lock.key, self.place)
-        {
-            phase.follow(front, is_held_back, engine.now, self.options.lock.ttl);
+        if let Phase::Acquiring(phase) = &mut self.phase {
+            let lock = &self.options.lock;
+            phase.is_at_server = !self.place.is_held_back();
+            if let Some(front) = engine.client.lines.front(&lock.key, self.place) {
+                phase.follow(front, is_held_back, engine.now, lock.ttl);
+            }
         }
         let wake = self.advance(input, request, engine);
         let stage = match &self.phase {
@@ -156,8 +163,15 @@ impl<O: Observer> Claim<O> {
                 Stage::Releasing
             }
         };
-        let (key, lines) = (&self.options.lock.key, &mut engine.client.lines);
-        lines.update(key, request.id, &mut self.place, stage, contact, engine.now);
+        let (lock, lines) = (&self.options.lock, &mut engine.client.lines);
+        lines.update(
+            lock,
+            request.id,
+            &mut self.place,
+            stage,
+            contact,
+            engine.now,
+        );
         wake
     }
 

@@ -74,16 +74,11 @@ function owner.tell(to, verb, rest)
   return type(count) == 'number' and count > 0
 end
 
--- For each client, how many subscribe to its inbox, or the error of asking.
-local listeners = {}
-
 -- Whether the claim's client is subscribed on this very server. It may be on another of a cluster.
 ---@param claim Owner
 ---@return boolean? nil if the user may not find out
 function owner.listens(claim)
-  local count = listeners[claim.client]
-    or require('rights').count_listeners(ARGV[#ARGV] .. claim.client)
-  listeners[claim.client] = count
+  local count = require('rights').count_listeners(ARGV[#ARGV] .. claim.client)
   if type(count) == 'number' then
     return count > 0
   end

@@ -19,13 +19,17 @@ function rights.unlink(key)
   return may('UNLINK', key) ~= false and type(redis.pcall('UNLINK', key)) == 'number'
 end
 
--- How many subscribe to an inbox on this very server, or else the error.
+local listeners = {}
+
+-- How many subscribe to an inbox on this very server, or else the error. A call asks only once.
 ---@param inbox string
 ---@return number|table
 function rights.count_listeners(inbox)
   -- An empty message is ignored. It needs no further right, but costs more and counts patterns.
-  return may('PUBSUB', 'NUMSUB', inbox) and redis.pcall('PUBSUB', 'NUMSUB', inbox)[2]
+  listeners[inbox] = listeners[inbox]
+    or may('PUBSUB', 'NUMSUB', inbox) and redis.pcall('PUBSUB', 'NUMSUB', inbox)[2]
     or redis.pcall('PUBLISH', inbox, '')
+  return listeners[inbox]
 end
 
 return rights

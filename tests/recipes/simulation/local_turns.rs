@@ -79,3 +79,33 @@ fn turns_exclude_each_other_and_no_write_lands_in_a_later_one() {
         assert!(tokens.len() > 10 && tokens.is_sorted());
     });
 }
+
+#[test]
+fn a_client_whose_waiters_have_timed_out_gets_the_lock_again() {
+    simulate(async |world| {
+        let (clients, _links) = world.clients(4).await;
+        let slow = clients[1].mutex("job").lock().await.unwrap();
+        let rivals = join_all(clients[1..].iter().map(async |client| {
+            loop {
+                client.mutex("job").run(|_| sleep(ms(30))).await.unwrap();
+            }
+        }));
+        let mutex = clients[0].mutex("job").local_turns(8);
+        let calls = join_all((0..150).map(async |call| {
+            sleep(ms(20) * call).await;
+            mutex.lock_timeout(ms(500)).await.is_ok()
+        }));
+        let stall = async {
+            sleep(ms(700) + world.up_to(ms(300))).await;
+            drop(slow);
+        };
+
+        tokio::select! {
+            biased;
+            _ = rivals => unreachable!("they never end"),
+            (granted, ()) = async { tokio::join!(calls, stall) } => {
+                assert!(!granted[0] && !granted[100..].contains(&false), "{granted:?}");
+            }
+        }
+    });
+}

@@ -43,7 +43,7 @@ impl Pair {
         let mut first = rig.ask(1, holder, Wait::Forever);
         let waiter = rig.ask(2, waiter, wait);
         rig.reply(1, Response::GrantedTurns { token: TOKEN });
-        assert_eq!(rig.senders(), [1]);
+        rig.sent.clear();
         let lease = lease_of(&mut first);
         Self { rig, lease, waiter }
     }
@@ -95,7 +95,7 @@ fn turns_have_rising_tokens_and_the_last_releases_the_grant_of_the_first() {
     assert!(is_pending(&released) && is_pending(&fourth));
     rig.reply(1, Response::Found(true));
     assert!(released.try_recv().unwrap().is_ok());
-    assert!(rig.engine.turn_takers.is_empty() && rig.engine.entries.len() == 1);
+    assert!(rig.engine.guests.is_empty() && rig.engine.entries.len() == 1);
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn a_grant_does_not_pass_within_its_min_hold_or_to_a_waiter_of_another_ttl() {
     let (mut cooling, mut longer) = (with_turns(3), with_turns(3));
     cooling.limits_mut().min_hold = ms(500);
     longer.lock.ttl = TTL * 2;
-    let mut pair = Pair::new();
+    let mut pair = Pair::of(cooling.clone(), with_turns(3), Wait::Forever);
     pair.lease.start_min_hold(&cooling, pair.rig.now);
 
     assert!(!pair.passes());
@@ -293,4 +293,82 @@ fn a_look_at_the_queue_finds_the_clients_own_waiter() {
     let found = pair.rig.query(9, look).try_recv().unwrap();
 
     assert_eq!(found.unwrap(), Response::Found(true));
+}
+
+#[test]
+fn a_waiter_that_gives_up_leaves_its_place_to_the_next() {
+    let mut rig = Rig::new();
+    let mut first = rig.ask(1, with_turns(3), Wait::For(ms(100)));
+    let mut second = rig.ask(2, with_turns(3), Wait::For(ms(200)));
+    let [_dropped, mut last] = [3, 4].map(|id| rig.ask(id, with_turns(3), Wait::Forever));
+    rig.queue(1);
+    rig.sent.clear();
+
+    for waiter in [&mut first, &mut second] {
+        assert_eq!(rig.time_until_answered(waiter), ms(100));
+        assert!(matches!(waiter.try_recv(), Ok(Ok(Acquisition::Busy))));
+    }
+    rig.command(Command::End(3, None));
+    rig.tell(1, Some(1));
+    let lease = lease_of(&mut last);
+    // Their futures were dropped as their time ran out.
+    [1, 2]
+        .into_iter()
+        .for_each(|id| rig.command(Command::End(id, None)));
+
+    assert_eq!(lease.loss(rig.now), None);
+    assert!(rig.requests().is_empty());
+    rig.command(Command::End(4, None));
+    assert_eq!(rig.senders(), [1]);
+    rig.reply(1, Response::Found(true));
+    assert!(rig.engine.guests.is_empty() && rig.engine.client.lines.is_empty());
+}
+
+#[test]
+fn a_place_that_no_like_waiter_can_have_is_given_up() {
+    let mut rig = Rig::new();
+    let _waiters = [(1, 3), (2, 4)].map(|(id, it)| rig.ask(id, with_turns(it), Wait::Forever));
+    rig.queue(1);
+    rig.sent.clear();
+
+    rig.command(Command::End(1, None));
+
+    assert_eq!(rig.claim_ops(), [ClaimOp::Release { token: None }]);
+}
+
+#[test]
+fn a_waiter_that_was_only_behind_a_release_does_not_take_silence_for_a_holder() {
+    let mut rig = Rig::new();
+    rig.hold(1, with_turns(3));
+    rig.command(Command::End(1, None));
+    let mut waiter = rig.ask(2, with_turns(3), Wait::For(ms(500)));
+    rig.reply(1, Response::Found(true));
+
+    rig.time_until_answered(&waiter);
+
+    failure(&mut waiter, ErrorKind::Unavailable);
+}
+
+#[test]
+fn no_turn_passes_an_earlier_waiter_of_the_client_that_takes_none() {
+    let mut pair = Pair::new();
+    let [_strict, later] =
+        [(3, mutex("job")), (4, with_turns(3))].map(|(id, it)| pair.rig.ask(id, it, Wait::Forever));
+    assert!(pair.passes());
+
+    pair.rig.command(Command::End(2, None));
+
+    assert!(is_pending(&later));
+    assert_eq!(pair.rig.claim_ops(), [RELEASE]);
+}
+
+#[test]
+fn a_waiter_that_cannot_share_the_grant_joins_the_servers_queue_at_once() {
+    let mut rig = Rig::new();
+    let _holder = rig.ask(1, with_turns(3), Wait::Forever);
+    rig.reply(1, Response::GrantedTurns { token: TOKEN });
+
+    let _waiter = rig.ask(2, with_turns(4), Wait::Forever);
+
+    assert_eq!(rig.senders(), [1, 2]);
 }
