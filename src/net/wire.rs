@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use redis::{Cmd, RedisResult, Value};
-use tokio::io::{AsyncWrite, WriteHalf};
+use tokio::io::{AsyncWrite, BufReader, WriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +21,7 @@ use super::socket::{Activity, Socket};
 
 /// A buffer that a large value has grown beyond this is not kept.
 const KEPT_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 32 << 10;
 
 type Relogin = (Cmd, oneshot::Sender<Value>);
 
@@ -54,7 +55,11 @@ impl Wire {
     /// Takes the socket of a connection that is owed no reply.
     pub(super) fn new(connection: Connection, endpoint: &Endpoint) -> Self {
         let (reader, writer) = tokio::io::split(connection.socket.take_back());
-        let state = (Default::default(), reader);
+        // The parser asks for no more than its last item took, which may be a few bytes.
+        let state = (
+            Default::default(),
+            BufReader::with_capacity(READ_BYTES, reader),
+        );
         let input = stream::unfold(state, async |(mut decoder, mut reader)| {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
             Some((value, (decoder, reader)))
