@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use redis::{Cmd, RedisResult, Value};
-use tokio::io::{AsyncWrite, BufReader, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWrite, WriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,7 +21,7 @@ use super::socket::{Activity, Socket};
 
 /// A buffer that a large value has grown beyond this is not kept.
 const KEPT_BYTES: usize = 128 << 10;
-const READ_BYTES: usize = 32 << 10;
+const READ_BYTES: usize = 16 << 10;
 
 type Relogin = (Cmd, oneshot::Sender<Value>);
 
@@ -55,11 +55,9 @@ impl Wire {
     /// Takes the socket of a connection that is owed no reply.
     pub(super) fn new(connection: Connection, endpoint: &Endpoint) -> Self {
         let (reader, writer) = tokio::io::split(connection.socket.take_back());
-        // The parser asks for no more than its last item took, which may be a few bytes.
-        let state = (
-            Default::default(),
-            BufReader::with_capacity(READ_BYTES, reader),
-        );
+        // The parser reads no more at a time than its longest item has taken, so it gets a long one first.
+        let primer = Cmd::new().arg(vec![0_u8; READ_BYTES]).get_packed_command();
+        let state = (Default::default(), io::Cursor::new(primer).chain(reader));
         let input = stream::unfold(state, async |(mut decoder, mut reader)| {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
             Some((value, (decoder, reader)))
@@ -80,7 +78,7 @@ impl Wire {
             writer,
             output: Vec::new(),
             written: 0,
-            input: input.boxed(),
+            input: input.skip(1).boxed(),
             owed: VecDeque::new(),
             replies: Vec::new(),
             ready: None,
