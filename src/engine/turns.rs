@@ -9,8 +9,6 @@
 //! 4. A waiter that gives up leaves its place to the next. The first in line has the least time left,
 //!    so a line whose waiters each joined at the back might never reach the front.
 
-use foldhash::HashMap;
-
 use super::answers::DueAnswer;
 use super::command::Release;
 use super::context::Context;
@@ -20,39 +18,6 @@ use super::outbox::Outbox;
 use super::{Engine, Task};
 use crate::protocol::Id;
 use crate::time::Time;
-
-/// The claims that have moved into another's entry.
-#[derive(Default)]
-#[cfg_attr(test, derive(Debug))]
-pub(super) struct Guests {
-    entries: HashMap<Id, Id>,
-    by_entry: HashMap<Id, Id>,
-}
-
-impl Guests {
-    /// The entry that a claim's commands are for, unless another has taken it over.
-    pub(super) fn entry_of(&self, claim: Id) -> Option<Id> {
-        let own = || (!self.by_entry.contains_key(&claim)).then_some(claim);
-        self.entries.get(&claim).copied().or_else(own)
-    }
-
-    fn move_in(&mut self, claim: Id, entry: Id) {
-        self.forget(entry);
-        self.entries.insert(claim, entry);
-        self.by_entry.insert(entry, claim);
-    }
-
-    pub(super) fn forget(&mut self, entry: Id) {
-        if let Some(guest) = self.by_entry.remove(&entry) {
-            self.entries.remove(&guest);
-        }
-    }
-
-    #[cfg(test)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.by_entry.is_empty()
-    }
-}
 
 impl<O: Observer> Engine<O> {
     /// Ends a claim whose future or guard is gone.
