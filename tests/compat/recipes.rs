@@ -93,33 +93,26 @@ async fn it_is_kept_out_of_a_partition() {
 }
 
 #[tokio::test]
-async fn it_hands_off_to_a_waiter_that_takes_local_turns_which_then_has_only_one() {
+async fn it_hands_off_to_a_waiter_that_takes_local_turns_and_is_served_after_them() {
     run(async |fixture, client, old| {
         let lock = fixture.lock(Kind::Mutex);
-        let mutex = client.mutex(&fixture.name).local_turns(8);
+        // It has to renew a hand-off before it can use it, and that reserves its tokens.
+        let mutex = client.mutex(&fixture.name).ttl(LONG_TTL).local_turns(8);
         let held = old.hold(&lock).await;
         let release = async {
             fixture.queued(1).await;
             held.release().await;
         };
         let (first, ()) = tokio::join!(hold(&mutex), release);
-        old.assert_kept_out(&lock).await;
+        let (token, _waiter) = (first.fencing_token(), fixture.enqueue(&old, &lock).await);
 
-        // No tokens were reserved, so the next goes to the server, which does reserve some.
-        let token = first.fencing_token();
-        let release = async {
-            fixture.queued(1).await;
-            drop(first);
-        };
-        let (second, ()) = tokio::join!(hold(&mutex), release);
-        assert!(second.fencing_token() > token + 1);
-        let token = second.fencing_token();
-        let (third, ()) = tokio::join!(biased; hold(&mutex), async { drop(second) });
-        assert_eq!(third.fencing_token(), token + 1);
-        old.assert_kept_out(&lock).await;
+        let (second, ()) = tokio::join!(biased; hold(&mutex), async { drop(first) });
 
-        drop(third);
-        old.hold(&lock).await.release().await;
+        assert_eq!(second.fencing_token(), token + 1);
+        fixture.queued(1).await;
+        drop(second);
+        fixture.queued(0).await;
+        assert!(mutex.try_lock().await.unwrap().is_none());
     })
     .await;
 }
