@@ -13,6 +13,7 @@ use crate::net::ConnectOptions;
 use crate::net::dialer::Dialer;
 use crate::net::endpoint::{Connection, Endpoint};
 use crate::net::url::Target;
+use crate::net::wire::Wire;
 use crate::runtime::Clock;
 use crate::testing::Server;
 
@@ -55,6 +56,10 @@ impl FakeDns {
 }
 
 fn new_dialer(server: &Server, resolver: Resolver) -> Dialer {
+    Dialer::new(new_endpoint(server, resolver))
+}
+
+fn new_endpoint(server: &Server, resolver: Resolver) -> Endpoint {
     let options = ConnectOptions {
         url: format!("redis://db.test:{}", server.addr().port()),
         timeout: PATIENCE,
@@ -62,7 +67,7 @@ fn new_dialer(server: &Server, resolver: Resolver) -> Dialer {
     };
     let mut endpoint = Endpoint::new(&Target::parse(&options.url).unwrap(), &options).unwrap();
     endpoint.resolver = resolver;
-    Dialer::new(endpoint)
+    endpoint
 }
 
 async fn dial(dialer: &mut Dialer) -> Result<Connection, Error> {
@@ -182,10 +187,11 @@ async fn a_late_answer_ends_a_connection_only_if_it_leaves_out_its_address() {
     ping.exec_async(&mut confirmed.commands).await.unwrap();
 
     dns.set(None);
-    let mut outdated = dial(&mut dialer).await.unwrap();
+    let outdated = dial(&mut dialer).await.unwrap();
+    let mut idle = Wire::new(outdated, &new_endpoint(&server, resolver));
     dns.set(Some(&[OTHER]));
-    let closed = async { while ping.exec_async(&mut outdated.commands).await.is_ok() {} };
-    timeout(PATIENCE, closed).await.unwrap();
+    let closed = poll_fn(|cx| idle.poll_replies(cx));
+    timeout(PATIENCE, closed).await.unwrap().unwrap_err();
 
     dns.set(None);
     assert!(dial(&mut dialer).await.is_err(), "it went back");
