@@ -122,10 +122,8 @@ impl LockGuard {
                 "use a window of 1 ms to 24 h",
             );
         }
-        if !matches!(
-            lease.state.kind(),
-            ClaimKind::Mutex | ClaimKind::LocalTurns { .. } | ClaimKind::Accept { .. }
-        ) {
+        let kind = lease.state.kind();
+        if !kind.is_plain_mutex() && !matches!(kind, ClaimKind::Accept { .. }) {
             let cause = format!(
                 "{} cannot be transferred",
                 lease.state.kind().properties().called
