@@ -70,6 +70,8 @@ BEGIN
     mask constant bigint := x'6c68746f6b656e73'::bigint;
     own_timeout constant text := current_setting('lock_timeout');
     give_up constant timestamptz := clock_timestamp() + nullif(own_timeout, '0')::interval;
+    cancel constant timestamptz :=
+      clock_timestamp() + nullif(current_setting('statement_timeout'), '0')::interval;
     picked text[];
     has_evicted boolean := false;
     victim integer;
@@ -102,6 +104,11 @@ BEGIN
         PERFORM set_config('lock_timeout', own_timeout, true);
         RETURN;
       EXCEPTION WHEN lock_not_available THEN
+        -- A backend that finds both timeouts due reports the first, and forgets the other.
+        IF clock_timestamp() > cancel THEN
+          RAISE query_canceled USING
+            MESSAGE = 'leasehold: another transaction kept the fence for longer than the statement_timeout';
+        END IF;
         IF has_evicted AND clock_timestamp() > give_up THEN
           RAISE lock_not_available USING
             MESSAGE = 'leasehold: another transaction kept the fence for longer than the lock_timeout',

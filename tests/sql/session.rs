@@ -125,7 +125,13 @@ impl Session {
                     (&token, Type::INT8),
                     (&checkpoint, Type::TEXT),
                 ];
-                Ok(client.query_typed(&sql, &values[..count]).await?[0].get(0))
+                let rows = client.query_typed(&sql, &values[..count]).await;
+                if rows.is_err() {
+                    // PostgreSQL sends an error before it rolls back. By its next answer, or the
+                    // end of the connection, the call's locks are gone.
+                    _ = client.batch_execute("").await;
+                }
+                Ok(rows?[0].get(0))
             }
             Self::MySql(connection) => {
                 let marks = ["?"; 3][..count].join(", ");

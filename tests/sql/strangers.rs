@@ -1,5 +1,7 @@
 //! A raise that may not end the earlier holder's connection.
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::db::Db;
 use crate::session::*;
 use crate::support::*;
@@ -14,6 +16,7 @@ on!([postgres, mysql]:
 );
 on!([postgres]:
     the_statement_timeout_bounds_the_wait,
+    the_statement_timeout_bounds_the_wait_of_a_stalled_backend,
     the_row_lock_alone_keeps_the_fence_safe,
 );
 
@@ -62,6 +65,23 @@ async fn the_statement_timeout_bounds_the_wait(db: Db) {
 
     writer.commit().await.unwrap();
     writer.check("job", 1).await.unwrap();
+}
+
+/// On waking, the backend finds that both the raise's moment and the statement's time have run out.
+async fn the_statement_timeout_bounds_the_wait_of_a_stalled_backend(db: Db) {
+    let _writer = open_transaction(&db).await;
+    let mut stranger = db.session("stranger").await;
+    let id = stranger.value("SELECT pg_backend_pid()").await;
+    let backend = Pid::from_raw(id.parse().unwrap()).unwrap();
+    stranger.run("SET statement_timeout = '3s'").await;
+    let raise = tokio::spawn(async move { stranger.raise("job", 2).await });
+    db.turns_away("job", 1).await;
+
+    kill_process(backend, Signal::STOP).unwrap();
+    tokio::time::sleep(secs(3)).await;
+    kill_process(backend, Signal::CONT).unwrap();
+
+    assert_state(promptly("the raise", raise).await.unwrap(), "57014");
 }
 
 async fn a_raise_leaves_its_session_as_it_was(db: Db) {
