@@ -4,7 +4,9 @@
 //!    `try_lock` could otherwise find in its way the very guard that its caller has just dropped.
 //! 2. Only so many of a key's waiters are at the server. The rest send nothing, and are admitted in
 //!    the order of their arrival. Until then, what the server says to those ahead goes for them too.
-//! 3. A waiter that takes local turns goes only if no other is there, and no holder may pass it the lock.
+//! 3. A waiter that takes local turns stays back while another can pass it a grant or a place. That is
+//!    so only if all the line's waiters are alike: one that is not would wait for all of them, and then
+//!    join the back of the server's queue with little of its time left.
 //! 4. No operation looks at more than the front of a line.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -120,6 +122,8 @@ struct Line {
     held_back: [BTreeMap<u64, HeldClaim>; 2],
     /// The waiters that the server has, or may have.
     at_server: usize,
+    /// How many waiters take local turns on each of these terms, at the server or not.
+    takers: BTreeMap<TurnTerms, usize>,
     /// The holders that may pass the lock on. There are two only if one has yet to learn of its loss.
     lenders: Vec<TurnTerms>,
     stuck_since: Option<Time>,
@@ -142,6 +146,10 @@ impl Place {
         self.stage == Stage::HeldBack
     }
 
+    pub(super) fn is_asking(self) -> bool {
+        matches!(self.stage, Stage::HeldBack | Stage::Asking)
+    }
+
     /// One that takes turns may yet find itself behind a `try_lock` that has got the lock.
     fn follows_front(self) -> bool {
         self.is_beyond_limit || self.takes_turns
@@ -155,10 +163,7 @@ impl Line {
         self.held_back.iter().find_map(|claims| {
             let (&number, &HeldClaim { id, place, terms }) = claims.first_key_value()?;
             if number < first_release {
-                let has_room = match terms {
-                    Some(terms) => self.has_room_for_turns(terms),
-                    None => !place.waits || self.at_server < limit,
-                };
+                let has_room = !place.waits || self.at_server < limit && !self.keeps_back(terms);
                 return has_room.then_some((id, None));
             }
             let (_, error) = self.refusal.as_ref().filter(|it| number < it.0)?;
@@ -166,14 +171,22 @@ impl Line {
         })
     }
 
-    fn has_room_for_turns(&self, terms: TurnTerms) -> bool {
-        self.at_server == 0 && !self.lenders.contains(&terms)
+    /// Whether a waiter on these terms is to wait here for another's grant or place.
+    fn keeps_back(&self, terms: Option<TurnTerms>) -> bool {
+        terms.is_some_and(|terms| {
+            let alike = self.takers.get(&terms).copied().unwrap_or(0);
+            alike == self.at_server + self.held_back[1].len()
+                && (self.at_server > 0 || self.lenders.contains(&terms))
+        })
     }
 
     fn enter(&mut self, id: Id, place: Place, lock: &Lock) {
+        let terms = turn_terms(lock).filter(|_| place.waits);
+        if let Some(terms) = terms {
+            *self.takers.entry(terms).or_default() += 1;
+        }
         match place.stage {
             Stage::HeldBack => {
-                let terms = turn_terms(lock).filter(|_| place.waits);
                 let claim = HeldClaim { id, place, terms };
                 self.held_back[usize::from(place.waits)].insert(place.number, claim);
             }
@@ -185,6 +198,12 @@ impl Line {
     }
 
     fn leave(&mut self, place: Place, lock: &Lock) {
+        if let Some(terms) = turn_terms(lock).filter(|_| place.waits) {
+            match self.takers[&terms] {
+                1 => self.takers.remove(&terms),
+                count => self.takers.insert(terms, count - 1),
+            };
+        }
         match place.stage {
             Stage::HeldBack => _ = self.held_back[usize::from(place.waits)].remove(&place.number),
             Stage::Releasing => self.releases.remove(place.number),
@@ -235,16 +254,12 @@ impl Lines {
         }
         let line = self.lines.entry(key.text().clone()).or_default();
         let ahead = line.held_back[usize::from(waits)].len();
-        let is_full = match terms {
-            Some(terms) => !line.has_room_for_turns(terms),
-            None => waits && line.at_server + ahead >= self.limit,
-        };
-        if is_full || ahead > 0 || !line.releases.is_empty() {
+        place.is_beyond_limit = waits && line.at_server + ahead >= self.limit
+            || line.keeps_back(terms)
+            || terms.is_some() && ahead > 0;
+        if place.is_beyond_limit || ahead > 0 || !line.releases.is_empty() {
             place.stage = Stage::HeldBack;
         }
-        // One that is behind such a waiter may be held back for as long.
-        let last = line.held_back[1].last_key_value().filter(|_| waits);
-        place.is_beyond_limit = is_full || last.is_some_and(|(_, it)| it.place.follows_front());
         line.enter(id, place, lock);
         place
     }
@@ -264,16 +279,13 @@ impl Lines {
         (self.lines.get(key.text())).is_some_and(|line| !line.held_back[1].is_empty())
     }
 
-    /// The first waiter that is held back, if it can share a grant or a place with a claim on this lock.
-    pub(super) fn first_alike(&self, lock: &Lock) -> Option<Id> {
-        let terms = turn_terms(lock)?;
-        let (_, first) = self.lines.get(lock.key.text())?.held_back[1].first_key_value()?;
-        (first.terms == Some(terms)).then_some(first.id)
-    }
-
-    /// The same, unless the client has an earlier waiter at the server.
-    pub(super) fn next_in_turn(&self, lock: &Lock) -> Option<Id> {
-        (self.first_alike(lock)).filter(|_| self.lines[lock.key.text()].at_server == 0)
+    /// The first waiter that is held back, if it can have the grant or the place of the claim at
+    /// `place`, and would pass none of the client's other waiters by that.
+    pub(super) fn heir(&self, lock: &Lock, place: Place) -> Option<Id> {
+        let (terms, line) = (turn_terms(lock)?, self.lines.get(lock.key.text())?);
+        let (_, first) = line.held_back[1].first_key_value()?;
+        let is_next = line.at_server == usize::from(place.waits);
+        (is_next && first.terms == Some(terms)).then_some(first.id)
     }
 
     /// Takes note of a step that has left a claim at this `stage`.

@@ -44,12 +44,15 @@ impl<O: Observer> Engine<O> {
 
     /// The claim that the grant in this entry can pass to now.
     fn next_in_turn(&self, now: Time, id: Id) -> Option<Id> {
-        let Task::Claim(holder) = &self.entries.get(&id)?.task else {
-            return None;
+        let claim = |id| match &self.entries.get(&id)?.task {
+            Task::Claim(claim) => Some(claim),
+            _ => None,
         };
+        let holder = claim(id)?;
+        let next = holder.heir(&self.client.lines)?;
         // News that is still on its way may be bad for the grant.
-        let may_pass = holder.may_pass(now) && self.broadcasts.is_idle() && !self.is_closing();
-        may_pass.then(|| self.client.lines.next_in_turn(holder.lock()))?
+        let is_quiet = self.broadcasts.is_idle() && !self.is_closing();
+        (is_quiet && holder.may_pass(claim(next)?, now)).then_some(next)
     }
 
     pub(super) fn move_in(&mut self, now: Time, guest: Id, id: Id, outbox: &mut dyn Outbox) {

@@ -69,7 +69,8 @@ pub(super) struct Acquiring {
     ask_again: bool,
     /// A grant has had too little time left.
     was_short: bool,
-    pub(super) is_at_server: bool,
+    /// The waiter that would have its place, if it gave up now.
+    pub(super) heir: Option<Id>,
     /// Its caller has given up, and this claim is to have its place.
     pub(super) successor: Option<Id>,
     first_vote: Option<Time>,
@@ -107,6 +108,7 @@ impl Acquiring {
     pub(super) fn take_caller_of(&mut self, next: Self) {
         (self.answer_to, self.wait, self.successor) = (next.answer_to, next.wait, None);
         (self.started, self.give_up) = (next.started, next.give_up);
+        self.found_busy &= self.stuck_since.is_none_or(|since| since > next.started);
         self.stuck_since = self.stuck_since.map(|since| since.max(next.started));
     }
 
@@ -332,11 +334,9 @@ impl Acquiring {
 
     /// As [`Self::leave`], unless another of the client's waiters can have its place.
     fn give_up(&mut self, answer: Result<Acquisition, Error>, cx: &mut ClaimContext) -> Step {
-        let client = &cx.engine.client;
-        let has_place = self.is_at_server && self.wait != Wait::No && !client.is_closing();
-        self.successor = has_place
-            .then(|| client.lines.first_alike(&cx.options.lock))
-            .flatten();
+        self.successor = self
+            .heir
+            .filter(|_| self.wait != Wait::No && !cx.engine.client.is_closing());
         if self.successor.is_none() {
             return self.leave(answer, cx);
         }

@@ -107,7 +107,7 @@ impl Holding {
         }
     }
 
-    /// Whether another turn may start, once this one's holder has let go.
+    /// Whether a turn with these `options` may start, once this one's holder has let go.
     pub(super) fn may_pass(&self, options: &LockOptions, now: Time) -> bool {
         let is_sound = self.has_turn_left && !self.is_failing && !self.is_in_doubt;
         is_sound

@@ -23,12 +23,12 @@ use self::releasing::Releasing;
 use super::command::{Acquisition, NewClaim};
 use super::context::Context;
 use super::input::Input;
-use super::lines::{Contact, Place, Stage};
+use super::lines::{Contact, Lines, Place, Stage};
 use super::observer::Observer;
 use super::options::LockOptions;
 use super::pending::PendingRequest;
 use crate::error::ErrorKind;
-use crate::protocol::{Id, Lock, Outcome};
+use crate::protocol::{Id, Outcome};
 use crate::time::Time;
 
 /// A claim spends its life holding, so only that phase has room in its entry.
@@ -67,13 +67,14 @@ impl<O: Observer> Claim<O> {
         }
     }
 
-    pub(super) fn lock(&self) -> &Lock {
-        &self.options.lock
+    /// The waiter that would have its grant or its place.
+    pub(super) fn heir(&self, lines: &Lines) -> Option<Id> {
+        lines.heir(&self.options.lock, self.place)
     }
 
-    /// Whether it has a grant that can serve another local turn now. That ends its own lease.
-    pub(super) fn may_pass(&self, now: Time) -> bool {
-        matches!(&self.phase, Phase::Holding(it) if it.may_pass(&self.options, now))
+    /// Whether it has a grant that can serve a local turn of `next` now. That ends its own lease.
+    pub(super) fn may_pass(&self, next: &Self, now: Time) -> bool {
+        matches!(&self.phase, Phase::Holding(it) if it.may_pass(&next.options, now))
     }
 
     /// If it is a waiter that has given up: the claim that is to have its place.
@@ -134,16 +135,19 @@ impl<O: Observer> Claim<O> {
         let mut contact = self.contact(input.as_ref());
         if let Phase::Acquiring(phase) = &mut self.phase {
             let lock = &self.options.lock;
-            phase.is_at_server = !self.place.is_held_back();
+            phase.heir = match self.place.is_held_back() {
+                true => None,
+                false => engine.client.lines.heir(lock, self.place),
+            };
             if let Some(front) = engine.client.lines.front(&lock.key, self.place) {
                 phase.follow(front, is_held_back, engine.now, lock.ttl);
             }
         }
         let wake = self.advance(input, request, engine);
         let stage = match &self.phase {
-            // A hand-off is an answer too.
             Phase::Holding(phase) => {
-                contact.was_answered = true;
+                // A hand-off is an answer too.
+                contact.was_answered |= self.place.is_asking();
                 if self.options.lock.kind.turns() > 1 && phase.stuck_since != Time::NEVER {
                     contact.stuck_since = Some(phase.stuck_since);
                 }

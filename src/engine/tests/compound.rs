@@ -37,9 +37,10 @@ impl<D: Deployment> Sim<D> {
             return self.start_claim(client, name, options, Wait::No, Some(id));
         }
         let other = (name + 1) % self.names.len();
-        let is_load = |name: usize| self.names[name].kinds == [ClaimKind::Load];
+        let is_apart = |kind: &ClaimKind| *kind == ClaimKind::Load || kind.turns() > 1;
+        let may_join = |name: usize| !self.names[name].kinds.iter().any(is_apart);
         // A member that the engine frees by itself would linger, with no caller to count that from.
-        if other != name && !is_load(name) && !is_load(other) && options.limits().min_hold.is_zero()
+        if other != name && may_join(name) && may_join(other) && options.limits().min_hold.is_zero()
         {
             options.lock.key = self.names[other].key.clone();
             options.lock.kind = self.rng.pick(self.names[other].kinds);

@@ -55,6 +55,10 @@ listed! {
         SemaphoreGrant,
         RedissonGrant,
         LoadGrant,
+        /// A grant passes to another of its client's waiters.
+        LocalTurn,
+        /// A waiter that gives up leaves its place to another of its client.
+        PlaceLeft,
         Group,
         /// A lease ends because another of its group has.
         GroupLoss,
@@ -106,18 +110,15 @@ listed! {
 impl Path {
     pub(super) fn grant_of(kind: ClaimKind) -> Self {
         match kind {
-            ClaimKind::Mutex => Self::MutexGrant,
+            ClaimKind::Mutex | ClaimKind::LocalTurns { .. } => Self::MutexGrant,
             ClaimKind::Read => Self::ReadGrant,
             ClaimKind::Write => Self::WriteGrant,
             ClaimKind::ReadBeside { .. } => Self::Downgrade,
             ClaimKind::Permits { .. } => Self::SemaphoreGrant,
             ClaimKind::Redisson => Self::RedissonGrant,
             ClaimKind::Load => Self::LoadGrant,
-            ClaimKind::Candidate
-            | ClaimKind::Accept { .. }
-            | ClaimKind::Member { .. }
-            | ClaimKind::LocalTurns { .. } => {
-                unreachable!("the recipes and local turns have simulations of their own")
+            ClaimKind::Candidate | ClaimKind::Accept { .. } | ClaimKind::Member { .. } => {
+                unreachable!("the recipes have simulations of their own")
             }
         }
     }

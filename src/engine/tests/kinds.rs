@@ -1,6 +1,8 @@
 //! Which kinds of lock share a name, and which of their grants may be held at once.
 
-use crate::protocol::ClaimKind::{self, Load, Mutex, Permits, Read, ReadBeside, Redisson, Write};
+use crate::protocol::ClaimKind::{
+    self, Load, LocalTurns, Mutex, Permits, Read, ReadBeside, Redisson, Write,
+};
 
 /// The kinds that can use one name together. A downgrade comes of holding a `Write`.
 pub(super) const FAMILIES: &[&[ClaimKind]] = &[
@@ -12,10 +14,16 @@ pub(super) const FAMILIES: &[&[ClaimKind]] = &[
     &[Redisson],
     &[Mutex, Redisson],
     &[Load],
+    &[turns(3)],
+    &[turns(4), turns(4), turns(2), Mutex],
 ];
 
 const fn permits(count: u32) -> ClaimKind {
     Permits { count, limit: 3 }
+}
+
+const fn turns(turns: u32) -> ClaimKind {
+    LocalTurns { turns }
 }
 
 /// Whether grants of these kinds, with these tokens, may be held at once.
@@ -25,7 +33,7 @@ pub(super) fn fit(grants: impl Iterator<Item = (ClaimKind, u64)> + Clone) -> boo
     let mut taken = 0;
     grants.clone().all(|(kind, _)| {
         let (permits, limit) = match kind {
-            Mutex | Redisson | Load => (1, 1),
+            Mutex | LocalTurns { .. } | Redisson | Load => (1, 1),
             ReadBeside { writer } if is_there(writer) => (0, READERS),
             Read | ReadBeside { .. } => (1, READERS),
             Write => (READERS, READERS),

@@ -22,6 +22,7 @@ mod search;
 mod server;
 mod sim;
 mod single;
+mod turns;
 mod users;
 
 use std::time::Duration;

@@ -159,6 +159,7 @@ impl<D: Deployment> Sim<D> {
                     engine.client.lines.is_empty(),
                     "client {index} keeps a line"
                 );
+                assert!(engine.guests.is_empty(), "client {index} keeps a guest");
                 assert!(client.shut_down.is_none(), "client {index} never stopped");
                 assert!(
                     client.outbox.out.is_empty(),

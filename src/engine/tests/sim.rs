@@ -80,6 +80,8 @@ pub(super) struct Sim<D: Deployment> {
     pub(super) users: BTreeMap<Id, User>,
     /// The users that have yet to let go, or to hear of their release.
     pub(super) active: Vec<Id>,
+    /// For each claim that has passed from user to user, the last of them.
+    pub(super) heirs: BTreeMap<Id, Id>,
     /// A client has died, and nobody tells a waiter of that.
     pub(super) a_client_died: bool,
     /// When the users stop making new claims, and no more faults begin.
@@ -112,6 +114,7 @@ impl<D: Deployment> Sim<D> {
             clients: Vec::new(),
             users: BTreeMap::new(),
             active: Vec::new(),
+            heirs: BTreeMap::new(),
             a_client_died: false,
             deployment: D::new(&mut rng, ttl, &names, &mut coverage),
             coverage,
@@ -218,7 +221,9 @@ impl<D: Deployment> Sim<D> {
             return;
         };
         step(engine, self.now, outbox);
-        if self.now >= engine.stops_at() {
+        let has_stopped = self.now >= engine.stops_at();
+        self.follow_heirs(client);
+        if has_stopped {
             self.clients[client].engine = None;
         }
         self.collect_answers(client);

@@ -37,6 +37,8 @@ pub(super) enum Stage {
 /// One caller, and what the simulation knows of its claim.
 pub(super) struct User {
     pub(super) owner: Owner,
+    /// Its number at the server, which is another's once it has inherited that one's claim.
+    pub(super) known_as: Id,
     pub(super) name: usize,
     pub(super) options: LockOptions,
     pub(super) wait: Wait,
@@ -112,7 +114,7 @@ impl User {
     }
 
     pub(super) fn key_was_deleted(&self) -> bool {
-        (self.lease.as_ref()).is_some_and(|lease| self.deleted_tokens.contains(&lease.token))
+        self.lease.is_some() && self.deleted_tokens.contains(&self.grant().1)
     }
 }
 
@@ -179,6 +181,11 @@ impl<D: Deployment> Sim<D> {
                 self.start_claim(client, other, twin, wait, None);
             }
         }
+        // It takes a line within one client for anything to be passed on.
+        for _ in 0..self.rng.u32(..options.lock.kind.turns()) {
+            let wait = self.rng.pick(&[Wait::No, limit, Wait::Forever]);
+            self.start_claim(client, name, options.clone(), wait, None);
+        }
         self.start_claim(client, name, options, wait, None);
     }
 
@@ -201,6 +208,7 @@ impl<D: Deployment> Sim<D> {
         let Lock { kind, ttl, .. } = options.lock;
         let user = User {
             owner: Owner { client, id },
+            known_as: id,
             name,
             options,
             wait,
@@ -361,6 +369,7 @@ impl<D: Deployment> Sim<D> {
                     if let Ok(Some(lease)) = answer {
                         self.coverage.grants += 1;
                         self.coverage.note(Path::grant_of(lease.kind()));
+                        self.check_local_turn(&self.users[&id]);
                         D::on_grant(self, id, lease.token);
                         if self.now > self.busy_until {
                             self.let_go(id);

@@ -14,4 +14,5 @@ mod queries;
 mod quorum;
 mod releasing;
 mod rig;
+mod turn_waiters;
 mod turns;

@@ -4,41 +4,41 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::rig::{Answer, Rig, TTL, error, failure, is_pending, ms, mutex};
+use super::rig::{Answer, Rig, TTL, failure, is_pending, ms, mutex};
 use crate::engine::{Acquisition, Command, LeaseState, LockOptions, NewGuarded, Wait};
 use crate::error::{ErrorKind, LossReason};
 use crate::protocol::{ClaimKind, ClaimOp, Event, Handoff, Id, Message, Op, Receipt, Response};
 
-const TOKEN: u64 = 100;
-const RELEASE: ClaimOp = ClaimOp::Release { token: Some(TOKEN) };
-const RENEW: ClaimOp = ClaimOp::Renew { token: TOKEN };
-const ACQUIRE: ClaimOp = ClaimOp::Acquire { wait: true };
+pub(super) const TOKEN: u64 = 100;
+pub(super) const RELEASE: ClaimOp = ClaimOp::Release { token: Some(TOKEN) };
+pub(super) const RENEW: ClaimOp = ClaimOp::Renew { token: TOKEN };
+pub(super) const ACQUIRE: ClaimOp = ClaimOp::Acquire { wait: true };
 
-fn with_turns(turns: u32) -> LockOptions {
+pub(super) fn with_turns(turns: u32) -> LockOptions {
     let mut options = mutex("job");
     options.lock.kind = ClaimKind::LocalTurns { turns };
     options
 }
 
 #[track_caller]
-fn lease_of(answer: &mut Answer<Acquisition>) -> Arc<LeaseState> {
+pub(super) fn lease_of(answer: &mut Answer<Acquisition>) -> Arc<LeaseState> {
     let answer = answer.try_recv().expect("an answer");
     answer.unwrap().granted().unwrap()
 }
 
 /// Claim 1 holds a grant of three turns, and claim 2 waits.
-struct Pair {
-    rig: Rig,
-    lease: Arc<LeaseState>,
-    waiter: Answer<Acquisition>,
+pub(super) struct Pair {
+    pub(super) rig: Rig,
+    pub(super) lease: Arc<LeaseState>,
+    pub(super) waiter: Answer<Acquisition>,
 }
 
 impl Pair {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self::of(with_turns(3), with_turns(3), Wait::Forever)
     }
 
-    fn of(holder: LockOptions, waiter: LockOptions, wait: Wait) -> Self {
+    pub(super) fn of(holder: LockOptions, waiter: LockOptions, wait: Wait) -> Self {
         let mut rig = Rig::new();
         let mut first = rig.ask(1, holder, Wait::Forever);
         let waiter = rig.ask(2, waiter, wait);
@@ -50,7 +50,7 @@ impl Pair {
 
     /// Ends the first turn, and says whether the second has begun with no release.
     #[track_caller]
-    fn passes(&mut self) -> bool {
+    pub(super) fn passes(&mut self) -> bool {
         self.rig.sent.clear();
         self.rig.command(Command::End(1, None));
         let has_passed = !is_pending(&self.waiter);
@@ -260,115 +260,14 @@ fn a_turn_whose_caller_has_gone_passes_on() {
 }
 
 #[test]
-fn waiters_in_the_client_time_out_as_busy_and_outlast_a_long_turn() {
-    let mut pair = Pair::of(with_turns(3), with_turns(3), Wait::For(ms(500)));
-    let [_third, strict] =
-        [(3, with_turns(3)), (4, mutex("job"))].map(|(id, it)| pair.rig.ask(id, it, Wait::Forever));
+fn the_half_lease_is_that_of_the_turn_that_would_start() {
+    let (mut brief, mut long) = (with_turns(3), with_turns(3));
+    brief.limits_mut().grace = Some(ms(0));
+    long.limits_mut().grace = Some(TTL / 3);
+    for (holder, waiter, passes) in [(&brief, &long, false), (&long, &brief, true)] {
+        let mut pair = Pair::of(holder.clone(), waiter.clone(), Wait::Forever);
+        pair.rig.now = pair.rig.now + ms(4000);
 
-    assert_eq!(pair.rig.time_until_answered(&pair.waiter), ms(500));
-    assert!(matches!(pair.waiter.try_recv(), Ok(Ok(Acquisition::Busy))));
-    for _ in 0..9 {
-        pair.rig.time_until_sent();
-        assert_eq!(pair.rig.claim_ops(), [RENEW]);
-        pair.rig.reply(1, Response::Found(true));
+        assert_eq!(pair.passes(), passes);
     }
-    assert!(is_pending(&strict));
-}
-
-#[test]
-fn a_waiter_in_the_client_gives_up_one_ttl_after_the_holder_first_had_no_answer() {
-    let mut pair = Pair::new();
-    pair.rig.time_until_sent();
-    pair.rig.fail(1, error(ErrorKind::Unavailable), true);
-
-    assert_eq!(pair.rig.time_until_answered(&pair.waiter), TTL);
-    failure(&mut pair.waiter, ErrorKind::Unavailable);
-}
-
-#[test]
-fn a_look_at_the_queue_finds_the_clients_own_waiter() {
-    let mut pair = Pair::new();
-    let look = Op::Waiters(pair.lease.key().clone(), pair.lease.kind());
-
-    let found = pair.rig.query(9, look).try_recv().unwrap();
-
-    assert_eq!(found.unwrap(), Response::Found(true));
-}
-
-#[test]
-fn a_waiter_that_gives_up_leaves_its_place_to_the_next() {
-    let mut rig = Rig::new();
-    let mut first = rig.ask(1, with_turns(3), Wait::For(ms(100)));
-    let mut second = rig.ask(2, with_turns(3), Wait::For(ms(200)));
-    let [_dropped, mut last] = [3, 4].map(|id| rig.ask(id, with_turns(3), Wait::Forever));
-    rig.queue(1);
-    rig.sent.clear();
-
-    for waiter in [&mut first, &mut second] {
-        assert_eq!(rig.time_until_answered(waiter), ms(100));
-        assert!(matches!(waiter.try_recv(), Ok(Ok(Acquisition::Busy))));
-    }
-    rig.command(Command::End(3, None));
-    rig.tell(1, Some(1));
-    let lease = lease_of(&mut last);
-    // Their futures were dropped as their time ran out.
-    [1, 2]
-        .into_iter()
-        .for_each(|id| rig.command(Command::End(id, None)));
-
-    assert_eq!(lease.loss(rig.now), None);
-    assert!(rig.requests().is_empty());
-    rig.command(Command::End(4, None));
-    assert_eq!(rig.senders(), [1]);
-    rig.reply(1, Response::Found(true));
-    assert!(rig.engine.guests.is_empty() && rig.engine.client.lines.is_empty());
-}
-
-#[test]
-fn a_place_that_no_like_waiter_can_have_is_given_up() {
-    let mut rig = Rig::new();
-    let _waiters = [(1, 3), (2, 4)].map(|(id, it)| rig.ask(id, with_turns(it), Wait::Forever));
-    rig.queue(1);
-    rig.sent.clear();
-
-    rig.command(Command::End(1, None));
-
-    assert_eq!(rig.claim_ops(), [ClaimOp::Release { token: None }]);
-}
-
-#[test]
-fn a_waiter_that_was_only_behind_a_release_does_not_take_silence_for_a_holder() {
-    let mut rig = Rig::new();
-    rig.hold(1, with_turns(3));
-    rig.command(Command::End(1, None));
-    let mut waiter = rig.ask(2, with_turns(3), Wait::For(ms(500)));
-    rig.reply(1, Response::Found(true));
-
-    rig.time_until_answered(&waiter);
-
-    failure(&mut waiter, ErrorKind::Unavailable);
-}
-
-#[test]
-fn no_turn_passes_an_earlier_waiter_of_the_client_that_takes_none() {
-    let mut pair = Pair::new();
-    let [_strict, later] =
-        [(3, mutex("job")), (4, with_turns(3))].map(|(id, it)| pair.rig.ask(id, it, Wait::Forever));
-    assert!(pair.passes());
-
-    pair.rig.command(Command::End(2, None));
-
-    assert!(is_pending(&later));
-    assert_eq!(pair.rig.claim_ops(), [RELEASE]);
-}
-
-#[test]
-fn a_waiter_that_cannot_share_the_grant_joins_the_servers_queue_at_once() {
-    let mut rig = Rig::new();
-    let _holder = rig.ask(1, with_turns(3), Wait::Forever);
-    rig.reply(1, Response::GrantedTurns { token: TOKEN });
-
-    let _waiter = rig.ask(2, with_turns(4), Wait::Forever);
-
-    assert_eq!(rig.senders(), [1, 2]);
 }

@@ -91,8 +91,8 @@ impl Sim<Single> {
 
     /// For grants that are about to go early, which P2 cannot foresee.
     fn excuse_holders(&mut self, name: usize) {
-        for grant in &self.deployment.server.states[name].holders {
-            let user = self.users.get_mut(&grant.id).unwrap();
+        for grant in self.deployment.server.states[name].holders.clone() {
+            let user = self.user_behind_mut(grant.id).unwrap();
             user.deleted_tokens.push(grant.number);
         }
     }

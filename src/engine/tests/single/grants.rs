@@ -6,7 +6,7 @@ use crate::engine::tests::coverage::Path;
 use crate::engine::tests::keys::{Entry, NameState};
 use crate::engine::tests::kinds::fit;
 use crate::engine::tests::sim::Sim;
-use crate::protocol::{ClaimKind, ClaimOp, Op, Request};
+use crate::protocol::{ClaimKind, ClaimOp, Id, Op, Request};
 
 impl Sim<Single> {
     pub(super) fn check_grants(&mut self, packet: &Packet, before: &[NameState]) {
@@ -58,6 +58,23 @@ impl Sim<Single> {
     fn check_token(&mut self, name: usize, grant: &Entry) {
         let last = std::mem::replace(&mut self.deployment.last_tokens[name], grant.number);
         assert!(grant.number > last, "{grant:?} follows the token {last}");
+    }
+
+    /// P3 for a later local turn, whose token no key shows. It must be below every later grant's.
+    pub(super) fn check_token_of_turn(&mut self, id: Id, token: u64) {
+        let (user, single) = (&self.users[&id], &mut self.deployment);
+        if token != user.grant().1 {
+            let mut holders = single.server.holders(user.name, self.now);
+            let is_below =
+                holders.all(|it| (it.id, it.number) == user.grant() || token < it.number);
+            assert!(is_below, "{id}'s token is not below the next holder's");
+            let last = &mut single.last_tokens[user.name];
+            assert!(
+                token > *last || user.key_was_deleted(),
+                "{id} follows the token {last}"
+            );
+            *last = token.max(*last);
+        }
     }
 
     /// P6: nobody who came earlier still waits, unless it has been set aside.

@@ -89,10 +89,12 @@ impl Sim<Single> {
                 "call {id} runs after it was said not to"
             );
             let (user, now) = (&self.users[&call.claim], single.server.ms(self.now));
-            let grant = (call.claim, user.lease.as_ref().unwrap().token);
+            let grant = user.grant();
             let mut holders = before[user.name].holders.iter();
             let has_grant = holders.any(|it| (it.id, it.number) == grant && it.gone_at > now);
             assert!(has_grant, "call {id} runs without its grant");
+            let heir = self.heirs.get(&user.known_as).unwrap_or(&call.claim);
+            assert_eq!(*heir, call.claim, "call {id} runs in another's turn");
             call.run = Some(Run {
                 place: single.ledger.len(),
                 was_awaited: packet.is_awaited,

@@ -40,6 +40,8 @@ const EVERY_KIND: &[Path] = {
         SemaphoreGrant,
         RedissonGrant,
         LoadGrant,
+        LocalTurn,
+        PlaceLeft,
         Group,
         Batch,
         Handoff,
@@ -212,14 +214,16 @@ impl Deployment for Single {
     }
 
     fn is_released(sim: &Sim<Self>, user: &User) -> bool {
-        !sim.has_grant(user, Time::ZERO) && !sim.has_yet_to_store(user)
+        let has_passed = sim.heir_of(user.known_as) != user.owner.id;
+        has_passed || !sim.has_grant(user, Time::ZERO) && !sim.has_yet_to_store(user)
     }
 
     fn is_empty(sim: &Sim<Self>) -> bool {
         (0..sim.names.len()).all(|name| sim.entries(name).next().is_none())
     }
 
-    fn on_grant(sim: &mut Sim<Self>, id: Id, _: u64) {
+    fn on_grant(sim: &mut Sim<Self>, id: Id, token: u64) {
+        sim.check_token_of_turn(id, token);
         sim.begin_load(id);
     }
 

@@ -66,9 +66,10 @@ impl Sim<Single> {
             let Some(step) = step_of(request) else {
                 continue;
             };
-            self.users[&request.tag.id].check_request(self.now, step);
+            let id = self.heir_of(request.tag.id);
+            self.users[&id].check_request(self.now, step);
             if let ClaimOp::Acquire { .. } = step {
-                self.note_asking(request.tag.id);
+                self.note_asking(id);
             }
         }
         let unsent = &mut self.clients[client].outbox.unsent;
@@ -87,7 +88,7 @@ impl Sim<Single> {
         let mut ready = std::mem::take(&mut self.clients[client].outbox.unsent);
         for (_, request) in &ready {
             if let Some(step) = step_of(request) {
-                self.users[&request.tag.id].check_has_owner(step);
+                self.user_behind(request.tag.id).check_has_owner(step);
             }
         }
         let back_at = self.deployment.links[client].cut_off_until;
@@ -217,15 +218,16 @@ impl Sim<Single> {
             Event::Outcome(id, outcome) => {
                 let out = &mut self.clients[client].outbox.out;
                 out.retain(|(_, other)| other != id);
-                if let Some(user) = self.users.get_mut(id) {
+                let id = self.heir_of(*id);
+                if let Some(user) = self.users.get_mut(&id) {
                     user.expect(outcome);
                     if !matches!(outcome, Outcome::Failed { error, .. } if error.is_outage()) {
-                        self.note_heard(*id);
+                        self.note_heard(id);
                     }
-                    self.maybe_let_go(*id, outcome);
+                    self.maybe_let_go(id, outcome);
                 }
             }
-            Event::Message(message) => self.note_heard(message.id),
+            Event::Message(message) => self.note_heard(self.heir_of(message.id)),
             _ => {}
         }
         self.drive(client, |engine, now, outbox| {
@@ -257,7 +259,7 @@ impl Sim<Single> {
 
     fn for_each_claim(&mut self, packet: &Packet, act: impl Fn(&mut User)) {
         for request in &packet.batch {
-            self.users.get_mut(&request.tag.id).map(&act);
+            self.user_behind_mut(request.tag.id).map(&act);
         }
     }
 }

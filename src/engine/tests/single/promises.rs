@@ -71,7 +71,7 @@ impl Sim<Single> {
         }
         // Holders come first, then waiters in order. One that has no entry must ask, or be answered.
         let line = self.entries(user.name).filter(|entry| !entry.is_aside);
-        let place = line.clone().position(|entry| entry.id == id);
+        let place = line.clone().position(|entry| entry.id == user.known_as);
         let up_to_it = line.take(place.map_or(0, |place| place + 1));
         let grants = up_to_it.map(|it| (self.users[&it.id].options.lock.kind, it.number));
         let since = fit(grants).then(|| user.turn_since.unwrap_or(self.now))?;
@@ -86,7 +86,7 @@ impl Sim<Single> {
     }
 
     fn check_no_orphan(&self, entry: &Entry) {
-        let user = &self.users[&entry.id];
+        let user = self.user_behind(entry.id);
         let client = &self.clients[user.owner.client];
         let Some(unwanted_since) = user.unwanted_since else {
             return;
@@ -121,8 +121,7 @@ impl Sim<Single> {
 
     /// Whether the server has the grant behind this user's lease, for longer than `until`.
     pub(super) fn has_grant(&self, user: &User, until: Time) -> bool {
-        let grant = (user.owner.id, user.lease.as_ref().unwrap().token);
         let mut holders = self.deployment.server.holders(user.name, until);
-        holders.any(|it| (it.id, it.number) == grant)
+        holders.any(|it| (it.id, it.number) == user.grant())
     }
 }

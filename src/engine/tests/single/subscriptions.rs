@@ -74,7 +74,7 @@ impl Sim<Single> {
                 panic!("a message has three parts");
             };
             if let Some(message) = Message::decode(text.as_bytes()) {
-                let user = self.users.get_mut(&message.id).unwrap();
+                let user = self.user_behind_mut(message.id).unwrap();
                 assert_eq!(user.owner.client, client, "{message:?} goes astray");
                 user.messages.push(message);
                 (self.coverage).note_if(message.handoff.is_some(), Path::Handoff);
@@ -105,7 +105,7 @@ impl Sim<Single> {
 
     /// An old message does most harm when its claim is back in the queue.
     pub(super) fn maybe_repeat_a_message(&mut self, id: Id) {
-        let user = &self.users[&id];
+        let user = &self.users[&self.heir_of(id)];
         if self.scenario == Scenario::Chaos
             && let Some(&old) = self.rng.choice(&user.messages)
             && self.rng.bool()
