@@ -102,8 +102,22 @@ impl<D: Deployment> Sim<D> {
             (Ok(None), Wait::No) => {}
             (Ok(None), Wait::For(limit)) => assert!(waited >= limit, "{id} timed out early"),
             (Ok(None), Wait::Forever) => panic!("{id} timed out with no timeout"),
-            (Err(error), wait) => self.check_error(user, error, wait == Wait::Forever),
+            (Err(error), wait) => {
+                let rides_out = wait == Wait::Forever && !self.follows_slower_load(user);
+                self.check_error(user, error, rides_out);
+            }
         }
+    }
+
+    /// A load counts a pause in the queue as silence. That of a longer TTL can use up all of its own.
+    fn follows_slower_load(&self, user: &User) -> bool {
+        let is_slower = |it: &User| {
+            (it.owner.client, it.name) == (user.owner.client, user.name)
+                && it.has_asked
+                && it.options.lock.ttl > user.options.lock.ttl
+        };
+        let is_held_back = user.options.lock.kind == ClaimKind::Load && !user.has_asked;
+        is_held_back && self.active.iter().any(|id| is_slower(&self.users[id]))
     }
 
     pub(super) fn check_release(&self, user: &User, answer: &Result<(), Error>) {

@@ -1,16 +1,24 @@
 //! Local turns, in which one claim's grant or place at the server passes from user to user.
 
+use std::time::Duration;
+
 use super::coverage::Path;
 use super::deployment::Deployment;
 use super::sim::Sim;
 use super::users::{Stage, User};
 use crate::engine::Wait;
-use crate::protocol::Id;
+use crate::protocol::{ClaimKind, Id};
 
 impl User {
     /// The owner and the token under which the server has its grant.
     pub(super) fn grant(&self) -> (Id, u64) {
         (self.known_as, self.lease.as_ref().unwrap().grant_token())
+    }
+
+    /// Whether its engine has a grant of its that might serve a waiter with these settings.
+    pub(super) fn may_pass_on(&self, kind: ClaimKind, ttl: Duration) -> bool {
+        let is_alike = (self.options.lock.kind, self.options.lock.ttl) == (kind, ttl);
+        is_alike && kind.turns() > 1 && self.lease.is_some() && self.unwanted_since.is_none()
     }
 }
 
@@ -49,7 +57,9 @@ impl<D: Deployment> Sim<D> {
                 None => Path::PlaceLeft,
             };
             (heir.known_as, heir.has_asked) = (known_as, true);
-            heir.unheard_since = last.unheard_since.map(|since| since.max(heir.started));
+            // If the claim has had no answer for a TTL already, its heir is told at once.
+            let earliest = heir.started.max(self.now - heir.options.lock.ttl);
+            heir.unheard_since = last.unheard_since.map(|since| since.max(earliest));
             heir.heard_key_is_gone = last.heard_key_is_gone;
             heir.messages = last.messages.clone();
             heir.deleted_tokens = last.deleted_tokens.clone();

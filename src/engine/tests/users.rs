@@ -244,7 +244,7 @@ impl<D: Deployment> Sim<D> {
         let is_ahead = |it: &User| {
             (it.owner.client, it.name) == (client, name)
                 && it.has_asked
-                && matches!(it.stage, Stage::Asking(_))
+                && (matches!(it.stage, Stage::Asking(_)) || it.may_pass_on(kind, ttl))
         };
         if !self.users[&id].has_asked && self.users.values().any(is_ahead) {
             self.users.get_mut(&id).unwrap().unheard_since = None;
