@@ -229,3 +229,72 @@ fn waiters_with_different_settings_are_served_as_plain_ones_are() {
         assert_eq!(timeouts_of([with_turns(8), other]), 0);
     }
 }
+
+#[test]
+fn an_heir_that_has_seen_the_lock_busy_times_out_as_busy() {
+    let mut rig = Rig::new();
+    let _first = rig.ask(1, with_turns(3), Wait::For(ms(200)));
+    rig.queue(1);
+    let mut heir = rig.ask(2, with_turns(3), Wait::For(ms(400)));
+    rig.pass(ms(100));
+    rig.hear(0, Event::Disconnected);
+
+    rig.time_until_answered(&heir);
+
+    assert!(matches!(heir.try_recv(), Ok(Ok(Acquisition::Busy))));
+}
+
+#[test]
+fn a_second_waiter_behind_a_release_has_the_answers_of_the_first() {
+    let mut rig = Rig::new();
+    rig.hold(1, with_turns(3));
+    rig.command(Command::End(1, None));
+    let _first = rig.ask(2, with_turns(3), Wait::Forever);
+    let mut second = rig.ask(3, with_turns(3), Wait::For(ms(500)));
+    rig.reply(1, Response::Found(true));
+    rig.time_until_sent();
+    rig.queue(2);
+
+    rig.time_until_answered(&second);
+
+    assert!(matches!(second.try_recv(), Ok(Ok(Acquisition::Busy))));
+}
+
+#[test]
+fn a_hand_off_is_an_answer_to_the_line() {
+    let mut rig = Rig::new();
+    let _first = rig.ask(1, with_turns(3), Wait::Forever);
+    rig.queue(1);
+    rig.is_dialling = true;
+    rig.hear(0, Event::Disconnected);
+    let mut second = rig.ask(2, with_turns(3), Wait::For(ms(500)));
+    let handoff = Some(Handoff {
+        ticket: 1,
+        token: TOKEN,
+        has_turns: true,
+    });
+
+    rig.hear(0, Event::Message(Message { id: 1, handoff }));
+
+    rig.time_until_answered(&second);
+    assert!(matches!(second.try_recv(), Ok(Ok(Acquisition::Busy))));
+}
+
+#[test]
+fn a_waiter_joins_the_servers_queue_as_soon_as_the_grant_goes_back() {
+    let mut pair = Pair::new();
+    pair.rig.now = pair.rig.now + TTL / 2;
+
+    pair.rig.command(Command::End(1, None));
+
+    assert_eq!(pair.rig.claim_ops(), [RELEASE, ACQUIRE]);
+}
+
+#[test]
+fn a_look_at_the_queue_asks_the_server_if_the_client_has_no_waiter() {
+    let mut pair = Pair::new();
+    pair.rig.command(Command::End(2, None));
+    let look = Op::Waiters(pair.lease.key().clone(), pair.lease.kind());
+
+    assert!(is_pending(&pair.rig.query(9, look)));
+}
