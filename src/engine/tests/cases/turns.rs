@@ -271,3 +271,21 @@ fn the_half_lease_is_that_of_the_turn_that_would_start() {
         assert_eq!(pair.passes(), passes);
     }
 }
+
+#[test]
+fn a_grant_does_not_pass_while_news_of_a_reconnect_is_on_its_way_to_it() {
+    let mut rig = Rig::new();
+    let crowd = |rig: &mut Rig, from: Id| {
+        Vec::from_iter((from..from + 300).map(|id| rig.ask(id, mutex("other"), Wait::No)))
+    };
+    let _before = crowd(&mut rig, 100);
+    let [_holder, waiter] = [1, 2].map(|id| rig.ask(id, with_turns(3), Wait::Forever));
+    rig.reply(1, Response::GrantedTurns { token: TOKEN });
+    let _after = crowd(&mut rig, 400);
+    rig.hear(0, Event::Disconnected);
+    assert!(!rig.engine.broadcasts.is_idle());
+
+    rig.command(Command::End(1, None));
+
+    assert!(is_pending(&waiter));
+}
