@@ -49,8 +49,8 @@ impl Mutex {
     ///
     /// The lock then passes between tasks with no request, so a busy lock with short holds gets through
     /// several times as many. Each turn has its own guard, limits and higher token. Only waiters with
-    /// the same TTL and number of turns share a grant, and only while the client has no other waiter for
-    /// the name. It has no effect on a quorum or a Redisson lock.
+    /// the same TTL and number of turns share a grant, and only while all the client's waiters for
+    /// the name are alike in that. It has no effect on a quorum or a Redisson lock.
     ///
     /// - **Order.** A client's own waiters keep their order, and the first stands for them in the server's
     ///   queue. A waiter there is passed by up to `turns - 1` later arrivals for each grant ahead of it,
