@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use super::rig::{Rig, TTL, error, failure, is_pending, ms, mutex};
-use super::turns::{ACQUIRE, Pair, RELEASE, RENEW, TOKEN, lease_of, with_turns};
+use super::turns::{ACQUIRE, Pair, RELEASE, RENEW, TOKEN, hand_off, lease_of, with_turns};
 use crate::engine::{Acquisition, Command, LockOptions, Wait};
 use crate::error::ErrorKind;
-use crate::protocol::{ClaimOp, Event, Handoff, Message, Op, Response};
+use crate::protocol::{ClaimOp, Event, Op, Response};
 
 #[test]
 fn waiters_in_the_client_time_out_as_busy_and_outlast_a_long_turn() {
@@ -187,12 +187,7 @@ fn timeouts_of(options: [LockOptions; 2]) -> usize {
         }
         while let Some(&(id, _)) = places.front().filter(|&&(_, due)| due <= now) {
             places.pop_front();
-            let handoff = Some(Handoff {
-                ticket: id,
-                token: TOKEN,
-                has_turns: true,
-            });
-            rig.hear(0, Event::Message(Message { id, handoff }));
+            hand_off(&mut rig, id, true);
         }
         loop {
             while let Some(index) = callers.iter().position(|it| !is_pending(&it.1)) {
@@ -268,13 +263,7 @@ fn a_hand_off_is_an_answer_to_the_line() {
     rig.is_dialling = true;
     rig.hear(0, Event::Disconnected);
     let mut second = rig.ask(2, with_turns(3), Wait::For(ms(500)));
-    let handoff = Some(Handoff {
-        ticket: 1,
-        token: TOKEN,
-        has_turns: true,
-    });
-
-    rig.hear(0, Event::Message(Message { id: 1, handoff }));
+    hand_off(&mut rig, 1, true);
 
     rig.time_until_answered(&second);
     assert!(matches!(second.try_recv(), Ok(Ok(Acquisition::Busy))));

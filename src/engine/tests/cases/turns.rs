@@ -26,6 +26,16 @@ pub(super) fn lease_of(answer: &mut Answer<Acquisition>) -> Arc<LeaseState> {
     answer.unwrap().granted().unwrap()
 }
 
+/// The server's message that it has handed the lock to this claim, whose ticket is its number.
+pub(super) fn hand_off(rig: &mut Rig, id: Id, has_turns: bool) {
+    let handoff = Some(Handoff {
+        ticket: id,
+        token: TOKEN,
+        has_turns,
+    });
+    rig.hear(0, Event::Message(Message { id, handoff }));
+}
+
 /// Claim 1 holds a grant of three turns, and claim 2 waits.
 pub(super) struct Pair {
     pub(super) rig: Rig,
@@ -105,12 +115,7 @@ fn only_a_grant_whose_tokens_are_reserved_has_more_turns() {
         let [_first, second] = [1, 2].map(|id| rig.ask(id, with_turns(3), Wait::Forever));
         if by_message {
             rig.queue(1);
-            let handoff = Some(Handoff {
-                ticket: 1,
-                token: TOKEN,
-                has_turns,
-            });
-            rig.hear(0, Event::Message(Message { id: 1, handoff }));
+            hand_off(&mut rig, 1, has_turns);
         } else {
             rig.reply(1, Response::Granted { token: TOKEN });
         }
